@@ -1,0 +1,46 @@
+"""Errors whose message is written for the user, and is shown without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+_MOST_NAMES_LISTED = 20
+
+
+class DeepLearningError(Exception):
+    """A failure that the user can mend."""
+
+
+class DataError(DeepLearningError):
+    """The records, or the file that holds them, cannot be used."""
+
+
+class OptionError(DeepLearningError):
+    """An option or the network's description is wrong."""
+
+
+class ModelError(DeepLearningError):
+    """A stored model is damaged, or of a format that this version does not read."""
+
+
+class TrainingError(DeepLearningError):
+    """Training started and could not go on."""
+
+
+class WorkerError(DeepLearningError):
+    """The runtime could not be reached, or one of its processes died."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> str:
+    """Words the complaint about a name that is not among `known`, with the likeliest fix."""
+    by_lower = {choice.lower(): choice for choice in known}
+    close = difflib.get_close_matches(name.lower(), by_lower, n=1)
+    if close:
+        return f'{kind} "{name}" is unknown. Did you mean "{by_lower[close[0]]}"?'
+    return f'{kind} "{name}" is unknown. Expected one of: {listing(sorted(by_lower.values()))}.'
+
+
+def listing(names: Iterable[str]) -> str:
+    """Joins names for a message, cutting a long list short."""
+    names = list(names)
+    rest = len(names) - _MOST_NAMES_LISTED
+    return ", ".join(names[:_MOST_NAMES_LISTED]) + (f" and {rest:,} more" if rest > 0 else "")
