@@ -1,0 +1,1 @@
+"""The example data sets: from their publishers' files to logical files on a cluster."""

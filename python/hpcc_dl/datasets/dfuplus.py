@@ -1,0 +1,79 @@
+"""Runs jobs with the platform's dfuplus, which exits with 0 whether or not they succeed."""
+
+import re
+import shutil
+import subprocess
+import time
+from dataclasses import dataclass, field
+
+from hpcc_dl.errors import DeepLearningError
+
+_PLATFORM_PROGRAMS = "/opt/HPCCSystems/bin"
+_ANSWER_SECONDS = 60
+_JOB_SECONDS = 600
+_POLL_SECONDS = 0.5
+_UNDER_WAY = re.compile(r"status: (queued|scheduled|started|unknown)|% Done|^$")
+
+
+def find_program() -> str:
+    program = shutil.which("dfuplus") or shutil.which("dfuplus", path=_PLATFORM_PROGRAMS)
+    if not program:
+        raise DeepLearningError(
+            f"Spraying needs dfuplus, which is neither on the PATH nor in {_PLATFORM_PROGRAMS}.\n"
+            "Run this on a node of the cluster, or use `hpcc-dl datasets get` and spray the files "
+            "in ECL Watch."
+        )
+    return program
+
+
+@dataclass(frozen=True)
+class Dfuplus:
+    server: str
+    username: str = ""
+    password: str = field(default="", repr=False)
+    program: str = field(default_factory=find_program)
+
+    def run_job(self, **options: object) -> None:
+        """Submits a DFU workunit, and returns when it has succeeded."""
+        # Left to wait by itself, dfuplus sleeps ten seconds before its second look.
+        answer = self._ask(nowait=1, **options)
+        submitted = re.search(r"Submitted WUID (\S+)", answer)
+        if not submitted:
+            raise DeepLearningError(
+                f"The server {self.server} did not take the job. dfuplus said:\n{answer}\n"
+                "Is the platform running? Check --server, --cluster, --drop-zone and --username."
+            )
+        self._wait_for(submitted[1])
+
+    def _wait_for(self, workunit: str) -> None:
+        deadline = time.monotonic() + _JOB_SECONDS
+        while _UNDER_WAY.search(status := self._ask(action="status", wuid=workunit)):
+            if time.monotonic() > deadline:
+                self._ask(action="abort", wuid=workunit)
+                raise DeepLearningError(
+                    f"Gave up on DFU workunit {workunit} after {_JOB_SECONDS} seconds. "
+                    "Is the DFU server running?"
+                )
+            time.sleep(_POLL_SECONDS)
+        if f"{workunit} Finished" not in status:
+            raise DeepLearningError(f"DFU workunit {workunit} failed. dfuplus said:\n{status}")
+
+    def _ask(self, **options: object) -> str:
+        options |= {"server": self.server, "username": self.username}
+        try:
+            run = subprocess.run(
+                [self.program, *(f"{key}={value}" for key, value in options.items())],
+                # In a session of its own dfuplus has no terminal, and reads the password from here.
+                input=f"{self.password}\n",
+                start_new_session=True,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                errors="replace",
+                timeout=_ANSWER_SECONDS,
+            )
+        except subprocess.TimeoutExpired as error:
+            raise DeepLearningError(
+                f"The server {self.server} did not answer within {_ANSWER_SECONDS} seconds. "
+                "Is the platform running? Check --server."
+            ) from error
+        return run.stdout.removeprefix(f"{self.username}'s password:").strip()

@@ -1,0 +1,55 @@
+"""Sprays a file to a cluster, by way of a drop zone on this machine."""
+
+import os
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from hpcc_dl.datasets.catalog import SprayableFile
+from hpcc_dl.datasets.dfuplus import Dfuplus
+from hpcc_dl.datasets.formats import IMAGE_BYTES, Format
+from hpcc_dl.errors import DeepLearningError
+
+# The longest line has 14 KB, and the default limit is 8 KB. An empty quote turns quoting off:
+# a review may open a quotation and never close it.
+_LINES = {"format": "csv", "maxrecordsize": 65536, "terminator": r"\n", "quote": ""}
+_OPTIONS: dict[Format, dict[str, object]] = {
+    Format.IMAGES: {"format": "fixed", "recordsize": 1 + IMAGE_BYTES},
+    Format.NUMBERS: _LINES,
+    Format.TEXT: _LINES | {"separator": r"\t"},
+}
+
+
+@dataclass(frozen=True)
+class Sprayer:
+    dfuplus: Dfuplus
+    cluster: str
+    drop_zone: Path
+
+    def __post_init__(self) -> None:
+        if not self.drop_zone.is_dir():
+            raise DeepLearningError(
+                f"There is no drop zone at {self.drop_zone}. "
+                "Run this on the machine that has one, and name its folder with --drop-zone."
+            )
+
+    def spray(self, path: Path, file: SprayableFile) -> None:
+        """Makes the content of `path` the logical file, in place of any of that name."""
+        try:
+            with tempfile.NamedTemporaryFile(dir=self.drop_zone, prefix=f"{file.name}.") as staged:
+                shutil.copyfile(path, staged.name)
+                os.fchmod(staged.fileno(), 0o644)  # The platform runs as another user.
+                self.dfuplus.run_job(
+                    action="spray",
+                    srcip=".",
+                    srcfile=staged.name,
+                    dstname=file.logical_name,
+                    dstcluster=self.cluster,
+                    overwrite=1,
+                    **_OPTIONS[file.format],
+                )
+        except OSError as error:
+            raise DeepLearningError(
+                f"Could not copy {path} to the drop zone {self.drop_zone}: {error.strerror}."
+            ) from error
