@@ -1,0 +1,40 @@
+"""What a user can say about a text file that does not speak for itself."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hpcc_dl.errors import OptionError, unknown
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """Overrides for an ambiguous file. Whatever is left unset is worked out from the file."""
+
+    separator: str | None = None
+    """One character, or `tab`."""
+    decimal: str | None = None
+    """`.` or `,`: settles numbers such as 1,234."""
+    encoding: str | None = None
+    missing: Sequence[str] = ()
+    """More words that mean a missing value."""
+    columns: Sequence[str] = ()
+    """The columns' names, for a file without a header row."""
+    date_order: str | None = None
+    """`dmy` or `mdy`: settles dates such as 01/02/2024."""
+
+    def __post_init__(self) -> None:
+        if self.separator in ("tab", r"\t"):
+            object.__setattr__(self, "separator", "\t")
+        mark = self.separator
+        if mark is not None and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n'):
+            raise OptionError(f'--separator: expected one character or "tab", received "{mark}".')
+        if self.decimal not in (None, ".", ","):
+            raise OptionError(f'--decimal: expected "." or ",", received "{self.decimal}".')
+        if self.date_order is not None and self.date_order not in ("dmy", "mdy"):
+            raise OptionError(unknown("--date-order", self.date_order, ["dmy", "mdy"]))
+        try:
+            "".encode(self.encoding or "utf-8")
+        except LookupError:
+            raise OptionError(
+                f'--encoding "{self.encoding}" is unknown. Expected a name such as cp1252.'
+            ) from None

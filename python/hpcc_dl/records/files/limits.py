@@ -1,0 +1,35 @@
+"""How large a batch may be, and what its columns may be called."""
+
+from collections.abc import Iterable, Iterator
+
+import pyarrow as pa
+
+from hpcc_dl.errors import DataError
+
+BATCH_ROWS = 65_536
+BATCH_BYTES = 16 << 20
+
+
+def rows_per_batch(rows: int, size: int) -> int:
+    """How many rows make a batch, when `rows` of them take `size` bytes."""
+    return max(1, min(BATCH_ROWS, rows * BATCH_BYTES // max(1, size)))
+
+
+def within_limits(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    step = rows_per_batch(batch.num_rows, batch.nbytes)
+    for start in range(0, max(1, batch.num_rows), step):
+        yield batch.slice(start, step)
+
+
+def check_names(names: Iterable[str]) -> None:
+    """Refuses columns that cannot be told apart, since ECL ignores the case of names."""
+    seen: dict[str, str] = {}
+    for name in names:
+        if name.casefold() in seen:
+            raise DataError(
+                f'Columns "{seen[name.casefold()]}" and "{name}" have the same name, '
+                "as case does not count. Rename one of them."
+            )
+        seen[name.casefold()] = name
+    if not seen:
+        raise DataError("The file has no columns.")

@@ -1,0 +1,121 @@
+"""Reads CSV and TSV: with Arrow while the file is regular, and with Python's parser if not."""
+
+import csv
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from hpcc_dl.errors import DataError
+from hpcc_dl.records.files.dialect import Dialect
+from hpcc_dl.records.files.formulas import unguarded
+from hpcc_dl.records.files.hints import Hints
+from hpcc_dl.records.files.limits import BATCH_BYTES, check_names
+from hpcc_dl.records.files.text.cells import BLOCK_BYTES, Cells, Row, gathered
+from hpcc_dl.records.files.text.header import Header, find_header
+from hpcc_dl.records.files.text.inference import infer
+from hpcc_dl.records.files.text.numbers import Numbers
+from hpcc_dl.records.files.text.passes import converted, surveyed
+
+_UNNAMED = re.compile(r"(Unnamed: \d+)?")
+
+
+class _Irregular(Exception):
+    """The file needs the parser that is slower, but forgives more and counts lines."""
+
+
+def read_delimited(path: Path, hints: Hints, dialect: Dialect) -> Iterator[pa.RecordBatch]:
+    csv.field_size_limit(4 * BATCH_BYTES)
+    header = find_header(path, dialect)
+    names = unguarded(pa.array(header.names, pa.string())).to_pylist()
+    unnamed = {i: f"column_{i + 1}" for i, name in enumerate(names) if _UNNAMED.fullmatch(name)}
+    names = [unnamed.get(place, name) for place, name in enumerate(names)]
+    check_names(names)
+
+    def rows() -> Iterator[Row]:
+        return _rows(path, header, names)
+
+    try:
+        cells = Cells(names, lambda: map(_unguarded, _blocks(path, header, names)), rows)
+        surveys = surveyed(cells, dialect)
+    except _Irregular:
+        cells = Cells(names, lambda: map(_unguarded, gathered(rows())), rows)
+        surveys = surveyed(cells, dialect)
+
+    for place, name in unnamed.items():
+        survey = surveys[name]
+        numbers_the_rows = place == 0 and survey.types.get(Numbers()) == pa.int64()
+        if not survey.count or (numbers_the_rows and survey.is_uniform()):
+            del surveys[name]
+    return converted(cells, infer(surveys.values(), hints, dialect, header.separator))
+
+
+def _blocks(path: Path, header: Header, names: list[str]) -> Iterator[pa.RecordBatch]:
+    if header.pads_quotes or header.separator == " ":
+        raise _Irregular
+    options = {
+        "read_options": pyarrow.csv.ReadOptions(
+            column_names=names, skip_rows=header.lines, block_size=BLOCK_BYTES
+        ),
+        "parse_options": pyarrow.csv.ParseOptions(delimiter=header.separator),
+        "convert_options": pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.string()), check_utf8=False
+        ),
+    }
+    try:
+        with pyarrow.csv.open_csv(pa.OSFile(str(path)), **options) as reader:
+            for block in reader:
+                # Arrow lets a quote that is never closed swallow the rows after it.
+                texts = (column.buffers()[2].to_pybytes() for column in block.columns)
+                if any(b"\n" in text or b"\r" in text for text in texts):
+                    raise _Irregular
+                yield _without_blank_rows(block)
+    except pa.ArrowInvalid as error:
+        raise _Irregular from error
+
+
+def _without_blank_rows(block: pa.RecordBatch) -> pa.RecordBatch:
+    blank = pa.scalar(True)
+    for column in block.columns:
+        blank = pc.and_(blank, pc.equal(pc.utf8_trim_whitespace(column), ""))
+        if not blank.true_count:
+            return block
+    return block.filter(pc.invert(blank))
+
+
+def _rows(path: Path, header: Header, names: list[str]) -> Iterator[Row]:
+    # Empty cells at the end of a row, or of the header, come and go with the program that saved it.
+    fewest = max((place for place, name in enumerate(header.names, 1) if name), default=0)
+    with path.open(encoding="utf-8", newline="") as file:
+        for _ in range(header.lines):
+            file.readline()
+        reader = csv.reader(file, delimiter=header.separator, skipinitialspace=True, strict=True)
+        line = header.lines + 1
+        try:
+            for cells in reader:
+                if any(map(str.strip, cells)):
+                    if len(cells) < fewest or any(map(str.strip, cells[len(names) :])):
+                        raise _ragged(line, cells, header)
+                    yield line, dict(zip(names, cells, strict=False))
+                line = header.lines + reader.line_num + 1
+        except csv.Error as error:
+            raise DataError(
+                f"Line {line:,}: a quote is opened, and not closed at the end of its value. "
+                'Inside a quoted value, write a quote twice ("").'
+            ) from error
+
+
+def _ragged(line: int, cells: list[str], header: Header) -> DataError:
+    return DataError(
+        f"Line {line:,}: expected {len(header.names):,} values, one for each column, received "
+        f'{len(cells):,}: "{header.separator.join(cells)[:80]}". Mend or delete the line, and '
+        f"quote values that hold {header.separator!r}. If that is not the separator, "
+        "name it with --separator."
+    )
+
+
+def _unguarded(block: pa.RecordBatch) -> pa.RecordBatch:
+    return pa.record_batch([unguarded(column) for column in block.columns], block.schema.names)

@@ -1,0 +1,116 @@
+"""Finds a delimited file's separator and header, below whatever stands above them."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice, pairwise
+from pathlib import Path
+
+from hpcc_dl.errors import DataError, listing
+from hpcc_dl.records.files.dialect import Dialect
+from hpcc_dl.records.files.text.missing import missing_words
+from hpcc_dl.records.files.text.numbers import Numbers
+
+SEPARATORS = "\t;|,"
+_LINES_EXAMINED = 200
+
+
+@dataclass(frozen=True)
+class Header:
+    separator: str
+    names: Sequence[str]
+    lines: int
+    """How many lines come before the first row."""
+    pads_quotes: bool
+    """Whether spaces stand between a separator and an opening quote."""
+
+
+@dataclass(frozen=True)
+class _Row:
+    cells: list[str]
+    start: int
+    end: int
+
+
+def find_header(path: Path, dialect: Dialect) -> Header:
+    with path.open(encoding="utf-8") as file:
+        lines = list(islice(file, _LINES_EXAMINED))
+    declared = re.fullmatch(r'"?sep=([ -~\t])"?\W*', lines[0], re.IGNORECASE) if lines else None
+    if declared:
+        lines[0] = ""
+    marks = dialect.separator or (declared[1] if declared else SEPARATORS)
+    splits = {mark: list(_rows(lines, mark)) for mark in marks}
+    separator = max(splits, key=lambda mark: _merit(mark, splits[mark]))
+    rows = splits[separator]
+    if not rows:
+        raise DataError("The file is empty.")
+    padded = any(f'{separator} "' in line for line in lines)
+
+    if names := dialect.columns:
+        first = next((row for row in rows if 2 * len(row.cells) > len(names)), rows[0])
+        repeats_names = first.cells == list(names)
+        return Header(separator, names, first.end if repeats_names else first.start, padded)
+    header, *below = rows[_count_titles(rows) :]
+    if _is_data(header, below):
+        raise DataError(
+            f"Line {header.start + 1:,}: expected a header row, received values "
+            f"({listing(header.cells)}). Name the {len(header.cells):,} columns with --columns."
+        )
+    return Header(separator, header.cells, header.end, padded)
+
+
+def _rows(lines: list[str], separator: str) -> Iterator[_Row]:
+    """The rows that are not blank."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    start = 0
+    for row in reader:
+        if any(cells := [cell.strip() for cell in row]):
+            yield _Row(cells, start, reader.line_num)
+        start = reader.line_num
+
+
+def _usual_width(rows: list[_Row]) -> int:
+    widths = Counter(len(row.cells) for row in rows)
+    return max(widths, key=lambda width: (widths[width], width), default=0)
+
+
+def _merit(separator: str, rows: list[_Row]) -> tuple[int, bool]:
+    """Ranks a separator by how many rows it splits evenly."""
+    width = _usual_width(rows)
+    even = sum(len(row.cells) == width for row in rows) if width > 1 else 0
+    # The comma is the default, but loses a tie: it is the likeliest to be part of a value.
+    return even, (separator != "," if even else separator == ",")
+
+
+def _count_titles(rows: list[_Row]) -> int:
+    """How many rows come before the first that could name the table's columns."""
+    width = _usual_width(rows)
+    used = {place for row in rows for place, cell in enumerate(row.cells[:width]) if cell}
+    for count, (row, following) in enumerate(pairwise([*rows, rows[-1]])):
+        cells = row.cells
+        # pandas leaves the first column unnamed.
+        named = sum(map(bool, cells[1:])) + 1
+        set_apart = following.start > row.end or cells[0].startswith("#")
+        if 2 * named > len(used) and not (set_apart and len(cells) < len(used)):
+            return count
+    return 0
+
+
+def _is_data(row: _Row, below: list[_Row]) -> bool:
+    """Whether a row holds numbers, other than names such as 0, 1, 2 or 2023, 2024."""
+    numbers = [cell for cell in row.cells if _is_number(cell)]
+    if not numbers:
+        return False
+    if len(numbers) > 1 and re.fullmatch(r"0|(19|20)\d\d", numbers[0]):
+        counting = [str(int(numbers[0]) + step) for step in range(len(numbers))]
+        if numbers == counting:
+            return False
+    not_names = {*numbers, *missing_words((), in_text=False)}
+    pairs = zip(row.cells, below[0].cells if below else [], strict=False)
+    return not any(name not in not_names and _is_number(cell) for name, cell in pairs)
+
+
+def _is_number(cell: str) -> bool:
+    return any(Numbers(decimal).parse(cell) is not None for decimal in ".,")

@@ -1,0 +1,73 @@
+"""Reads numbers as people and spreadsheets write them."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hpcc_dl.records.files.text.reading import Reading
+
+_EXACT_IN_A_FLOAT = 2**53
+_UNIT = re.compile(r"[-(]?([$€£¥₹])\s?\d.*|.*\d(\s?[%$€£¥₹]|\s[^\d\s]{1,3})")
+_NEGATIVE = re.compile(r"\((.+)\)|(.+)-|\N{MINUS SIGN}(.+)")
+_NUMBER = {
+    decimal: re.compile(
+        rf"[-+]?(?:(?=[{decimal}]?\d)(?:\d*|[1-9]\d{{0,2}}(?:[{thousands} ']\d{{3}})+)"
+        rf"(?:[{decimal}]\d*)?(?:e[-+]?\d+)?|inf|infinity)",
+        re.ASCII | re.IGNORECASE,
+    )
+    for decimal, thousands in (".,", ",.")
+}
+_PLAIN = {".": str.maketrans("", "", ", '"), ",": str.maketrans(",", ".", ". '")}
+
+
+@dataclass(frozen=True)
+class Numbers(Reading):
+    convention: str = "."
+    """The decimal mark. The other mark, a space or an apostrophe may group thousands."""
+    unit: str = ""
+    """What stands beside every number, such as $ or kg."""
+
+    expects = "a number"
+
+    def parse(self, cell: str) -> int | float | None:
+        if self.unit not in cell:
+            return None
+        cell = unicodedata.normalize("NFKC", cell.replace(self.unit, "", 1)).strip()
+        if negative := _NEGATIVE.fullmatch(cell):
+            cell = "-" + "".join(negative.groups(""))
+        if not _NUMBER[self.convention].fullmatch(cell):
+            return None
+        cell = cell.translate(_PLAIN[self.convention])
+        number = float(cell)
+        is_whole = cell.lstrip("+-").isdigit() and abs(number) < _EXACT_IN_A_FLOAT
+        return int(number) if is_whole else number
+
+    def cast(self, cells: pa.Array) -> pa.Array | None:
+        # A cast that fails is slow, so the characters decide which to try.
+        text = cells.buffers()[2].to_pybytes()
+        if self.unit or b"x" in text or (self.convention == "," and b"." in text):
+            return None
+        if self.convention == "," and b"," in text:
+            return pc.replace_substring(cells, ",", ".").cast(pa.float64())
+        return cells.cast(pa.float64() if b"." in text or b"e" in text else pa.int64())
+
+
+def unit_of(cell: str) -> str:
+    match = _UNIT.fullmatch(cell)
+    return (match[1] or match[2]).strip() if match else ""
+
+
+def has_codes(cells: pa.Array) -> bool:
+    """Whether some cells are digits that a number would not keep: 01234, or twenty of them."""
+    digits = pc.ascii_is_decimal(cells)
+    if not digits.true_count:
+        return False
+    lengths = pc.binary_length(cells)
+    codes = pc.and_(pc.starts_with(cells, "0"), pc.greater(lengths, 1))
+    if pc.max(lengths).as_py() >= 19:
+        huge = pc.greater(pc.utf8_lpad(cells, 99, "0"), f"{2**63 - 1:099}")
+        codes = pc.or_(codes, huge)
+    return bool(pc.and_(digits, codes).true_count)

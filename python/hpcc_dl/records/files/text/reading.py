@@ -1,0 +1,50 @@
+"""A way to read text as values, and the two simplest."""
+
+import json
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from typing import Any
+
+import pyarrow as pa
+
+
+class Reading(ABC):
+    """One way to read cells. A column's cells choose among them by which they fit."""
+
+    expects: str
+    """What a cell should be, as a message says it."""
+    convention = ""
+    """The value of --decimal or --date-order that asks for this reading."""
+
+    @abstractmethod
+    def parse(self, cell: str) -> Any:
+        """The cell's value, or None if it does not fit."""
+
+    def cast(self, cells: pa.Array) -> pa.Array | None:
+        """A short cut for the usual spelling, which may give up by raising `ArrowInvalid`."""
+        return None
+
+    def read(self, cells: pa.Array) -> pa.Array:
+        """The cells' values, with nulls for those that do not fit."""
+        with suppress(pa.ArrowInvalid):
+            if (values := self.cast(cells)) is not None:
+                return values
+        coded = cells.dictionary_encode()
+        return pa.array(map(self.parse, coded.dictionary.to_pylist())).take(coded.indices)
+
+
+class Booleans(Reading):
+    expects = "true or false"
+
+    def parse(self, cell: str) -> bool | None:
+        return {"true": True, "false": False}.get(cell.lower())
+
+
+class Lists(Reading):
+    expects = "a JSON list"
+
+    def parse(self, cell: str) -> Any:
+        try:
+            return json.loads(cell) if cell.startswith("[") else None
+        except (ValueError, RecursionError):
+            return None
