@@ -12,7 +12,7 @@ _PLATFORM_PROGRAMS = "/opt/HPCCSystems/bin"
 _ANSWER_SECONDS = 60
 _JOB_SECONDS = 600
 _POLL_SECONDS = 0.5
-_UNDER_WAY = re.compile(r"status: (queued|scheduled|started|unknown)|% Done|^$")
+_UNDER_WAY = re.compile(r"status: (queued|scheduled|unknown)$|^\d+% Done", re.MULTILINE)
 
 
 def find_program() -> str:
@@ -40,8 +40,8 @@ class Dfuplus:
         submitted = re.search(r"Submitted WUID (\S+)", answer)
         if not submitted:
             raise DeepLearningError(
-                f"The server {self.server} did not take the job. dfuplus said:\n{answer}\n"
-                "Is the platform running? Check --server, --cluster, --drop-zone and --username."
+                f"The server {self.server} did not take the job. Is the platform running? "
+                f"Check --server, --drop-zone and --username. dfuplus said:\n{answer}"
             )
         self._wait_for(submitted[1])
 
