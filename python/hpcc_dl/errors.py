@@ -32,11 +32,16 @@ class WorkerError(DeepLearningError):
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     """Words the complaint about a name that is not among `known`, with the likeliest fix."""
+    known = sorted(known)
+    hint = did_you_mean(name, known) or f"Expected one of: {listing(known)}."
+    return f'{kind} "{name}" is unknown. {hint}'
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """Suggests the known name that is closest, or gives '' when none is close."""
     by_lower = {choice.lower(): choice for choice in known}
     close = difflib.get_close_matches(name.lower(), by_lower, n=1)
-    if close:
-        return f'{kind} "{name}" is unknown. Did you mean "{by_lower[close[0]]}"?'
-    return f'{kind} "{name}" is unknown. Expected one of: {listing(sorted(by_lower.values()))}.'
+    return f'Did you mean "{by_lower[close[0]]}"?' if close else ""
 
 
 def listing(names: Iterable[str]) -> str:

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from hpcc_dl.datasets.catalog import DataSet
+from hpcc_dl.disk import write_whole
 from hpcc_dl.errors import DataError
 
 _PACKAGE = Path(__file__).resolve().parent
@@ -24,7 +25,8 @@ def get(data_set: DataSet, origin: Path | None = None, folder: Path | None = Non
     contents = [source.find(origin) if origin else source.download() for source in data_set.sources]
     for path, content in zip(paths, data_set.convert(*contents), strict=True):
         try:
-            _write_whole(path, content)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_whole(path, content)
         except OSError as error:
             raise DataError(
                 f"Could not write {path}: {error.strerror}. Name another folder with --to FOLDER."
@@ -38,16 +40,3 @@ def _cache_folder() -> Path:
 
 def _shipped_copy(data_set: DataSet) -> Path | None:
     return next(filter(Path.is_dir, (folder / data_set.name for folder in _SHIPPED_FOLDERS)), None)
-
-
-def _write_whole(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -1,7 +1,7 @@
 """Reads the command line's files as Arrow batches, and writes scored rows as CSV."""
 
 from hpcc_dl.records.files.dialect import Dialect
-from hpcc_dl.records.files.formats import read
+from hpcc_dl.records.files.formats import has_known_suffix, read
 from hpcc_dl.records.files.writer import write_csv
 
-__all__ = ["Dialect", "read", "write_csv"]
+__all__ = ["Dialect", "has_known_suffix", "read", "write_csv"]

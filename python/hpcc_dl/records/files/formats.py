@@ -69,7 +69,7 @@ def _format(path: Path, source: Path, dialect: Dialect) -> str:
     if not head:
         raise DataError("The file is empty.")
     text = decoding.glimpse(head, dialect.encoding)
-    suffix = Path(path.stem if path.suffix.lower() in decoding.PACKED else path).suffix.lower()
+    suffix = _suffix(path)
     if suffix in _BINARY or (suffix in _READERS and text is not None):
         return suffix
     if head.startswith(b"PAR1"):
@@ -81,3 +81,11 @@ def _format(path: Path, source: Path, dialect: Dialect) -> str:
     if text and any(mark in text for mark in dialect.separator or SEPARATORS):
         return ".csv"
     raise DataError(_UNKNOWN)
+
+
+def has_known_suffix(path: Path) -> bool:
+    return _suffix(path) in _READERS
+
+
+def _suffix(path: Path) -> str:
+    return Path(path.stem if path.suffix.lower() in decoding.PACKED else path).suffix.lower()

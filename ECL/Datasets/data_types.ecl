@@ -1,0 +1,131 @@
+/** The record types that the bundle takes and returns. */
+EXPORT data_types := MODULE
+    /** A sprayed row of MNIST or Fashion-MNIST: a class from 0 to 9, and 28 by 28 grey pixels. */
+    EXPORT mnist_data_type := RECORD
+        INTEGER1 label;
+        DATA784 image;
+    END;
+
+    /** A row of IMDB or Reuters. Each word is its rank by frequency, counted from 1. */
+    EXPORT wordsRec := RECORD
+        UNSIGNED1 label;
+        SET OF UNSIGNED4 words;
+    END;
+
+    /** A row of model.predict's result: a 1 at the predicted class's place, and 0 elsewhere. */
+    EXPORT oneHot := RECORD
+        SET OF INTEGER class;
+    END;
+
+    /** A setting of model.train's optimizer. */
+    EXPORT optimizerRec := RECORD
+        STRING key;
+        STRING value;
+    END;
+
+    /** One of model.train's parameters: batch_size or epochs. */
+    EXPORT parameterRec := RECORD
+        STRING key;
+        INTEGER value;
+    END;
+
+    /** A block of prepared data. Programs may store these or pass them on, all together. */
+    EXPORT np := RECORD
+        UNSIGNED8 ordinal;  // of the block's first row; 0 in the header
+        DATA sizes;
+        DATA bytes;
+    END;
+
+    /** A megabyte of a stored model. In order, the parts are the file that hpcc-dl reads. */
+    EXPORT modelPart := RECORD
+        UNSIGNED4 part;
+        DATA bytes;
+    END;
+
+    /** An epoch of training. A figure that the task or the split lacks is 0. */
+    EXPORT epochRec := RECORD
+        UNSIGNED4 epoch;
+        REAL8 loss;
+        REAL8 accuracy;
+        REAL8 validationLoss;
+        REAL8 validationAccuracy;
+        REAL8 monitored;     // the validation metric that early stopping watches
+        REAL8 learningRate;  // at the epoch's last step
+        REAL8 seconds;
+        REAL8 rowsPerSecond;
+    END;
+
+    /** A layer of a network, with the shape of one row of its output. */
+    EXPORT layerRec := RECORD
+        UNSIGNED4 position;
+        STRING name;
+        STRING kind;
+        SET OF UNSIGNED4 shape {XPATH('shape')};
+        UNSIGNED8 parameters;
+    END;
+
+    /** What model.fit, model.train and model.load return. */
+    EXPORT trainedModel := RECORD
+        STRING performanceMetrics;  // the kept epoch's accuracy and loss, as one line
+        STRING task;                // binary, multiclass, multilabel, regression or reconstruction
+        SET OF UTF8 classes {XPATH('classes')};  // in the order of outputs and of one-hot rows
+        REAL8 threshold;            // of a binary or multilabel model
+        STRING device;
+        SET OF STRING optimisations {XPATH('optimisations')};
+        UNSIGNED8 trainingRows;
+        UNSIGNED8 validationRows;
+        UNSIGNED4 keptEpoch;        // the epoch whose weights these are
+        SET OF UTF8 warnings {XPATH('warnings')};
+        STRING wuid;                // the workunit that trained it
+        DATASET(epochRec) history {XPATH('history')};
+        DATASET(layerRec) layers {XPATH('layers')};
+        DATASET(modelPart) parts;
+    END;
+
+    /** One class's figures, against all the others. */
+    EXPORT classRec := RECORD
+        UTF8 label;
+        UNSIGNED8 rowCount;
+        REAL8 precision;
+        REAL8 recall;
+        REAL8 f1;
+        REAL8 rocAuc;
+        REAL8 prAuc;
+    END;
+
+    /** A cell of a confusion matrix. Empty cells are left out. */
+    EXPORT confusionRec := RECORD
+        UTF8 actual;
+        UTF8 predicted;
+        UNSIGNED8 rowCount;
+    END;
+
+    /** What model.evaluate returns. A figure that the task lacks, or the rows leave undefined, is 0. */
+    EXPORT evaluation := RECORD
+        STRING summary;   // the line that model.test returns
+        STRING task;
+        UNSIGNED8 rowCount;
+        REAL8 loss;
+        REAL8 accuracy;
+        REAL8 precision;  // these five are the positive class's, or else the mean over classes
+        REAL8 recall;
+        REAL8 f1;
+        REAL8 rocAuc;
+        REAL8 prAuc;
+        REAL8 mae;        // these three are means over a regression's outputs
+        REAL8 rmse;
+        REAL8 r2;
+        DATASET(classRec) classes {XPATH('classes')};
+        DATASET(confusionRec) confusion {XPATH('confusion')};
+    END;
+
+    /** A row of Datasets.describe's result. */
+    EXPORT fieldRec := RECORD
+        UTF8 field;
+        STRING role;
+        REAL8 missingShare;
+        REAL8 minimum;       // of a number's values, and of anything else's lengths
+        REAL8 maximum;
+        UNSIGNED8 distinct;  // values, or a set's elements; 0 for DATA and child datasets
+    END;
+END;

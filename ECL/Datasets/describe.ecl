@@ -1,0 +1,12 @@
+IMPORT $.^.Internal.runtime;
+IMPORT $.data_types AS types;
+
+/**
+ * Shows how model.fit would read each field, without training.
+ *
+ * @param prepared  From Datasets.fromRecords.
+ * @return          A row a field: field, role, missingShare, minimum, maximum and distinct.
+ */
+EXPORT DATASET(types.fieldRec) describe(DATASET(types.np) prepared) :=
+    FROMJSON({DATASET(types.fieldRec) fields {XPATH('fields')}},
+             runtime.resultOf(runtime.run('describe', blocks := prepared))).fields;

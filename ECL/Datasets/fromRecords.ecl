@@ -1,0 +1,28 @@
+/**
+ * Prepares records of any layout for model.fit and model.evaluate.
+ *
+ * Arguments that name fields must be constants, so that a misspelt name fails to compile. Lists
+ * have commas between their items. A nested record's field is `parent.field`.
+ *
+ * @param records   The records.
+ * @param target    The field to predict, or several. '' for the task 'reconstruction'.
+ * @param features  The fields to learn from. By default, all but the target and the weight.
+ * @param exclude   Fields to leave out.
+ * @param weight    A field that says how much each row counts.
+ * @param roles     Roles that overrule the inferred ones, as in
+ *                  'postcode: category; notes: text; scan: float32[64, 64]'.
+ * @param unknown   Values that mean "unknown", as in 'age: 0, -1; town: "n/a"', or '*: -1'.
+ * @param task      binary, multiclass, multilabel, regression or reconstruction. By default it
+ *                  follows from the target.
+ * @param classes   The classes in order. Of two, the second is the positive one.
+ * @return          A DATASET(data_types.np).
+ */
+EXPORT fromRecords(records, target, features = '\'\'', exclude = '\'\'', weight = '\'\'',
+                   roles = '\'\'', unknown = '\'\'', task = '\'\'', classes = '\'\'') := FUNCTIONMACRO
+    IMPORT #$.^.Internal AS dlInternal;
+    LOCAL dlNamed := target + ',' + features + ',' + exclude + ',' + weight + ',' +
+                     dlInternal.layouts.namesIn(roles + ';' + unknown);
+    LOCAL dlSound := dlInternal.checkFields(records, dlNamed);
+    LOCAL dlWishes := dlInternal.selection(target, features, exclude, weight, roles, unknown, task, classes);
+    RETURN dlInternal.pack(dlSound, dlWishes);
+ENDMACRO;

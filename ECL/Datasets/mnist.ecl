@@ -1,0 +1,8 @@
+IMPORT $.^.Internal;
+
+/**
+ * MNIST's handwritten digits, from `hpcc-dl datasets spray mnist`.
+ *
+ * It has LoadTrainData, LoadTestData, LoadData, makeNumpy, trainRecords and testRecords.
+ */
+EXPORT mnist := Internal.greyImages('~mnist');

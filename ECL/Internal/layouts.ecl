@@ -1,0 +1,28 @@
+/** Text functions that the macros call as the program compiles. */
+EXPORT layouts := MODULE
+    SHARED STRING packedScalar(STRING declared) := MAP(
+        REGEXFIND('^(boolean|(integer|unsigned|real|data|string)[0-9]*)$', declared) => declared,
+        REGEXFIND('unsigned|bitfield', declared) => 'unsigned8',
+        REGEXFIND('integer', declared) => 'integer8',
+        REGEXFIND('decimal', declared) => 'real8',
+        // A UTF8's length counts characters, so it cannot be skipped without being read.
+        REGEXFIND('unicode|utf8', declared) => 'unicode',
+        REGEXFIND('string', declared) => 'string',
+        '');
+
+    /** The type in which a field travels: one of the few that Python reads, or '' for none. */
+    EXPORT STRING packedType(STRING declared) := FUNCTION
+        element := REGEXFIND('^set of (.*)', declared, 1);
+        RETURN IF(element = '', packedScalar(declared), 'set of ' + packedScalar(element));
+    END;
+
+    /** The names in entries such as 'a, b: category; c: text'. */
+    EXPORT STRING namesIn(STRING entries) := FUNCTION
+        unquoted := REGEXREPLACE('\'[^\']*\'|"[^"]*"', entries, '');
+        RETURN REGEXREPLACE('\\*', REGEXREPLACE(':[^;]*(;|$)|;', unquoted, ','), '');
+    END;
+
+    /** The first of some names with commas between that the pattern `a|b|c` lacks, or ''. */
+    EXPORT STRING firstUnknown(STRING names, STRING known) :=
+        REGEXFIND(',(?!(?:' + known + '),)([^,]+)', ',' + REGEXREPLACE('\\s', names, '') + ',', 1, NOCASE);
+END;

@@ -1,0 +1,51 @@
+/**
+ * Packs records of any layout as prepared data.
+ *
+ * Each record is copied into a twin layout that has only the types Python reads, and whose child
+ * datasets lie within the row. A DICTIONARY is left out.
+ *
+ * @param dlRecords    The records.
+ * @param dlSelection  The JSON members that say what the fields are for.
+ */
+EXPORT pack(dlRecords, dlSelection) := FUNCTIONMACRO
+    IMPORT #$.layouts AS dlLayouts;
+    #EXPORTXML(dlFields, RECORDOF(dlRecords))
+    #DECLARE(dlTwin) #SET(dlTwin, '')
+    #DECLARE(dlOpen) #SET(dlOpen, '')  // a letter for each record (r) or dataset (d) we are inside
+    #DECLARE(dlType)
+    #FOR(dlFields)
+        #FOR(Field)
+            #IF(%'{@isEnd}'% != '')
+                #IF(%'dlOpen'%[1] = 'r')
+                    #APPEND(dlTwin, '} ' + %'{@name}'% + '; ')
+                #ELSEIF(%'dlOpen'%[1] = 'd')
+                    #APPEND(dlTwin, '}) ' + %'{@name}'% + '; ')
+                #END
+                #SET(dlOpen, %'dlOpen'%[2..])
+            #ELSEIF(%'{@ecltype}'%[1..10] = 'dictionary')
+                #SET(dlOpen, 'x' + %'dlOpen'%)
+            #ELSEIF(%'dlOpen'%[1] = 'x')
+                #IF(%'{@isRecord}'% + %'{@isDataset}'% != '')
+                    #SET(dlOpen, 'x' + %'dlOpen'%)
+                #END
+            #ELSEIF(%'{@isRecord}'% != '')
+                #APPEND(dlTwin, '{')
+                #SET(dlOpen, 'r' + %'dlOpen'%)
+            #ELSEIF(%'{@isDataset}'% != '')
+                #APPEND(dlTwin, 'embedded dataset({')
+                #SET(dlOpen, 'd' + %'dlOpen'%)
+            #ELSE
+                #SET(dlType, dlLayouts.packedType(%'{@ecltype}'%))
+                #IF(%'dlType'% = '')
+                    #ERROR('Field "' + %'{@name}'% + '": expected one of ECL\'s own types, received ' +
+                           %'{@ecltype}'% + '. PROJECT it to one.')
+                #END
+                #APPEND(dlTwin, %'dlType'% + ' ' + %'{@name}'% + '; ')
+            #END
+        #END
+    #END
+    LOCAL dlTwinRec := {%dlTwin%};
+    LOCAL dlTwins := PROJECT(UNGROUP(dlRecords), TRANSFORM(dlTwinRec, SELF := LEFT));
+    LOCAL dlPacked := PROJECT(dlTwins, TRANSFORM({DATA bytes}, SELF.bytes := TRANSFER(LEFT, DATA)));
+    RETURN #$.blocks(dlPacked, %'dlTwin'%, dlSelection);
+ENDMACRO;

@@ -1,0 +1,1 @@
+"""The `hpcc-dl` command, which runs the jobs that ECL runs."""

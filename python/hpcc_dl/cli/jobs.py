@@ -1,0 +1,71 @@
+"""Declares the commands that run jobs. Their frameworks load only once one is chosen."""
+
+import argparse
+import importlib
+from pathlib import Path
+
+from hpcc_dl.cli import flags
+from hpcc_dl.records.selection import Selection
+from hpcc_dl.training.settings import EvaluateOptions, FitOptions, ScoreOptions
+
+
+def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    train = _command(commands, "train", "train a model on a file")
+    train.add_argument("--out", type=Path, required=True, help="where to write the model")
+    train.add_argument("--validation", type=Path, metavar="FILE", help="rows to validate on")
+    train.add_argument("--start-from", type=Path, metavar="MODEL", help="a model to carry on from")
+    network = train.add_argument_group("network (default: one that suits the data)")
+    choice = network.add_mutually_exclusive_group()
+    choice.add_argument("--mlp", metavar="SIZES", help="hidden sizes, such as 512,512")
+    choice.add_argument("--cnn", metavar="FILTERS", help="filters by block, such as 32,64")
+    choice.add_argument("--network", type=Path, metavar="FILE", help="JSON from ECL or from Keras")
+    flags.add(train, "fields", Selection)
+    flags.add(train, "training", FitOptions)
+
+    evaluate = _command(commands, "evaluate", "measure a model on labelled rows", takes_model=True)
+    evaluate.add_argument("--json", action="store_true", help="print one JSON object")
+    evaluate.add_argument("--weight", help="a field that says how much each row counts")
+    flags.add(evaluate, "evaluation", EvaluateOptions)
+
+    score = _command(
+        commands, "score", "print rows with their predictions, as CSV", takes_model=True
+    )
+    score.add_argument("--prefix", default="", help="put before the name of each added column")
+    score.add_argument("--one-hot", action="store_true", help="print only each row's one-hot class")
+    flags.add(score, "scoring", ScoreOptions)
+
+    flags.add(
+        _command(commands, "describe", "show how each field would be read"), "fields", Selection
+    )
+
+
+def _command(
+    commands: "argparse._SubParsersAction[argparse.ArgumentParser]",
+    name: str,
+    meaning: str,
+    takes_model: bool = False,
+) -> argparse.ArgumentParser:
+    parser = commands.add_parser(
+        name, help=meaning, description=meaning.capitalize() + ".", allow_abbrev=False
+    )
+    if takes_model:
+        parser.add_argument("model", type=Path, help="a file that train wrote")
+    parser.add_argument(
+        "file", type=Path, help="CSV, TSV, JSON Lines, Parquet, .npz or fixed-size records"
+    )
+    group = parser.add_argument_group("reading the file")
+    group.add_argument("--layout", help="of fixed-size records: 'INTEGER1 label; DATA784 image'")
+    group.add_argument("--separator", help="one character, or tab")
+    group.add_argument("--decimal", help="the decimal mark: . or ,")
+    group.add_argument("--encoding", help="such as cp1252")
+    group.add_argument(
+        "--missing", default="", metavar="WORDS", help="more words for a missing value"
+    )
+    group.add_argument(
+        "--columns", default="", metavar="NAMES", help="for a file without a header row"
+    )
+    group.add_argument("--date-order", metavar="dmy|mdy", help="settles dates such as 01/02/2024")
+    parser.set_defaults(
+        run=lambda given: getattr(importlib.import_module("hpcc_dl.cli.runs"), name)(given)
+    )
+    return parser

@@ -1,0 +1,158 @@
+"""Runs each command's job, and prints what comes of it."""
+
+import argparse
+import dataclasses
+import json
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from hpcc_dl.cli import flags
+from hpcc_dl.cli.inputs import open_records
+from hpcc_dl.cli.terminal import Terminal
+from hpcc_dl.disk import write_whole
+from hpcc_dl.errors import ModelError, OptionError
+from hpcc_dl.models import model as stored
+from hpcc_dl.networks.description import FORMAT
+from hpcc_dl.options import COUNT, items
+from hpcc_dl.records import files
+from hpcc_dl.records.columns import Array
+from hpcc_dl.records.describe import describe as describe_fields
+from hpcc_dl.records.selection import Selection
+from hpcc_dl.records.source import Chunk
+from hpcc_dl.training.settings import EvaluateOptions, FitOptions, ScoreOptions
+from hpcc_dl.worker import fitting, reports
+from hpcc_dl.worker.scoring import Scored, Scorer
+
+_ADDED = ("prediction", "value", "confidence", "outputs", "problem")
+
+
+def train(arguments: argparse.Namespace) -> None:
+    selection, options = flags.read(arguments, Selection), flags.read(arguments, FitOptions)
+    _check_writable(arguments.out, [arguments.file, arguments.validation, arguments.network])
+    earlier = _load(arguments.start_from) if arguments.start_from else None
+    data = open_records(arguments.file, arguments, selection, earlier)
+    validation = arguments.validation and open_records(
+        arguments.validation, arguments, selection, earlier
+    )
+    with closing(Terminal()) as terminal:
+        model = fitting.fit(_network(arguments), data, options, terminal, validation, earlier)
+    write_whole(arguments.out, stored.to_bytes(model))
+    print(reports.performance(model))
+
+
+def evaluate(arguments: argparse.Namespace) -> None:
+    model = _load(arguments.model)
+    data = open_records(arguments.file, arguments, flags.read(arguments, Selection), model)
+    metrics = Scorer(model, flags.read(arguments, EvaluateOptions)).evaluate(data)
+    if arguments.json:
+        print(json.dumps(metrics))
+        return
+    _print_table([(name, value) for name, value in metrics.items() if not isinstance(value, list)])
+    if classes := metrics.get("classes"):
+        print()
+        _print_table([list(classes[0]), *(list(row.values()) for row in classes)])
+
+
+def score(arguments: argparse.Namespace) -> None:
+    model, options = _load(arguments.model), flags.read(arguments, ScoreOptions)
+    scorer = Scorer(model, options)
+    chunks = open_records(arguments.file, arguments, Selection(), model).chunks
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for chunk in chunks:
+            scored = scorer.score(chunk, options.bad_rows == "keep")
+            if arguments.one_hot:
+                one_hot = scorer.one_hot(scored.answers.outputs).astype(np.int8)
+                yield pa.record_batch({"class": _lists(one_hot, _bad(scored))})
+            else:
+                yield _with_answers(chunk, scored, arguments.prefix)
+
+    files.write_csv(batches(), sys.stdout)
+
+
+def describe(arguments: argparse.Namespace) -> None:
+    found = describe_fields(
+        open_records(arguments.file, arguments, flags.read(arguments, Selection))
+    )
+    names = [field.name for field in dataclasses.fields(found[0])]
+    _print_table([names, *map(dataclasses.astuple, found)])
+
+
+def _network(arguments: argparse.Namespace) -> str:
+    if arguments.network:
+        return str(arguments.network.read_text(errors="replace"))
+    layers = [
+        {"type": kind, name: [COUNT.parse(f"--{kind}", size) for size in items(text)]}
+        for kind, name, text in (
+            ("mlp", "hidden", arguments.mlp),
+            ("cnn", "filters", arguments.cnn),
+        )
+        if text is not None
+    ]
+    return json.dumps({"format": FORMAT, "layers": layers})
+
+
+def _load(path: Path) -> stored.Model:
+    try:
+        return stored.from_bytes(path.read_bytes())
+    except ModelError as error:
+        raise ModelError(f"{path}: {error}") from error
+
+
+def _check_writable(out: Path, inputs: list[Path | None]) -> None:
+    """Finds out before training, and not after it."""
+    if (
+        (out.exists() and not out.is_file())
+        or not os.access(out.parent / ".", os.W_OK)
+        or not out.parent.is_dir()
+    ):
+        raise OptionError(
+            f"--out: expected a file in a folder that can be written, received {out}."
+        )
+    if out.exists() and any(path and path.exists() and path.samefile(out) for path in inputs):
+        raise OptionError(f"--out: {out} is also an input, which the model would replace.")
+
+
+def _with_answers(chunk: Chunk, scored: Scored, prefix: str) -> pa.RecordBatch:
+    own, names = chunk.columns.schema.names, [prefix + name for name in _ADDED]
+    for name in {name.lower() for name in own} & {name.lower() for name in names}:
+        raise OptionError(
+            f'The file already has a column "{name}". Use --prefix, as in --prefix dl_.'
+        )
+    (prediction, value, confidence, outputs), bad = scored.answers, _bad(scored)
+    added = [
+        pa.array(prediction, pa.string(), mask=bad),
+        pa.array(value, mask=bad),
+        pa.array(confidence, mask=bad),
+        _lists(outputs, bad),
+        pa.array([scored.problems.get(row) for row in range(len(chunk))], pa.string()),
+    ]
+    return pa.RecordBatch.from_arrays([*chunk.columns.columns, *added], [*own, *names])
+
+
+def _bad(scored: Scored) -> Array:
+    return np.isin(np.arange(len(scored.answers.value)), list(scored.problems))
+
+
+def _lists(rows: Array, missing: Array) -> pa.Array:
+    offsets = np.arange(len(rows) + 1, dtype=np.int32) * rows.shape[1]
+    return pa.ListArray.from_arrays(offsets, rows.ravel(), mask=pa.array(missing))
+
+
+def _print_table(rows: Sequence[Sequence[object]]) -> None:
+    cells = [[_cell(value) for value in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.0f}" if value.is_integer() and abs(value) < 1e15 else f"{value:.4g}"
+    return "-" if value is None else str(value)

@@ -1,0 +1,1 @@
+"""Runs inside the platform, on its own Python, and so uses the standard library alone."""

@@ -1,0 +1,104 @@
+"""The platform's end of one job."""
+
+import json
+import select
+import socket
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from hpcc_dl import __version__
+from hpcc_dl.embed import launch, wire
+from hpcc_dl.embed.wire import NUMBER, Frame, Kind
+from hpcc_dl.errors import DeepLearningError, WorkerError
+
+TICK_SECONDS = 1.0
+_PARTING_SECONDS = 5.0
+
+Tick = TypeVar("Tick")
+
+
+class Job:
+    """Holds two sockets: one to the job's process, and one to the supervisor.
+
+    The supervisor kills the process when its socket closes, and tells why the process died.
+    The platform notices an abort only between rows, so every wait yields `tick` each second.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._control = launch.connect()
+        self._line, theirs = socket.socketpair()
+        hello = wire.encode(Kind.HELLO, json.dumps({"version": __version__, "job": name}).encode())
+        with theirs:
+            socket.send_fds(self._control, [hello], [theirs.fileno()])
+
+    def close(self) -> None:
+        self._line.close()
+        self._control.close()
+
+    def start(self, request: dict[str, Any], tick: Tick) -> Iterator[Tick]:
+        yield from _waiting(self._control, tick)
+        version = json.loads(self._from_supervisor())["version"]
+        if version != __version__:
+            raise WorkerError(
+                f"This process has loaded version {__version__} of the DeepLearning runtime, and "
+                f"version {version} has since been installed. Restart Thor and Roxie."
+            )
+        self.send(Kind.REQUEST, json.dumps(request).encode())
+
+    def send(self, kind: Kind, *pieces: bytes) -> None:
+        try:
+            wire.send(self._line, kind, *pieces)
+        except ConnectionError:
+            while True:  # until the job's last words raise its error
+                self._read()
+
+    def send_part(self, row: Any) -> None:
+        self.send(Kind.PART, NUMBER.pack(row.part), row.bytes)
+
+    def send_block(self, row: Any) -> None:
+        lead = NUMBER.pack(row.ordinal) + NUMBER.pack(len(row.sizes))
+        self.send(Kind.BLOCK, lead, row.sizes, row.bytes)
+
+    def send_model(self, parts: Iterable[Any]) -> None:
+        for part in parts:
+            self.send_part(part)
+        self.send(Kind.END)
+
+    def receive(self, tick: Tick) -> Generator[Tick, None, Frame]:
+        yield from _waiting(self._line, tick)
+        return self._read()
+
+    def finish(self) -> None:
+        """Lets the process end the job itself, and so stay warm if it scores."""
+        self._line.close()
+        _is_readable(self._control, _PARTING_SECONDS)
+
+    def _read(self) -> Frame:
+        try:
+            frame = wire.receive(self._line)
+        except ConnectionError:
+            raise WorkerError(self._from_supervisor().decode()) from None
+        if frame.kind == Kind.ERROR:
+            raise DeepLearningError(frame.payload.decode())
+        return frame
+
+    def _from_supervisor(self) -> bytes:
+        with suppress(ConnectionError):
+            frame = wire.receive(self._control)
+            if frame.kind == Kind.ERROR:
+                raise WorkerError(frame.payload.decode())
+            return frame.payload
+        raise WorkerError("The DeepLearning supervisor was stopped, and the job with it.")
+
+
+def _is_readable(connection: socket.socket, seconds: float) -> bool:
+    # Thor has more files open than select() can number.
+    poller = select.poll()
+    poller.register(connection, select.POLLIN)
+    return bool(poller.poll(1000 * seconds))
+
+
+def _waiting(connection: socket.socket, tick: Tick) -> Iterator[Tick]:
+    while not _is_readable(connection, TICK_SECONDS):
+        yield tick

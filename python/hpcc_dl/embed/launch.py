@@ -1,0 +1,87 @@
+"""Connects to this user's supervisor, starting it if it is not running."""
+
+import fcntl
+import hashlib
+import os
+import socket
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import hpcc_dl
+from hpcc_dl.errors import WorkerError
+
+REINSTALL = "Run the bundle's scripts/install on this node, then restart Thor and Roxie."
+
+
+def connect() -> socket.socket:
+    python = os.environ.get("HPCC_DL_PYTHON", "")
+    if not Path(python).is_file():
+        raise WorkerError(f'The DeepLearning runtime has no Python at "{python}". {REINSTALL}')
+    folder = _private_folder()
+    # An installation has a supervisor of its own, so a new one is never served by the old code.
+    installed = Path(hpcc_dl.__file__).stat().st_mtime_ns
+    name = hashlib.sha256(f"{python} {installed}".encode()).hexdigest()[:16]
+    with locked(folder) as short_path:
+        address = short_path / name
+        with suppress(FileNotFoundError, ConnectionRefusedError):
+            return _connection(address)
+        address.unlink(missing_ok=True)
+        _start(python, address, folder / name)
+        return _connection(address)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[Path]:
+    """Keeps starting and stopping apart. Gives a path to the folder that a socket's name fits."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield Path(f"/proc/self/fd/{descriptor}")
+    finally:
+        os.close(descriptor)
+
+
+def _private_folder() -> Path:
+    folder = Path(tempfile.gettempdir()) / f"hpcc-dl-{os.getuid()}"
+    folder.mkdir(mode=0o700, exist_ok=True)
+    found = folder.lstat()
+    if found.st_uid != os.getuid() or found.st_mode & 0o077:
+        raise WorkerError(
+            f"{folder}: expected a folder that only user {os.getuid()} can open, found one of user "
+            f"{found.st_uid} with mode {found.st_mode & 0o777:o}. Remove it."
+        )
+    return folder
+
+
+def _connection(address: Path) -> socket.socket:
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        connection.connect(str(address))
+    except OSError:
+        connection.close()
+        raise
+    return connection
+
+
+def _start(python: str, address: Path, path: Path) -> None:
+    # The socket is made here, so that callers can queue on it while the supervisor imports.
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(address))
+        listener.listen(socket.SOMAXCONN)
+        started = subprocess.run(
+            [python, "-I", "-m", "hpcc_dl.worker", str(listener.fileno()), str(path)],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            pass_fds=[listener.fileno()],
+            cwd="/",
+            check=False,
+        )
+    if started.returncode:
+        address.unlink()
+        raise WorkerError(
+            f"The DeepLearning runtime cannot start: {started.stderr.strip()} {REINSTALL}"
+        )

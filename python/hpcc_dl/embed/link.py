@@ -1,0 +1,29 @@
+"""Writes the one line by which the platform's Python finds this runtime.
+
+Run it with the runtime's Python: `python -m hpcc_dl.embed.link FILE`. The file is a .pth in the
+platform's site-packages or, for a trial that installs nothing, a sitecustomize.py on PYTHONPATH.
+"""
+
+import sys
+import sysconfig
+from pathlib import Path
+
+from hpcc_dl.disk import write_whole
+
+
+def link(file: Path) -> None:
+    startup = str(Path(__file__).resolve().with_name("startup.py"))
+    runtime = (sys.executable, sysconfig.get_path("purelib"), tuple(sys.version_info[:2]))
+    # Every program that uses that Python runs this line, so it must cost plain `python3` nothing.
+    line = (
+        "import os; "
+        "os.path.basename(os.path.realpath('/proc/self/exe')).startswith('python') "
+        f"or not os.path.exists({startup!a}) "
+        f"or __import__('runpy').run_path({startup!a})['activate']{runtime!a}\n"
+    )
+    file.parent.mkdir(parents=True, exist_ok=True)
+    write_whole(file, line.encode())
+
+
+if __name__ == "__main__":
+    link(Path(sys.argv[1]))

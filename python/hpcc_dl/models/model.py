@@ -1,0 +1,141 @@
+"""A trained model, and its form as one file.
+
+The file is a ZIP archive: `manifest.json`, and a safetensors file for each member. The archive's
+comment, which is its last 64 bytes, is the SHA-256 in hexadecimal of every byte before it.
+"""
+
+import dataclasses
+import hashlib
+import io
+import json
+import zipfile
+from dataclasses import dataclass
+from typing import Any
+
+import safetensors.numpy
+
+from hpcc_dl import __version__
+from hpcc_dl.errors import ModelError
+from hpcc_dl.records.columns import Array
+from hpcc_dl.records.preprocessing import Preprocessing
+
+FORMAT = 1
+_MANIFEST = "manifest.json"
+_CHECKSUM_BYTES = 64
+
+
+@dataclass(frozen=True)
+class Member:
+    """One network, with all that it needs to go from records to answers."""
+
+    description: str  # as the user gave it
+    network: dict[str, Any]  # Keras's configuration of what was built
+    preprocessing: Preprocessing
+    weights: dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """How a model came about."""
+
+    options: dict[str, Any]  # as they were settled
+    history: list[dict[str, Any]]
+    layers: list[dict[str, Any]]
+    kept_epoch: int  # the epoch whose weights these are
+    training_rows: int
+    validation_rows: int
+    device: str
+    optimisations: list[str]
+    warnings: list[str]
+    layout: str  # of the training records, where they came with one
+    workunit: str
+    runtime: str = __version__
+
+
+@dataclass(frozen=True)
+class Model:
+    members: list[Member]
+    provenance: Provenance
+
+    @property
+    def member(self) -> Member:
+        if len(self.members) != 1:
+            raise ModelError(f"Expected a model of one network, received {len(self.members)}.")
+        return self.members[0]
+
+
+def to_bytes(model: Model) -> bytes:
+    buffer, members = io.BytesIO(), []
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for index, member in enumerate(model.members):
+            name, preprocessing = f"members/{index}.safetensors", member.preprocessing
+            archive.writestr(zipfile.ZipInfo(name), safetensors.numpy.save(member.weights))
+            members.append(
+                {
+                    "description": member.description,
+                    "framework": "keras",
+                    "network": member.network,
+                    "inputs": {n: feed.network_shape for n, feed in preprocessing.feeds.items()},
+                    "outputs": {"target": [preprocessing.target.width]},
+                    "preprocessing": preprocessing.to_json(),
+                    "weights": name,
+                }
+            )
+        manifest = {
+            "format": FORMAT,
+            "members": members,
+            "provenance": dataclasses.asdict(model.provenance),
+        }
+        archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest), zipfile.ZIP_DEFLATED)
+        archive.comment = bytes(_CHECKSUM_BYTES)
+    content = buffer.getbuffer()[:-_CHECKSUM_BYTES]
+    return b"".join([content, _checksum(content)])
+
+
+def from_bytes(stored: bytes) -> Model:
+    verify(stored)
+    try:
+        with zipfile.ZipFile(io.BytesIO(stored)) as archive:
+            manifest = json.loads(archive.read(_MANIFEST))
+            if manifest["format"] != FORMAT:
+                raise ModelError(
+                    f"The model is of format {manifest['format']}, and this runtime reads format "
+                    f"{FORMAT}. Upgrade the runtime with scripts/install."
+                )
+            members = [
+                Member(
+                    member["description"],
+                    member["network"],
+                    Preprocessing.from_json(member["preprocessing"]),
+                    safetensors.numpy.load(archive.read(member["weights"])),
+                )
+                for member in manifest["members"]
+            ]
+            return Model(members, Provenance(**manifest["provenance"]))
+    except (
+        zipfile.BadZipFile,
+        safetensors.SafetensorError,
+        KeyError,
+        TypeError,
+        ValueError,
+    ) as error:
+        raise ModelError(f"The model's checksum holds, but not its contents: {error!r}.") from error
+
+
+def verify(stored: bytes) -> str:
+    """Refuses a model that is not whole. Returns its checksum, which is its version."""
+    if not stored:
+        raise ModelError("Expected a trained model, received an empty one.")
+    if not stored.startswith(b"PK"):
+        raise ModelError(f"Expected a trained model, received bytes that start {stored[:8]!r}.")
+    expected = _checksum(memoryview(stored)[:-_CHECKSUM_BYTES])
+    if stored[-_CHECKSUM_BYTES:] != expected:
+        raise ModelError(
+            f"The model has been truncated or altered: its {len(stored):,} bytes do not match its "
+            "checksum."
+        )
+    return expected.decode()
+
+
+def _checksum(content: memoryview) -> bytes:
+    return hashlib.sha256(content).hexdigest().encode()

@@ -1,0 +1,212 @@
+"""Runs a Keras model as direct torch calls on the model's own weights.
+
+Keras spends longer deciding how to call a small layer than the layer spends computing. A model is
+lowered whole or not at all, so masks, `add_loss` and the like are always Keras's own business.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import keras
+import torch
+from keras import layers
+from torch import Tensor
+from torch.nn import functional
+
+# Takes the training flag, then the layer's inputs.
+Step = Callable[..., Tensor]
+
+
+class _Unsupported(Exception):
+    """The model holds something that only Keras can run."""
+
+
+@dataclass(frozen=True)
+class _Call:
+    layer: Any
+    sources: list[int]  # positions among the model's inputs, followed by each call's result
+    shape: tuple[int, ...]  # of its first input's rows
+
+
+def lower(model: keras.Model) -> Step | None:
+    """Gives a function that equals the model, or None where a layer has no direct form."""
+    try:
+        return _model(model)
+    except _Unsupported:
+        return None
+
+
+def dropout(values: Tensor, rate: float) -> Tensor:
+    if values.device.type != "cpu":
+        return functional.dropout(values, rate)
+    # torch draws a double for each value, which takes a quarter of an MLP's step. Sixteen bits do.
+    count, dropped = values.numel(), min(round(rate * 2**16), 2**16 - 1)
+    words = torch.empty((count + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
+    draws = words.view(torch.int16)[:count].view(values.shape).to(values.dtype)
+    return values * draws.ge_(dropped - 2**15).mul_(2**16 / (2**16 - dropped))
+
+
+def _model(model: keras.Model) -> Step:
+    calls, result = _trace(model)
+    steps = [(_step(call, calls, len(model.inputs)), call.sources) for call in calls]
+
+    def run(training: bool, *inputs: Tensor) -> Tensor:
+        values = list(inputs)
+        for step, sources in steps:
+            values.append(step(training, *[values[source] for source in sources]))
+        return values[result]
+
+    return run
+
+
+def _trace(model: keras.Model) -> tuple[list[_Call], int]:
+    """Lists the model's layer calls in an order that can be run, and says which is the output."""
+    if isinstance(model, keras.Sequential):
+        chain = [_Call(layer, [n], layer.input.shape[1:]) for n, layer in enumerate(model.layers)]
+        return chain, len(chain)
+    if len(model.outputs) != 1:
+        raise _Unsupported
+    calls: list[_Call] = []
+    tensors = [keras.Input(batch_shape=tensor.shape, dtype=tensor.dtype) for tensor in model.inputs]
+
+    def record(layer: Any, *arguments: Any, **keywords: Any) -> keras.KerasTensor:
+        given = keras.tree.flatten(arguments)
+        # Keras notes training=False on calls that left it out, and overrides it when it runs them.
+        is_plain = all(value is None or value is False for value in keras.tree.flatten(keywords))
+        takes_mask = isinstance(layer, layers.GlobalAveragePooling1D)
+        if not (is_plain or takes_mask) or not all(map(keras.backend.is_keras_tensor, given)):
+            raise _Unsupported
+        known = [id(tensor) for tensor in tensors]
+        result = layer(*arguments, **keywords)
+        if isinstance(layer, layers.Layer):
+            if not {*map(id, given)} <= {*known} or not keras.backend.is_keras_tensor(result):
+                raise _Unsupported
+            calls.append(_Call(layer, [known.index(id(t)) for t in given], given[0].shape[1:]))
+            tensors.append(result)
+        return result
+
+    copy = keras.models.clone_model(
+        model,
+        keras.tree.pack_sequence_as(model.input, list(tensors)),
+        clone_function=lambda layer: layer,
+        call_function=record,
+    )
+    known = [id(tensor) for tensor in tensors]
+    if id(copy.outputs[0]) not in known:
+        raise _Unsupported
+    return calls, known.index(id(copy.outputs[0]))
+
+
+def _step(call: _Call, calls: Sequence[_Call], input_count: int) -> Step:
+    layer = call.layer
+    if (
+        layer.activity_regularizer is not None
+        or layer.dtype_policy.name != "float32"
+        or getattr(layer, "lora_enabled", False)
+        or getattr(layer, "data_format", "channels_last") != "channels_last"
+    ):
+        raise _Unsupported
+    if isinstance(layer, keras.Model):
+        return _model(layer)
+    # A masked embedding and the mean that follows it are one operation, which skips the padding.
+    if _is_masking(layer):
+        own = input_count + next(n for n, other in enumerate(calls) if other is call)
+        users = [other.layer for other in calls if own in other.sources]
+        if len(users) != 1 or type(users[0]) is not layers.GlobalAveragePooling1D:
+            raise _Unsupported
+        table = layer.embeddings.value
+        return lambda _, ids: functional.embedding_bag(
+            ids.long(), table, mode="mean", padding_idx=0
+        )
+    source = call.sources[0] - input_count
+    if source >= 0 and _is_masking(calls[source].layer) and not layer.keepdims:
+        return lambda _, means: means
+    if type(layer) not in _STEPS or getattr(layer, "keepdims", False):
+        raise _Unsupported
+    return _STEPS[type(layer)](layer, call.shape)
+
+
+def _is_masking(layer: keras.Layer) -> bool:
+    return type(layer) is layers.Embedding and bool(layer.mask_zero)
+
+
+def _activation(layer: keras.Layer) -> Callable[[Tensor], Tensor]:
+    """The layer's activation, for values that nothing else holds."""
+    if layer.activation is keras.activations.relu:
+        return torch.relu_
+    if layer.activation is keras.activations.linear:
+        return lambda values: values
+    return layer.activation
+
+
+def _dense(layer: layers.Dense, shape: tuple[int, ...]) -> Step:
+    kernel, activate = layer.kernel.value, _activation(layer)
+    bias = layer.bias.value if layer.use_bias else None
+    if bias is not None and len(shape) == 1:
+        return lambda _, values: activate(torch.addmm(bias, values, kernel))
+    return lambda _, values: activate(functional.linear(values, kernel.t(), bias))
+
+
+def _dropout(layer: layers.Dropout, shape: tuple[int, ...]) -> Step:
+    if layer.noise_shape is not None or layer.rate >= 1:
+        raise _Unsupported
+    rate = layer.rate
+    return lambda training, values: dropout(values, rate) if training and rate else values
+
+
+def _convolution(layer: layers.Conv1D | layers.Conv2D, shape: tuple[int, ...]) -> Step:
+    is_symmetric = all(size % 2 for size in layer.kernel_size) and max(layer.strides) == 1
+    if layer.padding != "valid" and not (layer.padding == "same" and is_symmetric):
+        raise _Unsupported
+    kernel, activate = layer.kernel.value, _activation(layer)
+    convolve = partial(
+        functional.conv1d if layer.rank == 1 else functional.conv2d,
+        bias=layer.bias.value if layer.use_bias else None,
+        stride=layer.strides,
+        padding=layer.padding,
+        dilation=layer.dilation_rate,
+        groups=layer.groups,
+    )
+
+    # Moving the channels is only a change of strides, which torch knows as channels-last.
+    def step(_: bool, values: Tensor) -> Tensor:
+        result = convolve(values.movedim(-1, 1), kernel.movedim((-1, -2), (0, 1)))
+        return activate(result.movedim(1, -1))
+
+    return step
+
+
+def _max_pooling(layer: layers.MaxPooling2D, shape: tuple[int, ...]) -> Step:
+    is_padded = layer.padding == "same"
+    # With windows of two side by side, Keras pads only at the end, as torch's ceil_mode does.
+    if is_padded and not tuple(layer.pool_size) == tuple(layer.strides) == (2, 2):
+        raise _Unsupported
+    pool = partial(
+        functional.max_pool2d,
+        kernel_size=layer.pool_size,
+        stride=layer.strides,
+        ceil_mode=is_padded,
+    )
+    return lambda _, values: pool(values.movedim(-1, 1)).movedim(1, -1)
+
+
+_STEPS: dict[type, Callable[[Any, tuple[int, ...]], Step]] = {
+    layers.Activation: lambda layer, _: lambda _, values: layer.activation(values),
+    layers.Concatenate: lambda layer, _: lambda _, *parts: torch.cat(parts, layer.axis),
+    layers.Conv1D: _convolution,
+    layers.Conv2D: _convolution,
+    layers.Dense: _dense,
+    layers.Dropout: _dropout,
+    layers.Embedding: lambda layer, _: (
+        lambda _, ids: functional.embedding(ids.long(), layer.embeddings.value)
+    ),
+    layers.Flatten: lambda *_: lambda _, values: values.flatten(1),
+    layers.GlobalAveragePooling1D: lambda *_: lambda _, values: values.mean(1),
+    layers.GlobalMaxPooling1D: lambda *_: lambda _, values: values.amax(1),
+    layers.MaxPooling2D: _max_pooling,
+    layers.Reshape: lambda layer, _: (
+        lambda _, values: values.reshape(len(values), *layer.target_shape)
+    ),
+}

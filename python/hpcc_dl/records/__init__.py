@@ -1,0 +1,1 @@
+"""Records to NumPy and back: layouts, files, encoders and targets."""

@@ -1,0 +1,1 @@
+"""Encoders: each is fitted to one field's training rows, and turns that field into an array."""

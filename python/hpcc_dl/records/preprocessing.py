@@ -1,0 +1,142 @@
+"""All that stands between records and a network. It is fitted once, and stored in the model."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from hpcc_dl.errors import DataError
+from hpcc_dl.records.columns import Array, as_floats, kind_of
+from hpcc_dl.records.encoders.base import Feed, Seen, code_type
+from hpcc_dl.records.features import Feature, Wishes
+from hpcc_dl.records.problems import Problems
+from hpcc_dl.records.selection import Selection
+from hpcc_dl.records.source import Chunk
+from hpcc_dl.records.targets import Reconstruction, Target, TargetField, target_from_json
+
+# Fields of these kinds lie side by side in one input. Any other field is an input of its own.
+_POOLED = ("numbers", "flags", "ids")
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Encoded rows."""
+
+    inputs: dict[str, Array]
+    targets: Array | None = None
+    weights: Array | None = None
+
+    def __len__(self) -> int:
+        return len(next(iter(self.inputs.values())))
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    features: list[Feature]
+    target: Target
+
+    @cached_property
+    def feeds(self) -> dict[str, Feed]:
+        """The network's inputs, by name."""
+        return feeds_of(self.features)
+
+    def inputs(self, chunk: Chunk, problems: Problems) -> dict[str, Array]:
+        encoded = {}
+        for name, features in _by_input(self.features).items():
+            feed = self.feeds[name]
+            parts = [feature.encode(chunk.column(feature.name), problems) for feature in features]
+            if feed.kind in ("flags", "ids"):
+                starts = np.cumsum([0, *(feature.encoder.feed.codes for feature in features)])
+                parts = [part + start for part, start in zip(parts, starts, strict=False)]
+            joined = np.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
+            encoded[name] = joined.astype(feed.dtype, copy=False)
+        return encoded
+
+    def examples(self, chunk: Chunk, weight_field: str | None) -> Examples:
+        """Encodes rows with their targets, refusing any bad one."""
+        problems, target = Problems(chunk.first), self.target
+        return Examples(
+            self.inputs(chunk, problems),
+            None if isinstance(target, Reconstruction) else target.encode(chunk, problems),
+            _weights(weight_field, chunk, problems) if weight_field else None,
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return {"task": self.target.task, **dataclasses.asdict(self)}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        features = [Feature.from_json(feature) for feature in stored["features"]]
+        return cls(features, target_from_json(stored["task"], stored["target"]))
+
+
+def fit_features(
+    chunks: list[Chunk], selection: Selection, training: Array
+) -> Iterator[tuple[Feature, Seen]]:
+    """Fits each feature to the training rows, and gives it with what it saw."""
+    table = pa.Table.from_batches([chunk.columns for chunk in chunks])
+    paths = _paths(table.schema)
+    wishes = Wishes(selection.roles_by_field(paths), selection.unknown_by_field(paths))
+    for name in selection.feature_fields(table.column_names):
+        seen = Seen(table.field(name), table[name], training, wishes.unknown[name])
+        yield Feature.fit(seen, wishes.roles.get(name), wishes), seen
+
+
+def target_fields(schema: pa.Schema, selection: Selection) -> list[TargetField]:
+    unknown = selection.unknown_by_field(_paths(schema))
+    names = selection.target_fields(schema.names)
+    return [TargetField(name, kind_of(schema.field(name).type), unknown[name]) for name in names]
+
+
+def reconstruction_of(features: list[Feature]) -> Reconstruction:
+    feeds = feeds_of(features).values()
+    width = sum(math.prod(feed.network_shape) for feed in feeds if not feed.is_embedded)
+    if not width:
+        raise DataError(
+            "There is nothing to reconstruct: every feature is text or a large category."
+        )
+    return Reconstruction([], width)
+
+
+def feeds_of(features: list[Feature]) -> dict[str, Feed]:
+    feeds = {}
+    for name, members in _by_input(features).items():
+        parts = [member.encoder.feed for member in members]
+        feed, codes = parts[0], sum(part.codes for part in parts)
+        if feed.kind in _POOLED:
+            width = sum(part.shape[0] for part in parts)
+            feed = Feed(feed.kind, (width,), code_type(codes) if codes else feed.dtype, codes)
+        feeds[name] = feed
+    return feeds
+
+
+def _by_input(features: list[Feature]) -> dict[str, list[Feature]]:
+    inputs: dict[str, list[Feature]] = {}
+    for index, feature in enumerate(features):
+        kind = feature.encoder.feed.kind
+        inputs.setdefault(kind if kind in _POOLED else f"{kind}_{index}", []).append(feature)
+    return inputs
+
+
+def _paths(schema: pa.Schema) -> list[str]:
+    """The name of every field, and of every child dataset's own fields."""
+    children = [field for field in schema if kind_of(field.type) == "child dataset"]
+    members = [f"{field.name}.{m.name}" for field in children for m in field.type.value_type]
+    return [*schema.names, *members]
+
+
+def _weights(name: str, chunk: Chunk, problems: Problems) -> Array:
+    column = chunk.column(name)
+    if (kind := kind_of(column.type)) not in ("number", "boolean"):
+        raise DataError(f'Field "{name}": expected a number to weigh rows by, received a {kind}.')
+    weights = as_floats(column)
+    problems.of_field(name).flag(
+        ~((weights >= 0) & (weights < np.inf)),
+        lambda row: f"expected a finite weight of at least 0, received {weights[row]:g}.",
+    )
+    return weights

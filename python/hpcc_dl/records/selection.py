@@ -1,0 +1,140 @@
+"""What the user says about their fields: which to predict, which to use, and how."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hpcc_dl.errors import DataError, OptionError, unknown
+from hpcc_dl.options import TEXT, Options, entries, items, one_of, option, whole
+from hpcc_dl.records import limits
+
+TASKS = ("binary", "multiclass", "multilabel", "regression", "reconstruction")
+ELEMENT_TYPES = ("uint8", "int8", "uint16", "int16", "int32", "float16", "float32", "float64")
+
+# What each role may be told, beside its name.
+_ROLES: dict[str, tuple[str, ...]] = {
+    "number": (),
+    "date": (),
+    "category": ("vocabulary",),
+    "text": ("vocabulary", "length"),
+    "tokens": ("vocabulary", "length"),
+    "sequence": ("length",),
+    "vector": ("shape",),
+    "pixels": ("shape",),
+    **dict.fromkeys(ELEMENT_TYPES, ("shape",)),
+}
+_SETTINGS = {"vocabulary": whole(1, limits.VOCABULARY), "length": whole(1, limits.SEQUENCE_LENGTH)}
+
+
+@dataclass(frozen=True)
+class Role:
+    """How a field is read, as in `pixels[28, 28, 1]` or `text(length = 200)`."""
+
+    name: str
+    shape: tuple[int, ...] = ()
+    vocabulary: int | None = None
+    length: int | None = None
+
+
+@dataclass(frozen=True)
+class Selection(Options):
+    """The arguments of `Datasets.fromRecords`."""
+
+    target: str = option("", TEXT, "the field to predict, or several with commas between")
+    features: str = option("", TEXT, "the fields to learn from (default: all the others)")
+    exclude: str = option("", TEXT, "fields to leave out")
+    weight: str = option("", TEXT, "a field that says how much each row counts")
+    roles: str = option("", TEXT, "roles that overrule the inferred ones: 'zip: category; ...'")
+    unknown: str = option("", TEXT, "values that mean unknown: 'age: 0, -1; ...', or '*: -1'")
+    task: str | None = option(None, one_of(*TASKS), "the task (default: from the target)")
+    classes: str = option("", TEXT, "the classes in order; of two, the second is the positive one")
+
+    def target_fields(self, names: Sequence[str]) -> list[str]:
+        return resolve("target", items(self.target), names)
+
+    def weight_field(self, names: Sequence[str]) -> str | None:
+        return one_field("weight", self.weight, names) if self.weight else None
+
+    def feature_fields(self, names: Sequence[str]) -> list[str]:
+        if len(names) > limits.FIELDS:
+            raise DataError(f"Expected at most {limits.FIELDS:,} fields, received {len(names):,}.")
+        targets = self.target_fields(names)
+        named = resolve("features", items(self.features), names)
+        if both := [
+            name for name in items(self.features) if name.lower() in map(str.lower, targets)
+        ]:
+            raise OptionError(f'features: "{both[0]}" is the target, so it cannot be a feature.')
+        left_out = {*targets, *resolve("exclude", items(self.exclude), names)}
+        if not named:
+            left_out.add(self.weight_field(names) or "")
+        chosen = [name for name in named or names if name not in left_out]
+        if not chosen:
+            raise OptionError("No field is left to learn from. Check features and exclude.")
+        return chosen
+
+    def roles_by_field(self, names: Sequence[str]) -> dict[str, Role]:
+        given = entries("roles", self.roles, ";", "postcode: category")
+        return {
+            name: _parse_role(name, text)
+            for fields, text in given.items()
+            for name in resolve("roles", items(fields), names)
+        }
+
+    def unknown_by_field(self, names: Sequence[str]) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {name: [] for name in names}
+        for fields, values in entries("unknown", self.unknown, ";", "age: 0, -1").items():
+            if fields == "*":
+                # A target's 0 or -1 is nearly always a class, so only its own entry blanks it.
+                covered = set(names) - {*self.target_fields(names), self.weight_field(names)}
+            else:
+                covered = set(resolve("unknown", items(fields), names))
+            for name in covered:
+                found[name] += items(values)
+        return found
+
+
+def resolve(argument: str, wanted: Sequence[str], names: Sequence[str]) -> list[str]:
+    """Matches names in any letter case. A nested record's name stands for all its members."""
+    by_lower = {name.lower(): name for name in names}
+    found: list[str] = []
+    for name in wanted:
+        if name.lower() in by_lower:
+            found.append(by_lower[name.lower()])
+        elif members := [
+            n for lower, n in by_lower.items() if lower.startswith(f"{name.lower()}.")
+        ]:
+            found += members
+        else:
+            raise OptionError(unknown(f"{argument}: the field", name, names))
+    return list(dict.fromkeys(found))
+
+
+def one_field(argument: str, wanted: str, names: Sequence[str]) -> str:
+    found = resolve(argument, items(wanted), names)
+    if len(found) != 1:
+        raise OptionError(f'{argument}: expected one field, received {len(found)} in "{wanted}".')
+    return found[0]
+
+
+def _parse_role(field: str, text: str) -> Role:
+    place = f'roles, field "{field}"'
+    parts = re.fullmatch(r"(\w+)\s*(?:\[([\d\s,]*)\])?\s*(?:\((.*)\))?", text.lower())
+    if not parts:
+        raise OptionError(
+            f"{place}: expected a role such as category, pixels[28, 28, 1] or "
+            f'text(length = 200), received "{text}".'
+        )
+    name, shape = parts[1], tuple(map(int, re.findall(r"\d+", parts[2] or "")))
+    if name not in _ROLES:
+        raise OptionError(unknown(f"{place}: the role", name, _ROLES))
+    if shape and ("shape" not in _ROLES[name] or 0 in shape):
+        raise OptionError(f"{place}: the role {name} cannot have the shape {list(shape)}.")
+    settings = {}
+    for setting in items(parts[3] or ""):
+        key, _, value = map(str.strip, setting.partition("="))
+        if key not in _SETTINGS:
+            raise OptionError(unknown(f"{place}: the setting", key, _SETTINGS))
+        if key not in _ROLES[name]:
+            raise OptionError(f"{place}: the role {name} has no {key}.")
+        settings[key] = _SETTINGS[key].parse(f"{place}, {key}", value)
+    return Role(name, shape, **settings)

@@ -1,0 +1,60 @@
+"""Records as every job receives them, whether from ECL or from a file."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import pyarrow as pa
+
+from hpcc_dl.errors import DataError, did_you_mean, listing
+from hpcc_dl.records.selection import Selection
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """A run of consecutive rows."""
+
+    first: int  # the ordinal of the first, counted from 1
+    columns: pa.RecordBatch
+
+    def __len__(self) -> int:
+        return int(self.columns.num_rows)
+
+    def column(self, name: str) -> pa.Array:
+        """The column that a model knows by `name`, in any letter case."""
+        if name.lower() not in self._positions:
+            present = self.columns.schema.names
+            hint = did_you_mean(name, present) or f"They have: {listing(present)}."
+            raise DataError(f'The model needs the field "{name}", which the records lack. {hint}')
+        return self.columns.column(self._positions[name.lower()])
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name.lower(): index for index, name in enumerate(self.columns.schema.names)}
+
+
+@dataclass(frozen=True)
+class Records:
+    """Rows, which can be read once, and what the user says of their fields."""
+
+    selection: Selection
+    chunks: Iterable[Chunk]
+    layout: str = ""  # in ECL, where the rows came packed
+
+    def gather(self, purpose: str) -> list[Chunk]:
+        """Reads all the rows into memory, in order."""
+        chunks = sorted(filter(len, self.chunks), key=lambda chunk: chunk.first)
+        if not chunks:
+            raise no_rows(purpose)
+        return chunks
+
+
+def no_rows(purpose: str) -> DataError:
+    return DataError(f"There are no rows to {purpose}: expected at least one, received none.")
+
+
+def numbered(batches: Iterable[pa.RecordBatch]) -> Iterator[Chunk]:
+    first = 1
+    for batch in batches:
+        yield Chunk(first, batch)
+        first += batch.num_rows

@@ -1,0 +1,181 @@
+"""Works out the task from the target fields, and fits its target."""
+
+import dataclasses
+
+import numpy as np
+import pyarrow as pa
+
+from hpcc_dl.errors import DataError, OptionError, listing, unknown
+from hpcc_dl.options import POSITIVE, entries, items
+from hpcc_dl.records import limits
+from hpcc_dl.records.columns import Array, as_floats, as_labels, distinct_labels, elements
+from hpcc_dl.records.problems import Problems
+from hpcc_dl.records.selection import Selection
+from hpcc_dl.records.source import Chunk
+from hpcc_dl.records.targets import Classes, Labels, Target, TargetField, Values, read_values
+
+_SCALARS = ("number", "boolean", "string", "date")
+_NUMERIC = ("number", "boolean")
+# Integers are classes when there are this few different ones and each is seen often enough.
+_MOST_INTEGER_CLASSES, _ROWS_A_CLASS = 50, 5
+
+
+def infer_task(
+    fields: list[TargetField], chunks: list[Chunk], selection: Selection, outputs: int | None
+) -> str:
+    """`outputs` is the network's own output size, where it states one."""
+    if not fields:
+        if selection.task != "reconstruction":
+            raise OptionError("target: expected the field to predict, or the task reconstruction.")
+        return "reconstruction"
+    task = selection.task or _likely_task(fields, chunks, selection, outputs)
+    kinds = [field.kind for field in fields]
+    all_numeric = all(kind in _NUMERIC for kind in kinds)
+    one_scalar = len(kinds) == 1 and kinds[0] in _SCALARS
+    suits = {
+        "binary": one_scalar,
+        "multiclass": one_scalar,
+        "multilabel": all_numeric or kinds in (["set of number"], ["set of string"]),
+        "regression": all_numeric or kinds == ["set of number"],
+        "reconstruction": False,
+    }
+    if not suits[task]:
+        described = listing(f'"{field.name}" (a {field.kind})' for field in fields)
+        raise OptionError(f"The task {task} cannot have {described} as its target.")
+    if selection.classes and task == "regression":
+        raise OptionError("classes: a regression has none.")
+    return task
+
+
+def fit_classes(
+    field: TargetField, chunks: list[Chunk], selection: Selection, outputs: int | None
+) -> Classes:
+    """Classes come from all the rows, so that a held-out row never has a label of its own."""
+    column = _column(field, chunks)
+    present = _sorted_labels(field, column)
+    labels = _stated_classes(selection) or present
+    if outputs and outputs > 1 and not selection.classes and pa.types.is_integer(column.type):
+        numbered = [str(number) for number in range(outputs)]
+        # Labels are positions in the network's output, unless they can only be names.
+        if len(present) != outputs or set(present) == set(numbered):
+            labels = numbered
+    target = Classes([field], labels, [1.0] * len(labels))
+    for chunk in chunks:
+        target.encode(chunk, Problems(chunk.first))
+    if len(present) < 2:
+        raise DataError(
+            f'Field "{field.name}": expected two classes or more, but every row from 1 to '
+            f"{len(column):,} is {present[0]}."
+        )
+    if selection.task == "binary" and len(labels) > 2:
+        raise DataError(
+            f'Field "{field.name}": expected two classes for a binary task, received '
+            f"{len(labels):,}: {listing(labels)}."
+        )
+    return target
+
+
+def fit_labels(fields: list[TargetField], chunks: list[Chunk], selection: Selection) -> Labels:
+    if not fields[0].kind.startswith("set"):
+        if selection.classes:
+            raise OptionError("classes: the labels are the target fields' own names.")
+        return Labels(fields, [field.name for field in fields])
+    content, _ = elements(_column(fields[0], chunks))
+    labels = _stated_classes(selection) or _sorted_labels(fields[0], content)
+    if not labels:
+        raise DataError(f'Field "{fields[0].name}": expected labels, but every set is empty.')
+    return Labels(fields, labels)
+
+
+def fit_values(fields: list[TargetField], chunks: list[Chunk], training: Array) -> Values:
+    width = len(fields)
+    if fields[0].kind.startswith("set"):
+        width = max(1, int(np.median(elements(_column(fields[0], chunks))[1])))
+    parts = [read_values(fields, width, chunk, Problems(chunk.first)) for chunk in chunks]
+    values = np.concatenate(parts)[training]
+    deviations = values.std(axis=0)
+    if not deviations.any():
+        raise DataError(
+            f'Field "{fields[0].name}": expected a target that varies, but every training row '
+            f"is {values[0, 0]:g}."
+        )
+    return Values(
+        fields, values.mean(axis=0).tolist(), np.where(deviations, deviations, 1).tolist()
+    )
+
+
+def with_class_weights(target: Target, wanted: str, codes: Array | None) -> Target:
+    """Applies `balanced` or `yes: 10, no: 1`, and moves the threshold to where they put it."""
+    if not wanted:
+        return target
+    if not isinstance(target, Classes) or codes is None:
+        raise OptionError(f"class weights: expected a task with classes, received {target.task}.")
+    if wanted.lower() == "balanced":
+        counts = np.bincount(codes, minlength=target.width)
+        weights = np.where(counts, len(codes) / (target.width * counts.clip(1)), 1.0).tolist()
+    else:
+        weights = [1.0] * target.width
+        for label, text in entries("class weights", wanted, ",", "yes: 10").items():
+            if label not in target.labels:
+                raise OptionError(unknown("class weights: the class", label, target.labels))
+            weights[target.labels.index(label)] = POSITIVE.parse(f"the weight of {label}", text)
+    threshold = weights[0] / sum(weights) if target.width == 2 else target.threshold
+    return dataclasses.replace(target, weights=weights, threshold=threshold)
+
+
+def with_threshold(target: Target, threshold: float | None) -> Target:
+    if threshold is None:
+        return target
+    if not isinstance(target, Classes | Labels) or target.task == "multiclass":
+        raise OptionError(
+            f"threshold: expected a binary or multilabel task, received {target.task}."
+        )
+    return dataclasses.replace(target, threshold=threshold)
+
+
+def _likely_task(
+    fields: list[TargetField], chunks: list[Chunk], selection: Selection, outputs: int | None
+) -> str:
+    field = fields[0]
+    if len(fields) > 1:
+        are_flags = all(f.kind in _NUMERIC and _is_flag(_column(f, chunks)) for f in fields)
+        return "multilabel" if are_flags else "regression"
+    column = _column(field, chunks)
+    if field.kind.startswith("set"):
+        return "regression" if pa.types.is_floating(column.type.value_type) else "multilabel"
+    if field.kind != "number" or selection.classes or _is_flag(column):
+        return "multiclass"
+    if pa.types.is_floating(column.type):
+        return "regression"
+    distinct = len(column.drop_null().unique())
+    if outputs:
+        return "multiclass" if outputs > 1 or distinct <= 2 else "regression"
+    most = min(_MOST_INTEGER_CLASSES, len(column) // _ROWS_A_CLASS)
+    return "multiclass" if distinct <= max(2, most) else "regression"
+
+
+def _is_flag(column: pa.Array) -> bool:
+    values = as_floats(column)
+    return bool(np.isin(values[~np.isnan(values)], (0, 1)).all())
+
+
+def _column(field: TargetField, chunks: list[Chunk]) -> pa.Array:
+    return pa.concat_arrays([field.read(chunk) for chunk in chunks])
+
+
+def _sorted_labels(field: TargetField, column: pa.Array) -> list[str]:
+    distinct = column.unique()
+    if len(distinct) > limits.CLASSES:
+        raise DataError(
+            f'Field "{field.name}": expected at most {limits.CLASSES:,} classes, received '
+            f"{len(distinct):,}. Is it the right target?"
+        )
+    labels = as_labels(distinct.sort())
+    return [label for label in distinct_labels(labels)[0].to_pylist() if label]
+
+
+def _stated_classes(selection: Selection) -> list[str]:
+    labels = items(selection.classes)
+    if len(set(labels)) < len(labels) or "" in labels:
+        raise OptionError(f'classes: expected each class once, received "{selection.classes}".')
+    return labels

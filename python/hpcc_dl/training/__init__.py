@@ -1,0 +1,1 @@
+"""The training loop, and all that runs a network on a device."""

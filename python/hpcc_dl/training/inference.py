@@ -1,0 +1,63 @@
+"""Runs a network without training it."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hpcc_dl.errors import DataError, ModelError
+from hpcc_dl.models.model import Member
+from hpcc_dl.networks.interface import Network
+from hpcc_dl.networks.keras_network import KerasNetwork
+from hpcc_dl.records.columns import Array
+from hpcc_dl.training.batches import Batch, Source
+from hpcc_dl.training.metrics import Outcomes
+from hpcc_dl.training.objectives import Objective, works_on_logits
+
+_VALUES_A_BATCH = 2**21
+
+
+def restore(member: Member, device: torch.device) -> Network:
+    network = KerasNetwork(member.network, device, works_on_logits(member.preprocessing.target))
+    shapes = {name: tuple(weight.shape) for name, weight in network.state().items()}
+    if shapes != {name: weight.shape for name, weight in member.weights.items()}:
+        raise ModelError("The model's weights do not fit its network.")
+    assign(network, {name: torch.tensor(weight) for name, weight in member.weights.items()})
+    return network
+
+
+@torch.no_grad()
+def assign(network: Network, weights: Mapping[str, Tensor]) -> None:
+    for name, live in network.state().items():
+        live.copy_(weights[name])
+
+
+def raw_outputs(network: Network, source: Source) -> Iterator[tuple[Tensor, Batch]]:
+    widest = max(1, *(math.prod(layer.shape) for layer in network.layers))
+    size = int(np.clip(_VALUES_A_BATCH // widest, 16, 4_096))
+    for batch in source.in_order(size):
+        with torch.no_grad():
+            raw = network.forward(batch.inputs, training=False)
+        yield raw, batch
+
+
+def outcomes(network: Network, objective: Objective, sources: Iterable[Source]) -> Outcomes:
+    parts = []
+    for source in sources:
+        for raw, batch in raw_outputs(network, source):
+            expected = objective.expected(batch)
+            losses = objective.losses(raw, expected)
+            weights = torch.ones_like(losses) if batch.weights is None else batch.weights
+            parts.append(
+                [part.cpu() for part in (objective.outputs(raw), expected, losses, weights)]
+            )
+    outputs, expected_rows, row_losses, row_weights = map(_joined, zip(*parts, strict=True))
+    if not row_weights.any():
+        raise DataError("Expected some rows to measure, but every one has a weight of 0.")
+    return Outcomes(outputs, expected_rows, row_losses, row_weights.astype(np.float64))
+
+
+def _joined(parts: tuple[Tensor, ...]) -> Array:
+    return torch.cat(parts).numpy()

@@ -1,0 +1,145 @@
+"""The options of training and scoring: their names, defaults and checks."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+
+from hpcc_dl.errors import OptionError
+from hpcc_dl.options import (
+    COUNT,
+    FLAG,
+    NOT_NEGATIVE,
+    POSITIVE,
+    PROBABILITY,
+    SHARE,
+    TEXT,
+    Options,
+    one_of,
+    option,
+    whole,
+)
+
+# Each optimizer's own options, with their defaults.
+OPTIMIZERS: dict[str, dict[str, float | bool]] = {
+    "sgd": {"learning_rate": 0.01, "momentum": 0.0, "nesterov": False},
+    "rmsprop": {"learning_rate": 0.001, "rho": 0.9, "epsilon": 1e-7},
+    "adagrad": {"learning_rate": 0.01, "epsilon": 1e-7},
+    "adadelta": {"learning_rate": 1.0, "rho": 0.95, "epsilon": 1e-7},
+    "adam": {
+        "learning_rate": 0.001,
+        "beta1": 0.9,
+        "beta2": 0.999,
+        "epsilon": 1e-7,
+        "amsgrad": False,
+    },
+    "adamax": {"learning_rate": 0.002, "beta1": 0.9, "beta2": 0.999, "epsilon": 1e-7},
+    "nadam": {
+        "learning_rate": 0.001,
+        "beta1": 0.9,
+        "beta2": 0.999,
+        "epsilon": 1e-7,
+        "schedule_decay": 1.0,
+    },
+}
+OPTIMIZER_OPTIONS = sorted({name for own in OPTIMIZERS.values() for name in own})
+CLASSIFICATION_METRICS = ("accuracy", "precision", "recall", "f1", "roc_auc", "pr_auc")
+REGRESSION_METRICS = ("mae", "rmse", "r2")
+
+_DEVICE = one_of("auto", "cpu", "gpu")
+_DEVICE_MEANING = "where to run; auto is a GPU when there is one"
+_STEPS_WANTED = 4_000
+
+
+@dataclass(frozen=True)
+class FitOptions(Options):
+    epochs: int | None = option(None, COUNT, "passes over the data (default: by its size)")
+    batch_size: int | None = option(None, COUNT, "rows a step (default: by the data's size)")
+    optimizer: str = option("adam", one_of(*OPTIMIZERS), "the optimizer")
+    learning_rate: float | None = option(
+        None, POSITIVE, "the starting rate (default: by optimizer)"
+    )
+    seed: int = option(
+        0, whole(0, 2**32 - 1), "decides the split, the shuffle and the first weights"
+    )
+    schedule: str = option(
+        "cosine", one_of("cosine", "linear", "plateau", "constant"), "how the rate falls"
+    )
+    loss: str | None = option(None, TEXT, "a Keras loss (default: by task)")
+    split: str | None = option(
+        None, one_of("random", "stratified", "grouped", "time"), "how validation rows are chosen"
+    )
+    split_by: str | None = option(None, TEXT, "the field of a grouped or time split")
+    validation_share: float | None = option(
+        None, SHARE, "the share of rows held out (default: 0.1)"
+    )
+    monitor: str = option(
+        "loss",
+        one_of("loss", *CLASSIFICATION_METRICS, *REGRESSION_METRICS),
+        "the validation metric that early stopping watches",
+    )
+    patience: int | None = option(None, COUNT, "stop after this many epochs that are no better")
+    minutes: float | None = option(None, POSITIVE, "a time budget for training")
+    class_weights: str = option("", TEXT, "'balanced', or weights such as 'yes: 10, no: 1'")
+    threshold: float | None = option(None, PROBABILITY, "the least probability that is positive")
+    device: str = option("auto", _DEVICE, _DEVICE_MEANING)
+    decay: float = option(0.0, NOT_NEGATIVE, "divides the rate by 1 + decay * step")
+    momentum: float | None = option(None, SHARE, "sgd: the momentum")
+    nesterov: bool | None = option(None, FLAG, "sgd: use Nesterov's momentum")
+    rho: float | None = option(None, SHARE, "rmsprop, adadelta: the running averages' decay")
+    epsilon: float | None = option(None, POSITIVE, "all but sgd: guards against dividing by zero")
+    beta1: float | None = option(None, SHARE, "adam, adamax, nadam: the first moment's decay")
+    beta2: float | None = option(None, SHARE, "adam, adamax, nadam: the second moment's decay")
+    amsgrad: bool | None = option(None, FLAG, "adam: use AMSGrad")
+    schedule_decay: float | None = option(None, NOT_NEGATIVE, "nadam: how fast momentum warms up")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in OPTIMIZER_OPTIONS:
+            if getattr(self, name) is not None and name not in OPTIMIZERS[self.optimizer]:
+                owners = ", ".join(key for key, own in OPTIMIZERS.items() if name in own)
+                raise OptionError(
+                    f"{name} is an option of {owners}, but the optimizer is {self.optimizer}."
+                )
+        if (self.split in ("grouped", "time")) != (self.split_by is not None):
+            raise OptionError(
+                "split by: expected a field with the split grouped or time, and only then. "
+                f"Received the split {self.split!r} and the field {self.split_by!r}."
+            )
+
+    def settled(self, training_rows: int, is_validated: bool) -> "FitOptions":
+        """Fills in the defaults that depend on the optimizer and on the data's size."""
+        if not is_validated and (
+            self.patience or self.monitor != "loss" or self.schedule == "plateau"
+        ):
+            raise OptionError(
+                "patience, monitor and the plateau schedule need validation rows. There are none."
+            )
+        batch_size = self.batch_size or min(
+            512, max(16, 2 ** round(math.log2(training_rows) / 2 - 1))
+        )
+        epochs = self.epochs or min(
+            200, max(10, _STEPS_WANTED // math.ceil(training_rows / batch_size))
+        )
+        stops_early = is_validated and (self.epochs is None or self.monitor != "loss")
+        defaults = OPTIMIZERS[self.optimizer]
+        unset = {name: value for name, value in defaults.items() if getattr(self, name) is None}
+        return dataclasses.replace(
+            self,
+            batch_size=batch_size,
+            epochs=epochs,
+            patience=self.patience or (max(3, epochs // 4) if stops_early else None),
+            **unset,  # type: ignore[arg-type]
+        )
+
+
+@dataclass(frozen=True)
+class EvaluateOptions(Options):
+    threshold: float | None = option(None, PROBABILITY, "overrules the model's own threshold")
+    device: str = option("auto", _DEVICE, _DEVICE_MEANING)
+
+
+@dataclass(frozen=True)
+class ScoreOptions(EvaluateOptions):
+    bad_rows: str = option(
+        "fail", one_of("fail", "keep"), "keep returns a bad row with its problem, and no prediction"
+    )

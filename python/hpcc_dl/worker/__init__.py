@@ -1,0 +1,1 @@
+"""The jobs, and the processes that run them for the platform."""

@@ -1,0 +1,27 @@
+"""Starts the supervisor in the background: `python -m hpcc_dl.worker DESCRIPTOR SOCKET_PATH`."""
+
+import os
+import signal
+import socket
+import sys
+from pathlib import Path
+
+from hpcc_dl.worker.supervisor import Supervisor
+
+
+def main() -> None:
+    listener, path = socket.socket(fileno=int(sys.argv[1])), Path(sys.argv[2])
+    if os.fork():
+        return
+    os.setsid()
+    with Path(os.devnull).open("r+b") as nowhere:
+        for stream in (0, 1, 2):
+            os.dup2(nowhere.fileno(), stream)
+    # A child inherits the signals that the platform's thread had blocked.
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    Supervisor(listener, path).serve()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,97 @@
+"""The jobs that use a trained model: evaluate and score."""
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+import torch
+
+from hpcc_dl.errors import OptionError
+from hpcc_dl.models.model import Model
+from hpcc_dl.records import tasks
+from hpcc_dl.records.columns import Array
+from hpcc_dl.records.preprocessing import Examples
+from hpcc_dl.records.problems import Problems
+from hpcc_dl.records.source import Chunk, Records, no_rows
+from hpcc_dl.records.targets import Answers, Classes, Labels, Reconstruction
+from hpcc_dl.training import devices, inference
+from hpcc_dl.training.batches import Resident
+from hpcc_dl.training.metrics import Metrics, measure
+from hpcc_dl.training.objectives import Objective
+from hpcc_dl.training.preparation import check_same_target
+from hpcc_dl.training.settings import EvaluateOptions
+
+
+@dataclass(frozen=True)
+class Scored:
+    answers: Answers
+    problems: dict[int, str]  # by position in the chunk; these rows' answers mean nothing
+
+
+def with_threshold(model: Model, threshold: float | None) -> Model:
+    preprocessing = model.member.preprocessing
+    target = tasks.with_threshold(preprocessing.target, threshold)
+    preprocessing = dataclasses.replace(preprocessing, target=target)
+    member = dataclasses.replace(model.member, preprocessing=preprocessing)
+    return dataclasses.replace(model, members=[member])
+
+
+class Scorer:
+    """A model that is ready on its device."""
+
+    def __init__(self, model: Model, options: EvaluateOptions) -> None:
+        member = with_threshold(model, options.threshold).member
+        self._device = devices.choose(options.device)
+        self._preprocessing, self._target = member.preprocessing, member.preprocessing.target
+        self._network = inference.restore(member, self._device)
+        self._objective = Objective(
+            self._target,
+            self._preprocessing.feeds,
+            self._network.link,
+            model.provenance.options["loss"],
+            self._device,
+        )
+
+    def evaluate(self, data: Records) -> Metrics:
+        check_same_target(self._target, data.selection)
+        sources = self._sources(data)
+        first = next(sources, None)
+        if first is None:
+            raise no_rows("evaluate")
+        outcomes = inference.outcomes(self._network, self._objective, chain([first], sources))
+        return measure(self._target, outcomes)
+
+    def score(self, chunk: Chunk, keep_bad_rows: bool = False) -> Scored:
+        problems = Problems(chunk.first, keep_bad_rows)
+        source = self._resident(Examples(self._preprocessing.inputs(chunk, problems)))
+        parts, errors = [], []
+        for raw, batch in inference.raw_outputs(self._network, source):
+            parts.append(self._objective.outputs(raw))
+            if isinstance(self._target, Reconstruction):
+                errors.append((parts[-1] - self._objective.expected(batch)).square().mean(1))
+        outputs = torch.cat(parts).cpu().numpy()
+        problems.flag_rows(
+            ~np.isfinite(outputs).all(axis=1), "its values are too large for the network."
+        )
+        if isinstance(self._target, Reconstruction):
+            blank, error = np.zeros(len(chunk)), torch.cat(errors).cpu().numpy()
+            return Scored(Answers([""] * len(chunk), error, blank, outputs), problems.found)
+        return Scored(self._target.answer(outputs), problems.found)
+
+    def one_hot(self, outputs: Array) -> Array:
+        """A 1 for each row's class, or for each of its labels."""
+        target = self._target
+        if not isinstance(target, Classes | Labels):
+            raise OptionError(f"predict needs a classifier, received a {target.task}. Use score.")
+        chosen = target.decide(outputs)
+        return chosen if isinstance(target, Labels) else chosen[:, None] == np.arange(target.width)
+
+    def _sources(self, data: Records) -> Iterator[Resident]:
+        for chunk in filter(len, data.chunks):
+            weight_field = data.selection.weight_field(chunk.columns.schema.names)
+            yield self._resident(self._preprocessing.examples(chunk, weight_field))
+
+    def _resident(self, examples: Examples) -> Resident:
+        return Resident.of(examples, self._preprocessing.feeds, self._device)

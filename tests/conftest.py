@@ -1,0 +1,23 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="also run the full-size accuracy tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--long"):
+        for item in items:
+            if item.get_closest_marker("long"):
+                item.add_marker(pytest.mark.skip(reason="a long accuracy run: pass --long"))
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder that holds the publishers' files of the data sets that are not committed."""
+    if "HPCC_DL_TEST_DATA" not in os.environ:
+        pytest.skip("HPCC_DL_TEST_DATA does not name a folder of the real data sets")
+    return Path(os.environ["HPCC_DL_TEST_DATA"])

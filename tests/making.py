@@ -1,0 +1,45 @@
+"""Shorthand for running the jobs on tables that a test makes."""
+
+import json
+
+import pyarrow as pa
+
+from hpcc_dl.records.selection import Selection
+from hpcc_dl.records.source import Chunk, Records, numbered
+from hpcc_dl.training.settings import EvaluateOptions, FitOptions
+from hpcc_dl.worker import fitting
+from hpcc_dl.worker.scoring import Scorer
+
+
+class Log:
+    def __init__(self):
+        self.notes, self.warnings = [], []
+        self.note, self.warn = self.notes.append, self.warnings.append
+
+    def step(self, done, total):
+        pass
+
+
+def records(columns, chunk_rows=None, **selection):
+    return Records(Selection(**selection), numbered(pa.table(columns).to_batches(chunk_rows)))
+
+
+def network(*layers):
+    return json.dumps({"format": 1, "layers": layers})
+
+
+def mlp(*hidden, **arguments):
+    return network({"type": "mlp", "hidden": hidden, **arguments})
+
+
+def fit(data, described="", validation=None, start_from=None, **options):
+    return fitting.fit(described, data, FitOptions(**options), Log(), validation, start_from)
+
+
+def evaluate(model, data, **options):
+    return Scorer(model, EvaluateOptions(**options)).evaluate(data)
+
+
+def score(model, columns, keep_bad_rows=False, **options):
+    chunk = Chunk(1, pa.record_batch(columns))
+    return Scorer(model, EvaluateOptions(**options)).score(chunk, keep_bad_rows)
