@@ -88,8 +88,12 @@ class Options:
 
 def pieces(text: str, separator: str) -> list[str]:
     """Splits at separators that stand outside quotes and brackets, dropping blank pieces."""
-    piece = rf"""(?:(?<!\w)'[^']*'|"[^"]*"|\([^)]*\)|\[[^\]]*\]|[^{separator}])+"""
-    return [found.strip() for found in re.findall(piece, text) if found.strip()]
+    return [found.strip() for found in re.findall(_piece(separator), text) if found.strip()]
+
+
+def _piece(separator: str) -> str:
+    # Possessive, so that a match never goes back to split what is in quotes.
+    return rf"""(?:(?<!\w)'[^']*'|"[^"]*"|\([^)]*\)|\[[^\]]*\]|[^{separator}])++"""
 
 
 def unquote(text: str) -> str:
@@ -103,11 +107,13 @@ def items(text: str) -> list[str]:
 
 
 def entries(name: str, text: str, separator: str, example: str) -> dict[str, str]:
-    """Reads pairs such as `a: 1; b: 2` from the option called `name`."""
+    """Reads pairs such as `a: 1; b: 2` from the option called `name`. Quotes stay on."""
     found = {}
     for entry in pieces(text, separator):
-        pair = pieces(entry, ":")
-        if len(pair) != 2:
+        pair = re.fullmatch(f"({_piece(':')}):(.+)", entry, re.DOTALL)
+        if not pair:
             raise OptionError(f'{name}: expected entries such as "{example}", received "{entry}".')
-        found[unquote(pair[0])] = pair[1]
+        if (key := pair[1].strip()) in found:
+            raise OptionError(f'{name}: expected one entry for "{key}", received two.')
+        found[key] = pair[2].strip()
     return found

@@ -3,19 +3,19 @@
 import numpy as np
 import pyarrow as pa
 
-from hpcc_dl.records.columns import Array, as_floats, blank_out, distinct_labels
-from hpcc_dl.records.encoders.base import Seen, thinned
+from hpcc_dl.records.columns import Array, as_floats, distinct_labels
+from hpcc_dl.records.encoders.base import Seen
 from hpcc_dl.records.features import Feature
 
-_FEWEST_ROWS, _MOST_ROWS = 30, 20_000
+_FEWEST_ROWS, _MOST_ROWS, _MOST_TARGETS = 30, 20_000, 16
 
 
 def warning(feature: Feature, seen: Seen, targets: Array | None) -> str | None:
-    """`targets` has, for all rows, a class code or a regression's values."""
+    """`targets` has, for all rows, a class code, or a row of values or of labels' flags."""
     if feature.role not in ("number", "category", "date") or seen.training.sum() < _FEWEST_ROWS:
         return None
-    rows = thinned(seen.training, _MOST_ROWS)
-    column = blank_out(seen.column.filter(rows).combine_chunks(), seen.unknown)
+    rows = seen.chosen(_MOST_ROWS)
+    column = seen.rows(rows)
     if targets is not None and _gives_away(column, feature.role, targets[rows]):
         return (
             f'Field "{feature.name}" gives the target away: it alone predicts every training row. '
@@ -36,7 +36,10 @@ def _is_key(column: pa.Array, role: str) -> bool:
 
 def _gives_away(column: pa.Array, role: str, targets: Array) -> bool:
     if targets.ndim > 1:
-        return role == "number" and any(_in_step(as_floats(column), part) for part in targets.T)
+        parts = targets.T[:_MOST_TARGETS]
+        if targets.dtype == bool:
+            return any(_gives_away(column, role, part.astype(int)) for part in parts)
+        return role == "number" and any(_in_step(as_floats(column), part) for part in parts)
     counts = np.bincount(targets)
     classes = np.count_nonzero(counts)
     if len(targets) - counts.max() < 5:

@@ -1,6 +1,8 @@
 """Looks at an Arrow column as numbers, as labels or as lists."""
 
+import re
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,11 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
+NUMERIC = ("number", "boolean")
+SCALARS = (*NUMERIC, "string", "date")
 
+
+@cache
 def kind_of(column_type: pa.DataType) -> str:
     """Names a type as broadly as a model cares: widening an integer is no change of kind."""
     if pa.types.is_boolean(column_type):
@@ -34,10 +40,22 @@ def as_floats(column: pa.Array) -> Array:
     return np.asarray(column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
 
 
+def holds_integers(column: pa.Array) -> bool:
+    """Goes by the values, as one file may store as floats what another stores as integers."""
+    if not pa.types.is_floating(column.type):
+        return pa.types.is_integer(column.type)
+    values = as_floats(column)
+    return bool((_is_whole(values) | np.isnan(values)).all())
+
+
 def as_labels(column: pa.Array) -> pa.Array:
     """The values as text, with '' where one is missing. As in ECL, trailing spaces do not count."""
     if pa.types.is_floating(column.type):
-        column = pc.if_else(pc.is_nan(column), None, column)
+        # A whole number has one label, whether it came as an integer or as a float.
+        values = as_floats(column)
+        whole = _is_whole(values)
+        digits = pa.array(np.where(whole, values, 0).astype(np.int64), mask=np.isnan(values))
+        column = pc.if_else(whole | np.isnan(values), digits.cast("string"), column.cast("string"))
     if kind_of(column.type) == "data":
         return pa.array([(value or b"").hex() for value in column.to_pylist()], pa.string())
     return pc.ascii_rtrim(column.cast(pa.string()), " ").fill_null("")
@@ -90,20 +108,26 @@ def places(lengths: Array) -> Array:
 def blank_out(column: pa.Array, unknown: Sequence[str]) -> pa.Array:
     """Makes missing those values that the user says mean "unknown"."""
     kind = kind_of(column.type)
-    if not unknown or kind == "child dataset":
+    if not unknown or kind in ("child dataset", "data"):
         return column
     if kind.startswith("set"):
         flat, lengths = elements(column)
         offsets = np.append(0, np.cumsum(lengths)).astype(np.int32)
-        return pa.ListArray.from_arrays(offsets, blank_out(flat, unknown))
+        return pa.ListArray.from_arrays(offsets, blank_out(flat, unknown), mask=column.is_null())
     if kind == "number":
         numbers = pa.array([number for word in unknown if (number := _number(word)) is not None])
         # A REAL4 holds only the nearest float32 to what the user wrote.
         exact = pa.float32() if column.type == pa.float32() else pa.float64()
         found = np.isin(as_floats(column), as_floats(numbers.cast(exact, safe=False)))
     else:
-        found = positions(column, pa.array(unknown, pa.string())) >= 0
+        if kind == "date":
+            unknown = [re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", word) for word in unknown]
+        found = positions(column, as_labels(pa.array(unknown))) >= 0
     return pc.if_else(found, pa.scalar(None, column.type), column)
+
+
+def _is_whole(values: Array) -> Array:
+    return (values == np.trunc(values)) & (np.abs(values) < 2**63)
 
 
 def _number(word: str) -> float | None:

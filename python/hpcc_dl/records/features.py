@@ -1,7 +1,7 @@
 """A field of the user's records, with the encoder that its role calls for."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from hpcc_dl.errors import DataError, OptionError, listing
 from hpcc_dl.records import roles
-from hpcc_dl.records.columns import Array, blank_out, elements, kind_of, owners, places
+from hpcc_dl.records.columns import SCALARS, Array, blank_out, elements, kind_of, owners, places
 from hpcc_dl.records.encoders.arrays import Raw, Vector
 from hpcc_dl.records.encoders.base import Encoder, Feed, Seen
 from hpcc_dl.records.encoders.categories import (
@@ -22,17 +22,18 @@ from hpcc_dl.records.encoders.categories import (
 )
 from hpcc_dl.records.encoders.numbers import Date, Number
 from hpcc_dl.records.problems import Problems
+from hpcc_dl.records.retyping import as_kind
 from hpcc_dl.records.selection import ELEMENT_TYPES, Role
 
 _LONGEST_SEQUENCE = 256
-_SCALARS = ("number", "boolean", "string", "date")
 _NUMERIC_SETS = ("set of number", "set of boolean")
 
 
 @dataclass(frozen=True)
 class Wishes:
-    """The roles and unknown values that the user named, by field."""
+    """What the user asked for, by field. A child dataset's own fields are `parent.field`."""
 
+    features: Set[str]
     roles: Mapping[str, Role]
     unknown: Mapping[str, list[str]]
 
@@ -64,7 +65,9 @@ class Feature:
 
     def encode(self, column: pa.Array, problems: Problems) -> Array:
         problems = problems.of_field(self.name)
-        column = of_kind(problems.name, self.kind, column)
+        # A file's dates and ECL's integers or strings say the same thing.
+        if self.role != "date" or kind_of(column.type) not in _KINDS["date"]:
+            column = as_kind(self.kind, column, problems)
         return self.encoder.encode(blank_out(column, self.unknown), problems)
 
     @classmethod
@@ -94,8 +97,10 @@ class Sequence:
     def fit(cls, seen: Seen, role: Role, wishes: Wishes) -> Self:
         steps, lengths = elements(seen.sample)
         members = []
-        for name, column in _members(steps).items():
+        for name, column in members_of(steps).items():
             path = f"{seen.field.name}.{name}"
+            if seen.kind == "child dataset" and path not in wishes.features:
+                continue
             member = Seen(
                 pa.field(path, column.type),
                 pa.chunked_array([column]),
@@ -118,7 +123,7 @@ class Sequence:
             return padded
         place = places(lengths) + np.repeat(self.length - lengths, lengths)
         kept = place >= 0
-        columns = {name.lower(): member for name, member in _members(steps).items()}
+        columns = {name.lower(): member for name, member in members_of(steps).items()}
         problems, parts = problems.of_elements(lengths), []
         for member in self.members:
             if member.name.lower() not in columns:
@@ -133,31 +138,19 @@ class Sequence:
         return padded
 
 
-def of_kind(name: str, expected: str, column: pa.Array) -> pa.Array:
-    """Refuses a column whose type has changed since training."""
-    received = kind_of(column.type)
-    if received == expected:
-        return column
-    is_list = received.startswith("set") and expected.startswith(("set", "child"))
-    if is_list and not len(column.flatten()):
-        # A file that holds only empty lists cannot say what their elements are.
-        return pa.array([[]] * len(column), pa.list_(pa.float64()))
-    raise DataError(
-        f'Field "{name}": the model was trained on a {expected}, and received a {received}.'
-    )
-
-
-def _members(steps: pa.Array) -> dict[str, pa.Array]:
+def members_of(steps: pa.Array) -> dict[str, pa.Array]:
     """A step's scalar fields. A list or DATA inside a step counts by its length."""
     if not pa.types.is_struct(steps.type):
         return {"element": steps}
-    columns = {
-        field.name: column for field, column in zip(steps.type, steps.flatten(), strict=True)
-    }
-    return {
-        name: column if kind_of(column.type) in _SCALARS else pa.array(elements(column)[1])
-        for name, column in columns.items()
-    }
+    members: dict[str, pa.Array] = {}
+    for field, column in zip(steps.type, steps.flatten(), strict=True):
+        if pa.types.is_struct(field.type):
+            members |= {f"{field.name}.{name}": inner for name, inner in members_of(column).items()}
+        elif kind_of(field.type) in SCALARS:
+            members[field.name] = column
+        else:
+            members[field.name] = pa.array(elements(column)[1])
+    return members
 
 
 def _member_role(member: Seen, wished: Role | None) -> Role:
@@ -169,7 +162,8 @@ def _member_role(member: Seen, wished: Role | None) -> Role:
             f'Field "{member.field.name}" is in a child dataset: expected the role number, date '
             f"or category, received {name}."
         )
-    return Role("category", vocabulary=MOST_ONE_HOT)
+    most = wished.vocabulary if wished else None
+    return Role("category", vocabulary=min(most or MOST_ONE_HOT, MOST_ONE_HOT))
 
 
 # Every other role names an element type, and is `Raw`.
@@ -186,11 +180,11 @@ _ENCODERS: dict[str, type[Number | Date | Category | Tokens | Vector | Raw]] = {
 _KINDS: dict[str, tuple[str, ...]] = {
     "number": ("number", "boolean"),
     "date": ("number", "string", "date"),
-    "category": (*_SCALARS, "data"),
+    "category": (*SCALARS, "data"),
     "text": ("string",),
-    "tokens": ("data", *(f"set of {kind}" for kind in (*_SCALARS, "data"))),
+    "tokens": ("data", *(f"set of {kind}" for kind in (*SCALARS, "data"))),
     "vector": _NUMERIC_SETS,
-    "sequence": ("child dataset", *(f"set of {kind}" for kind in _SCALARS)),
+    "sequence": ("child dataset", *(f"set of {kind}" for kind in SCALARS)),
     "pixels": ("data", "set of number"),
     **dict.fromkeys(ELEMENT_TYPES, ("data",)),
 }

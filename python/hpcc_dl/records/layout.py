@@ -25,8 +25,9 @@ Layout = tuple[Field, ...]
 
 def parse(text: str) -> Layout:
     """Parses text such as `INTEGER1 label; DATA784 image`."""
-    tokens = deque(re.findall(r"[\w$]+|\S", text.lower()))
-    if tokens and tokens[0] in ("{", "record"):
+    tokens = deque(re.findall(r"[\w$]+|\S", text.lower().rstrip("; \n")))
+    # A brace may instead open a first field that is a nested record, and then a name comes last.
+    if tokens and (tokens[0] == "record" or (tokens[0], tokens[-1]) == ("{", "}")):
         tokens.popleft()
     layout = _fields(tokens)
     leftover = [token for token in tokens if token not in ("}", "end", ";")]

@@ -56,14 +56,14 @@ def read_header(block: Block) -> tuple[str, Selection]:
     try:
         header: dict[str, Any] = json.loads(block.rows)
         version = header["format"]
+        if version == FORMAT:
+            return header["layout"], Selection.of(header["selection"])
     except (ValueError, KeyError, TypeError) as error:
         raise DataError("The prepared data's header is damaged. Prepare it again.") from error
-    if version != FORMAT:
-        raise DataError(
-            f"The prepared data is of format {version}, and this runtime reads format {FORMAT}. "
-            "Upgrade the runtime with scripts/install."
-        )
-    return header["layout"], Selection.of(header["selection"])
+    raise DataError(
+        f"The prepared data is of format {version}, and this runtime reads format {FORMAT}. "
+        "Upgrade the runtime with scripts/install."
+    )
 
 
 def join(layout: Layout, run: list[Block]) -> Chunk:

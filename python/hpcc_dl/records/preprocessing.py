@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from hpcc_dl.errors import DataError
-from hpcc_dl.records.columns import Array, as_floats, kind_of
+from hpcc_dl.records.columns import NUMERIC, Array, as_floats, kind_of
 from hpcc_dl.records.encoders.base import Feed, Seen, code_type
-from hpcc_dl.records.features import Feature, Wishes
+from hpcc_dl.records.features import Feature, Wishes, members_of
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk
@@ -80,17 +80,25 @@ def fit_features(
 ) -> Iterator[tuple[Feature, Seen]]:
     """Fits each feature to the training rows, and gives it with what it saw."""
     table = pa.Table.from_batches([chunk.columns for chunk in chunks])
-    paths = _paths(table.schema)
-    wishes = Wishes(selection.roles_by_field(paths), selection.unknown_by_field(paths))
-    for name in selection.feature_fields(table.column_names):
-        seen = Seen(table.field(name), table[name], training, wishes.unknown[name])
+    owners = _owners(table.schema)
+    chosen = selection.feature_fields(list(owners))
+    roles = selection.roles_by_field(list(dict.fromkeys([*table.column_names, *owners])))
+    wishes = Wishes(set(chosen), roles, unknown_values(table.schema, selection))
+    for name in dict.fromkeys(owners[name] for name in chosen):
+        seen = Seen(table.field(name), table[name], training, wishes.unknown.get(name, []))
         yield Feature.fit(seen, wishes.roles.get(name), wishes), seen
 
 
 def target_fields(schema: pa.Schema, selection: Selection) -> list[TargetField]:
-    unknown = selection.unknown_by_field(_paths(schema))
-    names = selection.target_fields(schema.names)
-    return [TargetField(name, kind_of(schema.field(name).type), unknown[name]) for name in names]
+    unknown = unknown_values(schema, selection)
+    return [
+        TargetField(name, kind_of(schema.field(name).type), unknown.get(name, []))
+        for name in selection.target_fields(schema.names)
+    ]
+
+
+def unknown_values(schema: pa.Schema, selection: Selection) -> dict[str, list[str]]:
+    return selection.unknown_by_field(list(_owners(schema)))
 
 
 def reconstruction_of(features: list[Feature]) -> Reconstruction:
@@ -123,16 +131,20 @@ def _by_input(features: list[Feature]) -> dict[str, list[Feature]]:
     return inputs
 
 
-def _paths(schema: pa.Schema) -> list[str]:
-    """The name of every field, and of every child dataset's own fields."""
-    children = [field for field in schema if kind_of(field.type) == "child dataset"]
-    members = [f"{field.name}.{m.name}" for field in children for m in field.type.value_type]
-    return [*schema.names, *members]
+def _owners(schema: pa.Schema) -> dict[str, str]:
+    """Each name that a user can choose, with its column: a child dataset's fields share one."""
+    owners = {}
+    for field in schema:
+        is_child = kind_of(field.type) == "child dataset"
+        members = members_of(pa.array([], field.type.value_type)) if is_child else {}
+        for name in [f"{field.name}.{member}" for member in members] or [field.name]:
+            owners[name] = field.name
+    return owners
 
 
 def _weights(name: str, chunk: Chunk, problems: Problems) -> Array:
     column = chunk.column(name)
-    if (kind := kind_of(column.type)) not in ("number", "boolean"):
+    if (kind := kind_of(column.type)) not in NUMERIC:
         raise DataError(f'Field "{name}": expected a number to weigh rows by, received a {kind}.')
     weights = as_floats(column)
     problems.of_field(name).flag(

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pyarrow as pa
 
 from hpcc_dl.errors import DataError
-from hpcc_dl.records.columns import Array, owners
+from hpcc_dl.records.columns import Array, as_floats
 
 
 @dataclass(frozen=True)
@@ -17,25 +18,29 @@ class Problems:
     keep: bool = False
     found: dict[int, str] = field(default_factory=dict)  # by position in the run
     name: str = ""
-    rows: Array | None = None  # the row of each value, where values are elements of lists
+    lengths: Array | None = None  # of each row's list, where the values are elements of lists
 
     def of_field(self, name: str) -> "Problems":
         return replace(self, name=f"{self.name}.{name}" if self.name else name)
 
     def of_elements(self, lengths: Array) -> "Problems":
-        rows = owners(lengths)
-        return replace(self, rows=rows if self.rows is None else self.rows[rows])
+        return replace(self, lengths=lengths)
 
     def flag(self, bad: Array, why: Callable[[int], str]) -> None:
         """Reports each value where `bad` is true. `why` words the complaint about one."""
-        for index in np.flatnonzero(bad).tolist():
-            row = index if self.rows is None else int(self.rows[index])
+        indexes = np.flatnonzero(bad)
+        rows = indexes if self.lengths is None else self.lengths.cumsum().searchsorted(indexes + 1)
+        for index, row in zip(indexes.tolist(), rows.tolist(), strict=True):
             self._report(row, f'Field "{self.name}", row {self.first + row:,}: {why(index)}')
 
     def flag_rows(self, bad: Array, why: str) -> None:
         """Reports rows that no one field is to blame for."""
         for row in np.flatnonzero(bad).tolist():
             self._report(row, f"Row {self.first + row:,}: {why}")
+
+    def flag_infinite(self, column: pa.Array) -> None:
+        if pa.types.is_floating(column.type):
+            self.finite(as_floats(column))
 
     def finite(self, values: Array) -> Array:
         """Flags rows that hold an infinite value, and returns them with NaN in its place."""

@@ -39,7 +39,7 @@ def infer(seen: Seen) -> str:
 
 
 def _holds_dates(seen: Seen) -> bool:
-    if pa.types.is_floating(seen.field.type) or as_days(seen.sample[:100])[1].any():
+    if as_days(seen.sample[:100])[1].any():
         return False
     days, invalid = as_days(seen.values)
     days = days[~np.isnan(days)]

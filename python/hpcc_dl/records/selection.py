@@ -1,5 +1,6 @@
 """What the user says about their fields: which to predict, which to use, and how."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -60,10 +61,7 @@ class Selection(Options):
             raise DataError(f"Expected at most {limits.FIELDS:,} fields, received {len(names):,}.")
         targets = self.target_fields(names)
         named = resolve("features", items(self.features), names)
-        if both := [
-            name for name in items(self.features) if name.lower() in map(str.lower, targets)
-        ]:
-            raise OptionError(f'features: "{both[0]}" is the target, so it cannot be a feature.')
+        self._refuse_target("features", self.features, names, "so it cannot be a feature.")
         left_out = {*targets, *resolve("exclude", items(self.exclude), names)}
         if not named:
             left_out.add(self.weight_field(names) or "")
@@ -74,6 +72,7 @@ class Selection(Options):
 
     def roles_by_field(self, names: Sequence[str]) -> dict[str, Role]:
         given = entries("roles", self.roles, ";", "postcode: category")
+        self._refuse_target("roles", ",".join(given), names, "which has no role. Name a task.")
         return {
             name: _parse_role(name, text)
             for fields, text in given.items()
@@ -82,15 +81,24 @@ class Selection(Options):
 
     def unknown_by_field(self, names: Sequence[str]) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {name: [] for name in names}
+        weight = self.weight_field(names)
         for fields, values in entries("unknown", self.unknown, ";", "age: 0, -1").items():
-            if fields == "*":
+            if items(fields) == ["*"]:
                 # A target's 0 or -1 is nearly always a class, so only its own entry blanks it.
-                covered = set(names) - {*self.target_fields(names), self.weight_field(names)}
+                covered = set(names) - {*self.target_fields(names), weight}
             else:
                 covered = set(resolve("unknown", items(fields), names))
+            if weight in covered:
+                raise OptionError(f'unknown: "{weight}" is the weight, which every row must have.')
             for name in covered:
                 found[name] += items(values)
         return found
+
+    def _refuse_target(self, argument: str, listed: str, names: Sequence[str], why: str) -> None:
+        targets = {name.lower() for name in self.target_fields(names)}
+        for name in items(listed):
+            if name.lower() in targets:
+                raise OptionError(f'{argument}: "{name}" is the target, {why}')
 
 
 def resolve(argument: str, wanted: Sequence[str], names: Sequence[str]) -> list[str]:
@@ -127,7 +135,7 @@ def _parse_role(field: str, text: str) -> Role:
     name, shape = parts[1], tuple(map(int, re.findall(r"\d+", parts[2] or "")))
     if name not in _ROLES:
         raise OptionError(unknown(f"{place}: the role", name, _ROLES))
-    if shape and ("shape" not in _ROLES[name] or 0 in shape):
+    if shape and ("shape" not in _ROLES[name] or not 0 < math.prod(shape) <= limits.ROW_BYTES):
         raise OptionError(f"{place}: the role {name} cannot have the shape {list(shape)}.")
     settings = {}
     for setting in items(parts[3] or ""):

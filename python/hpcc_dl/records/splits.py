@@ -36,7 +36,8 @@ def grouped(name: str, column: pa.Array, share: float, seed: int) -> Array:
     """Holds out whole groups of rows that have the same value."""
     _check_scalar(name, column)
     labels, groups = distinct_labels(column)
-    ranks = np.argsort(np.argsort(lots(np.arange(len(labels)), seed)))
+    # A group draws its lot by its label's place in the alphabet, not by where its rows lie.
+    ranks = np.argsort(np.argsort(lots(pc.rank(labels).to_numpy(), seed)))
     return _last_share(name, ranks[groups], share)
 
 

@@ -19,8 +19,8 @@ from hpcc_dl.records.columns import (
     positions,
 )
 from hpcc_dl.records.encoders.arrays import as_matrix
-from hpcc_dl.records.features import of_kind
 from hpcc_dl.records.problems import Problems
+from hpcc_dl.records.retyping import as_flags, as_kind
 from hpcc_dl.records.source import Chunk
 
 _MISSING = "expected a target, received a missing value."
@@ -42,7 +42,10 @@ class TargetField:
     unknown: list[str]
 
     def read(self, chunk: Chunk) -> pa.Array:
-        return blank_out(of_kind(self.name, self.kind, chunk.column(self.name)), self.unknown)
+        problems = Problems(chunk.first, name=self.name)
+        column = blank_out(as_kind(self.kind, chunk.column(self.name), problems), self.unknown)
+        problems.flag_infinite(column)
+        return column
 
 
 @dataclass(frozen=True)
@@ -96,11 +99,12 @@ class Classes:
 
 @dataclass(frozen=True)
 class Labels:
-    """Any number of labels a row: the elements of one set, or the names of the true fields."""
+    """Any number of labels a row: the elements of one set, or a flag for each label."""
 
     fields: list[TargetField]
     labels: list[str]
     threshold: float = 0.5
+    are_flags: bool = False  # several fields, or one set such as [0, 1, 1]
 
     @property
     def task(self) -> str:
@@ -111,18 +115,24 @@ class Labels:
         return len(self.labels)
 
     def encode(self, chunk: Chunk, problems: Problems) -> Array:
-        if not self.fields[0].kind.startswith("set"):
-            flags = [_flag(f.read(chunk), problems.of_field(f.name)) for f in self.fields]
-            return np.column_stack(flags)
-        content, lengths = elements(self.fields[0].read(chunk))
-        codes = positions(content, pa.array(self.labels, pa.string()))
-        problems.of_field(self.fields[0].name).of_elements(lengths).flag(
+        if self.are_flags:
+            return np.hstack([self._flags(field, chunk, problems) for field in self.fields])
+        column, problems = self.fields[0].read(chunk), problems.of_field(self.fields[0].name)
+        problems.flag(np.asarray(column.is_null()), lambda _: _MISSING)
+        content, lengths = elements(column)
+        codes = positions(content, pa.array(["", *self.labels]))
+        problems.of_elements(lengths).flag(
             codes < 0,
             lambda i: f"expected labels among {listing(self.labels)}, received {content[i]}.",
         )
-        present = np.zeros((len(chunk), self.width), bool)
+        present = np.zeros((len(chunk), 1 + self.width), bool)
         present[owners(lengths), codes] = True
-        return present
+        return present[:, 1:]  # a blank element is no label
+
+    def _flags(self, field: TargetField, chunk: Chunk, problems: Problems) -> Array:
+        values = read_values([field], self.width, chunk, problems)
+        problems = problems.of_field(field.name).of_elements(np.full(len(values), values.shape[1]))
+        return as_flags(values.ravel(), problems).reshape(values.shape)
 
     def decide(self, probabilities: Array) -> Array:
         return probabilities >= self.threshold
@@ -187,7 +197,7 @@ def target_from_json(task: str, stored: dict[str, Any]) -> Target:
 
 
 def read_values(fields: list[TargetField], width: int, chunk: Chunk, problems: Problems) -> Array:
-    """A regression's targets as float64, none of them missing or infinite."""
+    """Numeric targets as float64, none of them missing or infinite."""
     parts = []
     for field in fields:
         column, here = field.read(chunk), problems.of_field(field.name)
@@ -199,10 +209,3 @@ def read_values(fields: list[TargetField], width: int, chunk: Chunk, problems: P
         here.flag(np.isnan(here.finite(part).sum(axis=1)), lambda _: _MISSING)
         parts.append(part)
     return np.hstack(parts)
-
-
-def _flag(column: pa.Array, problems: Problems) -> Array:
-    values = as_floats(column)
-    problems.flag(np.isnan(values), lambda _: _MISSING)
-    problems.flag(~np.isin(values, (0, 1)), lambda i: f"expected 0 or 1, received {values[i]:g}.")
-    return np.asarray(values == 1)

@@ -6,16 +6,25 @@ import numpy as np
 import pyarrow as pa
 
 from hpcc_dl.errors import DataError, OptionError, listing, unknown
-from hpcc_dl.options import POSITIVE, entries, items
+from hpcc_dl.options import POSITIVE, entries, items, unquote
 from hpcc_dl.records import limits
-from hpcc_dl.records.columns import Array, as_floats, as_labels, distinct_labels, elements
+from hpcc_dl.records.columns import (
+    NUMERIC,
+    SCALARS,
+    Array,
+    as_floats,
+    as_labels,
+    distinct_labels,
+    elements,
+    holds_integers,
+    kind_of,
+)
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.records.targets import Classes, Labels, Target, TargetField, Values, read_values
 
-_SCALARS = ("number", "boolean", "string", "date")
-_NUMERIC = ("number", "boolean")
+_LABEL_SETS = ("set of number", "set of boolean", "set of string")
 # Integers are classes when there are this few different ones and each is seen often enough.
 _MOST_INTEGER_CLASSES, _ROWS_A_CLASS = 50, 5
 
@@ -30,12 +39,12 @@ def infer_task(
         return "reconstruction"
     task = selection.task or _likely_task(fields, chunks, selection, outputs)
     kinds = [field.kind for field in fields]
-    all_numeric = all(kind in _NUMERIC for kind in kinds)
-    one_scalar = len(kinds) == 1 and kinds[0] in _SCALARS
+    all_numeric = all(kind in NUMERIC for kind in kinds)
+    one_scalar = len(kinds) == 1 and kinds[0] in SCALARS
     suits = {
         "binary": one_scalar,
         "multiclass": one_scalar,
-        "multilabel": all_numeric or kinds in (["set of number"], ["set of string"]),
+        "multilabel": all_numeric or (len(kinds) == 1 and kinds[0] in _LABEL_SETS),
         "regression": all_numeric or kinds == ["set of number"],
         "reconstruction": False,
     }
@@ -47,6 +56,10 @@ def infer_task(
     return task
 
 
+def class_names(field: TargetField, chunks: list[Chunk], selection: Selection) -> list[str]:
+    return _stated_classes(selection) or _sorted_labels(field, _column(field, chunks))
+
+
 def fit_classes(
     field: TargetField, chunks: list[Chunk], selection: Selection, outputs: int | None
 ) -> Classes:
@@ -54,7 +67,7 @@ def fit_classes(
     column = _column(field, chunks)
     present = _sorted_labels(field, column)
     labels = _stated_classes(selection) or present
-    if outputs and outputs > 1 and not selection.classes and pa.types.is_integer(column.type):
+    if outputs and outputs > 1 and not selection.classes and holds_integers(column):
         numbered = [str(number) for number in range(outputs)]
         # Labels are positions in the network's output, unless they can only be names.
         if len(present) != outputs or set(present) == set(numbered):
@@ -79,9 +92,12 @@ def fit_labels(fields: list[TargetField], chunks: list[Chunk], selection: Select
     if not fields[0].kind.startswith("set"):
         if selection.classes:
             raise OptionError("classes: the labels are the target fields' own names.")
-        return Labels(fields, [field.name for field in fields])
-    content, _ = elements(_column(fields[0], chunks))
-    labels = _stated_classes(selection) or _sorted_labels(fields[0], content)
+        return Labels(fields, [field.name for field in fields], are_flags=True)
+    column = _column(fields[0], chunks)
+    if width := _flags_in_each(column):
+        labels = _stated_classes(selection) or [str(place + 1) for place in range(width)]
+        return Labels(fields, labels, are_flags=True)
+    labels = _stated_classes(selection) or _sorted_labels(fields[0], elements(column)[0])
     if not labels:
         raise DataError(f'Field "{fields[0].name}": expected labels, but every set is empty.')
     return Labels(fields, labels)
@@ -93,14 +109,15 @@ def fit_values(fields: list[TargetField], chunks: list[Chunk], training: Array) 
         width = max(1, int(np.median(elements(_column(fields[0], chunks))[1])))
     parts = [read_values(fields, width, chunk, Problems(chunk.first)) for chunk in chunks]
     values = np.concatenate(parts)[training]
-    deviations = values.std(axis=0)
-    if not deviations.any():
+    # Rounding leaves a constant with a tiny deviation, so it is the range that tells.
+    varies = np.ptp(values, axis=0) > 0
+    if not varies.any():
         raise DataError(
             f'Field "{fields[0].name}": expected a target that varies, but every training row '
             f"is {values[0, 0]:g}."
         )
     return Values(
-        fields, values.mean(axis=0).tolist(), np.where(deviations, deviations, 1).tolist()
+        fields, values.mean(axis=0).tolist(), np.where(varies, values.std(axis=0), 1).tolist()
     )
 
 
@@ -115,8 +132,8 @@ def with_class_weights(target: Target, wanted: str, codes: Array | None) -> Targ
         weights = np.where(counts, len(codes) / (target.width * counts.clip(1)), 1.0).tolist()
     else:
         weights = [1.0] * target.width
-        for label, text in entries("class weights", wanted, ",", "yes: 10").items():
-            if label not in target.labels:
+        for quoted, text in entries("class weights", wanted, ",", "yes: 10").items():
+            if (label := unquote(quoted)) not in target.labels:
                 raise OptionError(unknown("class weights: the class", label, target.labels))
             weights[target.labels.index(label)] = POSITIVE.parse(f"the weight of {label}", text)
     threshold = weights[0] / sum(weights) if target.width == 2 else target.threshold
@@ -138,14 +155,15 @@ def _likely_task(
 ) -> str:
     field = fields[0]
     if len(fields) > 1:
-        are_flags = all(f.kind in _NUMERIC and _is_flag(_column(f, chunks)) for f in fields)
+        are_flags = all(f.kind in NUMERIC and _is_flag(_column(f, chunks)) for f in fields)
         return "multilabel" if are_flags else "regression"
     column = _column(field, chunks)
     if field.kind.startswith("set"):
-        return "regression" if pa.types.is_floating(column.type.value_type) else "multilabel"
+        are_values = pa.types.is_floating(column.type.value_type) and not _flags_in_each(column)
+        return "regression" if are_values else "multilabel"
     if field.kind != "number" or selection.classes or _is_flag(column):
         return "multiclass"
-    if pa.types.is_floating(column.type):
+    if not holds_integers(column):
         return "regression"
     distinct = len(column.drop_null().unique())
     if outputs:
@@ -157,6 +175,16 @@ def _likely_task(
 def _is_flag(column: pa.Array) -> bool:
     values = as_floats(column)
     return bool(np.isin(values[~np.isnan(values)], (0, 1)).all())
+
+
+def _flags_in_each(sets: pa.Array) -> int:
+    """The length of sets that are a flag for each label, such as [0, 1, 1], or else 0."""
+    content, lengths = elements(sets)
+    if kind_of(content.type) not in NUMERIC or not _is_flag(content):
+        return 0
+    width = int(np.median(lengths))
+    # Sets of the labels 0 and 1 differ in length, and none is longer than two.
+    return width if width > 2 or (lengths == 2).all() or content.type == pa.bool_() else 0
 
 
 def _column(field: TargetField, chunks: list[Chunk]) -> pa.Array:

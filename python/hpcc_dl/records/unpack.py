@@ -79,10 +79,10 @@ def _slices(buffer: Array, start: Array, end: Array) -> tuple[Array, Array]:
 def _lists(field: Field, buffer: Array, start: Array, end: Array) -> pa.Array:
     if width := fixed_size(field.members):
         offsets, content = _slices(buffer, start, end)
-        offsets, columns = (
-            offsets // width,
-            _fixed_columns(field.members, content.reshape(-1, width)),
-        )
+        offsets, left_over = np.divmod(offsets, width)
+        if left_over.any():
+            raise DataError(_DAMAGED)
+        columns = _fixed_columns(field.members, content.reshape(-1, width))
     else:
         starts = _member_starts(field.members, buffer, start, end)
         offsets = np.append(np.searchsorted(starts, start), len(starts))

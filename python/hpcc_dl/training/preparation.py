@@ -1,6 +1,5 @@
 """Takes records to the point where a network can train on them."""
 
-import ctypes
 import dataclasses
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ import pyarrow as pa
 from hpcc_dl.errors import DataError, OptionError
 from hpcc_dl.records import advice, splits, tasks
 from hpcc_dl.records.columns import Array
+from hpcc_dl.records.encoding import encode_all
 from hpcc_dl.records.preprocessing import (
     Examples,
     Preprocessing,
@@ -21,7 +21,7 @@ from hpcc_dl.records.preprocessing import (
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Selection, one_field
 from hpcc_dl.records.source import Chunk, Records
-from hpcc_dl.records.targets import Classes, Target
+from hpcc_dl.records.targets import Classes, Labels, Target, Values
 from hpcc_dl.training.settings import FitOptions
 
 _VALIDATION_SHARE = 0.1
@@ -56,24 +56,22 @@ def prepare(
         check_same_target(earlier.target, selection)
         preprocessing = earlier
         held_out = _split(chunks, _codes(earlier.target, chunks), options, share)
-    examples = _encode(preprocessing, chunks, selection)
+    examples = encode_all(preprocessing, chunks, selection)
     target = preprocessing.target
     codes = examples.targets[~held_out] if examples.targets is not None else None
     target = tasks.with_class_weights(target, options.class_weights, codes)
     preprocessing = Preprocessing(
         preprocessing.features, tasks.with_threshold(target, options.threshold)
     )
-    if examples.weights is not None:
-        if not (mean := examples.weights[~held_out].mean()):
-            raise DataError(
-                f'Field "{selection.weight}": expected a weight above 0, received none.'
-            )
-        examples = dataclasses.replace(examples, weights=examples.weights / mean)
+    examples = _with_even_weights(examples, held_out, selection)
     given = None
     if validation is not None:
         check_same_target(target, validation.selection)
         try:
-            given = _encode(preprocessing, validation.gather("validate on"), validation.selection)
+            given = encode_all(
+                preprocessing, validation.gather("validate on"), validation.selection
+            )
+            given = _with_even_weights(given, np.zeros(len(given), bool), validation.selection)
         except DataError as error:
             raise DataError(f"In the validation rows: {error}") from error
     return Prepared(preprocessing, examples, held_out, given, warnings)
@@ -98,16 +96,21 @@ def _fit(
 ) -> tuple[Preprocessing, Array, list[str]]:
     fields = target_fields(chunks[0].columns.schema, selection)
     task = tasks.infer_task(fields, chunks, selection, outputs)
-    target: Target | None = None
+    target: Classes | Labels | Values | None = None
     if task in ("binary", "multiclass"):
         target = tasks.fit_classes(fields[0], chunks, selection, outputs)
     elif task == "multilabel":
         target = tasks.fit_labels(fields, chunks, selection)
-    truth = _codes(target, chunks)
-    held_out = _split(chunks, truth, options, share)
+    codes = _codes(target, chunks)
+    held_out = _split(chunks, codes, options, share)
+    if codes is not None and not np.ptp(codes[~held_out]):
+        raise DataError(
+            f'Field "{fields[0].name}": expected two classes or more to train on, but the split '
+            "holds out all but one. Use the stratified split."
+        )
     if task == "regression":
-        target = values = tasks.fit_values(fields, chunks, ~held_out)
-        truth = np.concatenate([values.encode(chunk, Problems(chunk.first)) for chunk in chunks])
+        target = tasks.fit_values(fields, chunks, ~held_out)
+    truth = codes if codes is not None or target is None else _encoded(target, chunks)
     features, warnings = [], []
     for feature, seen in fit_features(chunks, selection, ~held_out):
         features.append(feature)
@@ -117,9 +120,24 @@ def _fit(
 
 
 def _codes(target: Target | None, chunks: list[Chunk]) -> Array | None:
-    if not isinstance(target, Classes):
-        return None
+    return _encoded(target, chunks) if isinstance(target, Classes) else None
+
+
+def _encoded(target: Classes | Labels | Values, chunks: list[Chunk]) -> Array:
     return np.concatenate([target.encode(chunk, Problems(chunk.first)) for chunk in chunks])
+
+
+def _with_even_weights(examples: Examples, held_out: Array, selection: Selection) -> Examples:
+    """Scales the rows' weights to a mean of 1, so that their unit does not change the loss."""
+    if (weights := examples.weights) is None:
+        return examples
+    for rows, side in ((~held_out, "rows"), (held_out, "rows held out for validation")):
+        if rows.any() and not weights[rows].any():
+            raise DataError(
+                f'Field "{selection.weight}": expected a weight above 0 among the {side}, '
+                "received none."
+            )
+    return dataclasses.replace(examples, weights=weights / weights[~held_out].mean())
 
 
 def _split(chunks: list[Chunk], classes: Array | None, options: FitOptions, share: float) -> Array:
@@ -136,29 +154,3 @@ def _split(chunks: list[Chunk], classes: Array | None, options: FitOptions, shar
         return splits.grouped(name, column, share, options.seed)
     strata = np.zeros(rows, int) if classes is None or options.split == "random" else classes
     return splits.stratified(strata, share, options.seed)
-
-
-def _encode(preprocessing: Preprocessing, chunks: list[Chunk], selection: Selection) -> Examples:
-    """Empties `chunks` as it goes, so that the data is never in memory twice."""
-    rows, start = sum(map(len, chunks)), 0
-    weight_field = selection.weight_field(chunks[0].columns.schema.names)
-    feeds = preprocessing.feeds
-    inputs = {name: np.empty((rows, *feed.shape), feed.dtype) for name, feed in feeds.items()}
-    targets, weights = [], []
-    while chunks:
-        part = preprocessing.examples(chunks.pop(0), weight_field)
-        for name, values in part.inputs.items():
-            inputs[name][start : start + len(part)] = values
-        targets += [] if part.targets is None else [part.targets]
-        weights += [] if part.weights is None else [part.weights]
-        start += len(part)
-        _release_freed_memory()
-    return Examples(
-        inputs, *(np.concatenate(parts) if parts else None for parts in (targets, weights))
-    )
-
-
-def _release_freed_memory() -> None:
-    pa.default_memory_pool().release_unused()
-    with suppress(AttributeError):  # a C library other than glibc
-        ctypes.CDLL(None).malloc_trim(0)

@@ -49,19 +49,22 @@ class Raw:
         width = math.prod(self.shape) * np.dtype(self.dtype).itemsize
         content, lengths = elements(column)
         if content.type != pa.uint8() or content.null_count:
-            values = as_floats(content)
+            values = np.nan_to_num(as_floats(content), posinf=np.inf, neginf=-np.inf)
             problems.of_elements(lengths).flag(
                 values != values.clip(0, 255).round(),
                 lambda i: f"expected pixels from 0 to 255, received {values[i]:g}.",
             )
-            content = pa.array(np.nan_to_num(values).clip(0, 255).astype(np.uint8))
+            content = pa.array(values.clip(0, 255).astype(np.uint8))
         unit = "bytes" if kind_of(column.type) == "data" else "values"
         expected = f"{width:,} {unit} for shape {self.shape}"
         rows = as_matrix(content.to_numpy(), lengths, width, 0, expected, problems).view(self.dtype)
+        mean = -self.shift / self.scale
+        if not lengths.all():
+            rows = np.where(lengths[:, None], rows, rows.dtype.type(mean))
         if rows.dtype.kind == "f":
             with np.errstate(over="ignore"):
                 rows = problems.finite(rows.astype(self.feed.dtype))
-            rows = np.nan_to_num(rows, nan=-self.shift / self.scale)
+            rows = np.nan_to_num(rows, nan=mean)
         return rows.reshape(-1, *self.shape)
 
 

@@ -11,6 +11,7 @@ from hpcc_dl.records.columns import Array, blank_out, kind_of
 from hpcc_dl.records.problems import Problems
 
 _SAMPLE_ROWS = 100_000
+_MOST_BYTES = 2**29
 
 
 @dataclass(frozen=True)
@@ -64,18 +65,25 @@ class Seen:
 
     @cached_property
     def values(self) -> pa.Array:
-        return self._rows(self.training)
+        """All the rows, unless they are too large to copy."""
+        return self.rows(self.chosen(len(self.training)))
 
     @cached_property
     def sample(self) -> pa.Array:
         """Enough rows to judge a distribution by."""
-        return self._rows(thinned(self.training, _SAMPLE_ROWS))
+        return self.rows(self.chosen(_SAMPLE_ROWS))
 
-    def _rows(self, wanted: Array) -> pa.Array:
+    def chosen(self, most: int) -> Array:
+        """True for about `most` of the training rows, or for fewer where they are large."""
+        # A power of two, so that the few bytes which each chunk adds do not change the rows.
+        row_bytes = 2 ** (self.column.nbytes // max(1, len(self.column))).bit_length()
+        return _thinned(self.training, min(most, max(16, _MOST_BYTES // row_bytes)))
+
+    def rows(self, wanted: Array) -> pa.Array:
         return blank_out(self.column.filter(wanted).combine_chunks(), self.unknown)
 
 
-def thinned(wanted: Array, most: int) -> Array:
+def _thinned(wanted: Array, most: int) -> Array:
     """Keeps about `most` of the true places, and the same ones every time."""
     count = int(wanted.sum())
     if count <= most:

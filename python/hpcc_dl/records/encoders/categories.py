@@ -37,6 +37,9 @@ class Category:
         if len(vocabulary) > MOST_ONE_HOT:
             # An embedding of a value seen once is noise, and such rows train code 0 instead.
             vocabulary = commonest(seen.values, most, least_count=2)
+        elif len(vocabulary) == 1 and not positions(seen.values, pa.array(vocabulary)).any():
+            # A network has learnt nothing about a field that never varied, so it keeps one code.
+            vocabulary = []
         return cls(vocabulary)
 
     @property
@@ -46,6 +49,7 @@ class Category:
         return Feed("flags" if is_small else "ids", (1,), code_type(codes), codes)
 
     def encode(self, column: pa.Array, problems: Problems) -> Array:
+        problems.flag_infinite(column)
         return positions(column, self._known)[:, None] + 1
 
     @cached_property
@@ -73,6 +77,7 @@ class Tokens:
 
     def encode(self, column: pa.Array, problems: Problems) -> Array:
         tokens, lengths = self._split(column)
+        problems.of_elements(lengths).flag_infinite(tokens)
         codes, place = positions(tokens, self._known) + 2, places(lengths)
         kept = place < self.length
         padded = np.full((len(column), self.length), _PADDING, self.feed.dtype)

@@ -53,11 +53,11 @@ class Number:
 
     @classmethod
     def fit(cls, seen: Seen, role: Role) -> Self:
-        has_gaps = pc.any(pc.is_null(seen.values, nan_is_null=True)).as_py()
+        values = as_floats(seen.values)
         centre, spread = centre_and_spread(as_floats(seen.sample))
         if not spread:  # the sample can miss a rare value
-            centre, spread = centre_and_spread(as_floats(seen.values))
-        return cls(centre, spread, bool(has_gaps) and seen.values.null_count < len(seen.values))
+            centre, spread = centre_and_spread(values)
+        return cls(centre, spread, _has_gaps(values))
 
     @property
     def feed(self) -> Feed:
@@ -82,7 +82,7 @@ class Date:
     @classmethod
     def fit(cls, seen: Seen, role: Role) -> Self:
         days, _ = as_days(seen.values)
-        return cls(*centre_and_spread(days), bool(np.isnan(days).any()))
+        return cls(*centre_and_spread(days), _has_gaps(days))
 
     @property
     def feed(self) -> Feed:
@@ -90,7 +90,13 @@ class Date:
 
     def encode(self, column: pa.Array, problems: Problems) -> Array:
         days, invalid = as_days(column)
-        problems.flag(invalid, lambda i: f"expected a date such as 20240131, received {column[i]}.")
+        problems.flag(
+            invalid,
+            lambda i: (
+                f"expected a date such as 20240131, received {column[i]}. "
+                "If that means no date, name it in unknown."
+            ),
+        )
         turns = [
             (days % period * (math.tau / period)).astype(np.float32) for period in (365.2425, 7)
         ]
@@ -99,6 +105,11 @@ class Date:
         return np.nan_to_num(
             np.column_stack([scaled(days, self.centre, self.spread), *cycles, *gaps])
         )
+
+
+def _has_gaps(values: Array) -> bool:
+    # Where every value is missing, a mark would be a constant that the first real value upsets.
+    return 0 < int(np.isnan(values).sum()) < len(values)
 
 
 def as_days(column: pa.Array) -> tuple[Array, Array]:
