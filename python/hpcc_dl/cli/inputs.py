@@ -1,11 +1,15 @@
 """Opens the files that the command line names, as records."""
 
 import argparse
+import dataclasses
+from itertools import chain, islice
 from pathlib import Path
 
 from hpcc_dl.models.model import Model
 from hpcc_dl.options import entries, items
 from hpcc_dl.records import files
+from hpcc_dl.records.columns import kind_of
+from hpcc_dl.records.layout import fixed_size, parse
 from hpcc_dl.records.packed import read_fixed_file
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Records, numbered
@@ -15,13 +19,43 @@ def open_records(
     path: Path, arguments: argparse.Namespace, selection: Selection, model: Model | None = None
 ) -> Records:
     """With a model, each column is read as the type that it had in training."""
-    layout = arguments.layout
-    if not layout and model and not files.has_known_suffix(path):
-        layout = model.provenance.layout
+    if model is None:
+        kinds = _kinds_of_roles(selection, getattr(arguments, "split_by", None))
+        return _open(path, arguments, selection, arguments.layout, kinds)
+    layout = arguments.layout or _layout(model, path)
+    return _open(path, arguments, selection, layout, _kinds(model))
+
+
+def open_unlabelled(arguments: argparse.Namespace, model: Model) -> Records:
+    """Rows to score. A target among them is only passed on, so it may hold anything."""
+    targets = {field.name: "string" for field in model.member.preprocessing.target.fields}
+    layout = arguments.layout or _layout(model, arguments.file)
+    return _open(arguments.file, arguments, Selection(), layout, _kinds(model) | targets)
+
+
+def open_training(
+    arguments: argparse.Namespace, selection: Selection, model: Model | None
+) -> tuple[Records, Records | None]:
+    """The training rows, and any validation rows, whose columns are read as the former's were."""
+    data = open_records(arguments.file, arguments, selection, model)
+    if not arguments.validation:
+        return data, None
+    chunks = iter(data.chunks)
+    head = list(islice(chunks, 1))
+    kinds = {field.name: kind_of(field.type) for chunk in head for field in chunk.columns.schema}
+    validation = _open(arguments.validation, arguments, selection, data.layout, kinds)
+    return dataclasses.replace(data, chunks=chain(head, chunks)), validation
+
+
+def _open(
+    path: Path,
+    arguments: argparse.Namespace,
+    selection: Selection,
+    layout: str,
+    kinds: dict[str, str],
+) -> Records:
     if layout:
         return Records(selection, numbered(read_fixed_file(path, layout)), layout)
-    split_by = getattr(arguments, "split_by", None)
-    kinds = _kinds(model) if model else _kinds_of_roles(selection, split_by)
     dialect = files.Dialect(
         arguments.separator,
         arguments.decimal,
@@ -37,6 +71,14 @@ def open_records(
         dialect=dialect,
     )
     return Records(selection, numbered(batches))
+
+
+def _layout(model: Model, path: Path) -> str:
+    """The layout of the training rows, if this file may have it too."""
+    layout = model.provenance.layout
+    return (
+        layout if layout and fixed_size(parse(layout)) and not files.has_known_suffix(path) else ""
+    )
 
 
 def _kinds(model: Model) -> dict[str, str]:

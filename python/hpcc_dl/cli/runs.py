@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from hpcc_dl.cli import flags
-from hpcc_dl.cli.inputs import open_records
+from hpcc_dl.cli.inputs import open_records, open_training, open_unlabelled
 from hpcc_dl.cli.terminal import Terminal
 from hpcc_dl.disk import write_whole
 from hpcc_dl.errors import ModelError, OptionError
@@ -36,12 +36,10 @@ def train(arguments: argparse.Namespace) -> None:
     selection, options = flags.read(arguments, Selection), flags.read(arguments, FitOptions)
     _check_writable(arguments.out, [arguments.file, arguments.validation, arguments.network])
     earlier = _load(arguments.start_from) if arguments.start_from else None
-    data = open_records(arguments.file, arguments, selection, earlier)
-    validation = arguments.validation and open_records(
-        arguments.validation, arguments, selection, earlier
-    )
+    network = _network(arguments)
+    data, validation = open_training(arguments, selection, earlier)
     with closing(Terminal()) as terminal:
-        model = fitting.fit(_network(arguments), data, options, terminal, validation, earlier)
+        model = fitting.fit(network, data, options, terminal, validation, earlier)
     write_whole(arguments.out, stored.to_bytes(model))
     print(reports.performance(model))
 
@@ -62,7 +60,7 @@ def evaluate(arguments: argparse.Namespace) -> None:
 def score(arguments: argparse.Namespace) -> None:
     model, options = _load(arguments.model), flags.read(arguments, ScoreOptions)
     scorer = Scorer(model, options)
-    chunks = open_records(arguments.file, arguments, Selection(), model).chunks
+    chunks = open_unlabelled(arguments, model).chunks
 
     def batches() -> Iterator[pa.RecordBatch]:
         for chunk in chunks:
@@ -86,7 +84,7 @@ def describe(arguments: argparse.Namespace) -> None:
 
 def _network(arguments: argparse.Namespace) -> str:
     if arguments.network:
-        return str(arguments.network.read_text(errors="replace"))
+        return str(arguments.network.read_text("utf-8-sig", "replace"))
     layers = [
         {"type": kind, name: [COUNT.parse(f"--{kind}", size) for size in items(text)]}
         for kind, name, text in (
@@ -107,11 +105,8 @@ def _load(path: Path) -> stored.Model:
 
 def _check_writable(out: Path, inputs: list[Path | None]) -> None:
     """Finds out before training, and not after it."""
-    if (
-        (out.exists() and not out.is_file())
-        or not os.access(out.parent / ".", os.W_OK)
-        or not out.parent.is_dir()
-    ):
+    is_open = out.parent.is_dir() and os.access(out.parent, os.W_OK)
+    if not is_open or (out.exists() and not out.is_file()):
         raise OptionError(
             f"--out: expected a file in a folder that can be written, received {out}."
         )
@@ -154,5 +149,5 @@ def _print_table(rows: Sequence[Sequence[object]]) -> None:
 
 def _cell(value: object) -> str:
     if isinstance(value, float):
-        return f"{value:.0f}" if value.is_integer() and abs(value) < 1e15 else f"{value:.4g}"
+        return f"{value:.0f}" if value.is_integer() and abs(value) < 1e15 else f"{value:.6g}"
     return "-" if value is None else str(value)

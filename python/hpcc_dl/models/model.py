@@ -9,6 +9,7 @@ import hashlib
 import io
 import json
 import zipfile
+import zlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -114,6 +115,7 @@ def from_bytes(stored: bytes) -> Model:
             return Model(members, Provenance(**manifest["provenance"]))
     except (
         zipfile.BadZipFile,
+        zlib.error,
         safetensors.SafetensorError,
         KeyError,
         TypeError,

@@ -7,7 +7,10 @@ import keras
 
 from hpcc_dl.errors import OptionError
 from hpcc_dl.networks import stems
-from hpcc_dl.networks.description import Blueprint, Layer, first_cause, from_layers
+from hpcc_dl.networks.description import Blueprint, Layer, from_layers
+from hpcc_dl.networks.ending import final_activation
+from hpcc_dl.networks.graph import trace
+from hpcc_dl.networks.keras_json import first_cause
 from hpcc_dl.records.encoders.base import Feed
 from hpcc_dl.records.targets import Target
 
@@ -42,6 +45,7 @@ def build(blueprint: Blueprint, feeds: Mapping[str, Feed], target: Target) -> ke
     output = _through(blueprint, stems.attach(blueprint, feeds, inputs), target.task, target.width)
     model = keras.Model(list(inputs.values()), output, name="network")
     _check_output(model, target)
+    _check_embeddings(model, list(feeds.values()))
     return model
 
 
@@ -56,23 +60,11 @@ def alone(blueprint: Blueprint) -> keras.Model:
     return keras.Model(given, _through(blueprint, given, "multiclass", blueprint.outputs or 0))
 
 
-def final_layer(model: keras.Model) -> keras.Layer:
-    layer = model.layers[-1]
-    return final_layer(layer) if isinstance(layer, keras.Model) else layer
-
-
-def final_activation(model: keras.Model) -> str:
-    layer = final_layer(model)
-    if isinstance(layer, keras.layers.Softmax):
-        return "softmax"
-    return str(getattr(getattr(layer, "activation", None), "__name__", "linear"))
-
-
 def _through(
     blueprint: Blueprint, values: keras.KerasTensor, task: str, width: int
 ) -> keras.KerasTensor:
     if blueprint.body is not None:
-        return blueprint.body(values)
+        return _through_layer("The network", blueprint.body, values)
     for position, layer in enumerate(blueprint.layers, 1):
         values = _apply(
             position, _head(layer, task, width) if layer["type"] == "Head" else layer, values
@@ -91,14 +83,30 @@ def _head(layer: Layer, task: str, width: int) -> Layer:
 def _apply(position: int, described: Layer, values: keras.KerasTensor) -> keras.KerasTensor:
     arguments = dict(described)
     kind = arguments.pop("type")
-    misfit = f"Layer {position} ({kind}) does not fit its input of shape {list(values.shape[1:])}"
+    layer = getattr(keras.layers, kind)(**arguments, name=f"{kind.lower()}_{position}")
+    return _through_layer(f"Layer {position} ({kind})", layer, values)
+
+
+def _through_layer(place: str, layer: keras.Layer, values: keras.KerasTensor) -> keras.KerasTensor:
+    misfit = f"{place} does not fit its input of shape {list(values.shape[1:])}"
     try:
-        result = getattr(keras.layers, kind)(**arguments, name=f"{kind.lower()}_{position}")(values)
-    except ValueError as error:
+        result = layer(values)
+    except (ValueError, RuntimeError) as error:  # the second is torch's, for too many weights
         raise OptionError(f"{misfit}. {first_cause(error)}") from error
-    if min(result.shape[1:]) < 1:
+    if not all(size and size > 0 for size in result.shape[1:]):
         raise OptionError(f"{misfit}: it would leave {list(result.shape[1:])}.")
     return result
+
+
+def _check_embeddings(model: keras.Model, feeds: list[Feed]) -> None:
+    for call in trace(model):
+        if isinstance(call.layer, keras.layers.Embedding) and call.sources[0] < len(feeds):
+            codes = feeds[call.sources[0]].codes
+            if codes > call.layer.input_dim:
+                raise OptionError(
+                    f"The network embeds {call.layer.input_dim:,} codes, but the records have "
+                    f"{codes:,}. Raise its input_dim, or lower the role's vocabulary."
+                )
 
 
 def _check_output(model: keras.Model, target: Target) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 import keras
 
 from hpcc_dl.errors import OptionError, unknown
+from hpcc_dl.networks import keras_json
 from hpcc_dl.options import COUNT, SHARE, Rule, one_of
 
 FORMAT = 1
@@ -72,7 +73,7 @@ class Blueprint:
     def outputs(self) -> int | None:
         """The size of the output, where the network states it."""
         if self.body is not None:
-            return int(self.body.outputs[0].shape[-1])
+            return self.body.outputs[0].shape[-1]
         sized = [layer for layer in self.layers if layer["type"] != "Dropout"]
         return sized[-1].get("units") if sized else None
 
@@ -185,25 +186,15 @@ def _from_keras(description: dict[str, Any]) -> Blueprint:
         raise OptionError(
             f"network: expected JSON from Keras 3, received Keras {description['keras_version']}'s."
         )
-    try:
-        body = keras.saving.deserialize_keras_object(description, safe_mode=True)
-        inputs, outputs = body.inputs, body.outputs
-    except AttributeError as error:
+    body = keras_json.load(description, OptionError, "network")
+    if not isinstance(body, keras.Model) or not hasattr(body, "inputs"):
         raise OptionError(
             "network: expected a Keras model that knows its input. Start it with keras.Input."
-        ) from error
-    except Exception as error:  # Keras raises many kinds for a description that it cannot build
-        raise OptionError(f"network: Keras cannot build it. {first_cause(error)}") from error
+        )
+    inputs, outputs = body.inputs, body.outputs
     if len(inputs) != 1 or len(outputs) != 1:
         raise OptionError(
             "network: expected a Keras model with one input and one output, received "
             f"{len(inputs)} and {len(outputs)}."
         )
     return Blueprint([], tuple(inputs[0].shape[1:]), body)
-
-
-def first_cause(error: BaseException) -> str:
-    """Keras wraps an error in the whole configuration of each layer that it passes."""
-    while error.__context__ is not None:
-        error = error.__context__
-    return " ".join(str(error).split())[:500]

@@ -1,8 +1,7 @@
 """A Keras model behind the interface that the training loop uses."""
 
-import copy
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import keras
@@ -10,9 +9,9 @@ import torch
 from torch import Tensor
 
 from hpcc_dl.errors import ModelError
-from hpcc_dl.networks.build import final_activation, final_layer
-from hpcc_dl.networks.description import first_cause
-from hpcc_dl.networks.interface import LayerSummary, Link
+from hpcc_dl.networks import keras_json
+from hpcc_dl.networks.ending import detach_link
+from hpcc_dl.networks.interface import LayerSummary
 from hpcc_dl.networks.lowering import lower
 
 
@@ -35,14 +34,15 @@ def summary(model: keras.Model) -> list[LayerSummary]:
     ]
 
 
-def from_configuration(described: Mapping[str, Any]) -> keras.Model:
-    try:
-        # Keras empties the configuration as it reads it.
-        return keras.saving.deserialize_keras_object(copy.deepcopy(described), safe_mode=True)
-    except Exception as error:  # Keras raises many kinds for a description that it cannot build
-        raise ModelError(
-            f"Keras cannot rebuild the model's network. {first_cause(error)}"
-        ) from error
+def loss_function(name: str, device: torch.device) -> Callable[[Tensor, Tensor], Tensor]:
+    """One of Keras's losses: from what was expected and what was given, to each row's loss."""
+    loss = keras.losses.get(name)
+
+    def on_device(expected: Tensor, outputs: Tensor) -> Tensor:
+        with keras.device(str(device)):
+            return loss(expected, outputs)
+
+    return on_device
 
 
 class KerasNetwork:
@@ -52,8 +52,9 @@ class KerasNetwork:
         """Builds the network with new weights. With `logits`, a final `Link` is left off."""
         self._device = str(device)
         with keras.device(self._device):
-            self._model = model = from_configuration(described)
-            self.link = _detach_link(model) if logits else None
+            self._model = model = keras_json.load(described, ModelError, "The model's network")
+            _mend(model)
+            self.link, self._inverse = detach_link(model) if logits else (None, None)
             self.layers = summary(model)
             self._direct = lower(model) if lowered else None
         self.optimisations = ["layers as direct torch calls"] if self._direct else []
@@ -65,9 +66,10 @@ class KerasNetwork:
         given = [inputs[name] for name in self._names]
         with keras.device(self._device):
             if self._direct:
-                return self._direct(training, *given)
-            result: Tensor = self._model(given if len(given) > 1 else given[0], training=training)
-            return result.float()
+                raw = self._direct(training, *given)
+            else:
+                raw = self._model(given if len(given) > 1 else given[0], training=training).float()
+        return self._inverse(raw) if self._inverse else raw
 
     def extra_losses(self) -> list[Tensor]:
         if self._direct and not self._penalised:
@@ -111,12 +113,18 @@ def _layers(model: keras.Model) -> Iterator[keras.Layer]:
             yield layer
 
 
-def _detach_link(model: keras.Model) -> Link | None:
-    activation, layer = final_activation(model), final_layer(model)
-    if activation not in ("softmax", "sigmoid"):
-        return None
-    if isinstance(layer, keras.layers.Softmax):
-        layer.call = lambda inputs, mask=None: inputs
-    else:
-        layer.activation = keras.activations.linear
-    return "softmax" if activation == "softmax" else "sigmoid"
+def _mend(model: keras.Model) -> None:
+    # Fused kernels and safetensors read memory in order, and some initialisers transpose.
+    for variable in model.weights:
+        variable.value.data = variable.value.data.contiguous()
+    for layer in _layers(model):
+        is_mean = type(layer) is keras.layers.GlobalAveragePooling1D
+        if is_mean and layer.data_format == "channels_last" and not layer.keepdims:
+            layer.call = _masked_mean
+
+
+def _masked_mean(inputs: Tensor, mask: Tensor | None = None) -> Tensor:
+    """Keras's own divides by zero for an empty text."""
+    if mask is None:
+        return inputs.mean(1)
+    return (inputs * mask[..., None]).sum(1) / mask.sum(1, keepdim=True).clamp(min=1)

@@ -5,7 +5,6 @@ lowered whole or not at all, so masks, `add_loss` and the like are always Keras'
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -15,6 +14,8 @@ from keras import layers
 from torch import Tensor
 from torch.nn import functional
 
+from hpcc_dl.networks.graph import Call, trace
+
 # Takes the training flag, then the layer's inputs.
 Step = Callable[..., Tensor]
 
@@ -23,19 +24,21 @@ class _Unsupported(Exception):
     """The model holds something that only Keras can run."""
 
 
-@dataclass(frozen=True)
-class _Call:
-    layer: Any
-    sources: list[int]  # positions among the model's inputs, followed by each call's result
-    shape: tuple[int, ...]  # of its first input's rows
-
-
 def lower(model: keras.Model) -> Step | None:
     """Gives a function that equals the model, or None where a layer has no direct form."""
+    calls = trace(model)
     try:
-        return _model(model)
+        steps = [(_step(call, calls), call.sources) for call in calls[len(model.inputs) :]]
     except _Unsupported:
         return None
+
+    def run(training: bool, *inputs: Tensor) -> Tensor:
+        values = list(inputs)
+        for step, sources in steps:
+            values.append(step(training, *[values[source] for source in sources]))
+        return values[-1]
+
+    return run
 
 
 def dropout(values: Tensor, rate: float) -> Tensor:
@@ -48,84 +51,33 @@ def dropout(values: Tensor, rate: float) -> Tensor:
     return values * draws.ge_(dropped - 2**15).mul_(2**16 / (2**16 - dropped))
 
 
-def _model(model: keras.Model) -> Step:
-    calls, result = _trace(model)
-    steps = [(_step(call, calls, len(model.inputs)), call.sources) for call in calls]
-
-    def run(training: bool, *inputs: Tensor) -> Tensor:
-        values = list(inputs)
-        for step, sources in steps:
-            values.append(step(training, *[values[source] for source in sources]))
-        return values[result]
-
-    return run
-
-
-def _trace(model: keras.Model) -> tuple[list[_Call], int]:
-    """Lists the model's layer calls in an order that can be run, and says which is the output."""
-    if isinstance(model, keras.Sequential):
-        chain = [_Call(layer, [n], layer.input.shape[1:]) for n, layer in enumerate(model.layers)]
-        return chain, len(chain)
-    if len(model.outputs) != 1:
-        raise _Unsupported
-    calls: list[_Call] = []
-    tensors = [keras.Input(batch_shape=tensor.shape, dtype=tensor.dtype) for tensor in model.inputs]
-
-    def record(layer: Any, *arguments: Any, **keywords: Any) -> keras.KerasTensor:
-        given = keras.tree.flatten(arguments)
-        # Keras notes training=False on calls that left it out, and overrides it when it runs them.
-        is_plain = all(value is None or value is False for value in keras.tree.flatten(keywords))
-        takes_mask = isinstance(layer, layers.GlobalAveragePooling1D)
-        if not (is_plain or takes_mask) or not all(map(keras.backend.is_keras_tensor, given)):
-            raise _Unsupported
-        known = [id(tensor) for tensor in tensors]
-        result = layer(*arguments, **keywords)
-        if isinstance(layer, layers.Layer):
-            if not {*map(id, given)} <= {*known} or not keras.backend.is_keras_tensor(result):
-                raise _Unsupported
-            calls.append(_Call(layer, [known.index(id(t)) for t in given], given[0].shape[1:]))
-            tensors.append(result)
-        return result
-
-    copy = keras.models.clone_model(
-        model,
-        keras.tree.pack_sequence_as(model.input, list(tensors)),
-        clone_function=lambda layer: layer,
-        call_function=record,
-    )
-    known = [id(tensor) for tensor in tensors]
-    if id(copy.outputs[0]) not in known:
-        raise _Unsupported
-    return calls, known.index(id(copy.outputs[0]))
-
-
-def _step(call: _Call, calls: Sequence[_Call], input_count: int) -> Step:
+def _step(call: Call, calls: Sequence[Call]) -> Step:
     layer = call.layer
     if (
-        layer.activity_regularizer is not None
+        type(layer) not in _STEPS
+        or not call.is_plain
+        or layer.activity_regularizer is not None
         or layer.dtype_policy.name != "float32"
         or getattr(layer, "lora_enabled", False)
+        or getattr(layer, "keepdims", False)
         or getattr(layer, "data_format", "channels_last") != "channels_last"
     ):
         raise _Unsupported
-    if isinstance(layer, keras.Model):
-        return _model(layer)
+    source = calls[call.sources[0]]
+    if source.result.dtype != "float32" and type(layer) is not layers.Embedding:
+        raise _Unsupported
     # A masked embedding and the mean that follows it are one operation, which skips the padding.
     if _is_masking(layer):
-        own = input_count + next(n for n, other in enumerate(calls) if other is call)
-        users = [other.layer for other in calls if own in other.sources]
-        if len(users) != 1 or type(users[0]) is not layers.GlobalAveragePooling1D:
+        users = [type(user.layer) for user in calls for n in user.sources if calls[n] is call]
+        if users != [layers.GlobalAveragePooling1D]:
             raise _Unsupported
         table = layer.embeddings.value
         return lambda _, ids: functional.embedding_bag(
             ids.long(), table, mode="mean", padding_idx=0
         )
-    source = call.sources[0] - input_count
-    if source >= 0 and _is_masking(calls[source].layer) and not layer.keepdims:
+    if _is_masking(source.layer):
         return lambda _, means: means
-    if type(layer) not in _STEPS or getattr(layer, "keepdims", False):
-        raise _Unsupported
-    return _STEPS[type(layer)](layer, call.shape)
+    return _STEPS[type(layer)](layer, source.result.shape[1:])
 
 
 def _is_masking(layer: keras.Layer) -> bool:

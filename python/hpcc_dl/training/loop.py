@@ -33,6 +33,7 @@ class State:
     optimizer: OptimizerState = field(default_factory=OptimizerState)
     history: list[Epoch] = field(default_factory=list)
     plateau_factor: float = 1.0
+    stale_epochs: int = 0  # since the monitored metric last improved
     best_epoch: int = 0
     best_weights: dict[str, Tensor] = field(default_factory=dict)
 
@@ -71,11 +72,10 @@ class Loop:
         return earlier
 
     def is_finished(self, state: State) -> bool:
-        stale = len(state.history) - state.best_epoch
         return (
             len(state.history) >= self._epochs
             or state.seconds >= self._budget
-            or stale >= (self._options.patience or math.inf)
+            or state.stale_epochs >= (self._options.patience or math.inf)
         )
 
     def finish(self, state: State) -> int:
@@ -93,7 +93,7 @@ class Loop:
         totals = torch.zeros(3, dtype=torch.float64, device=self._parameters[0].device)
         rows, rate, seconds = 0, self._first_rate, earlier
         for batch in self._training.shuffled(self._batch_size, self._options.seed, number):
-            rate = self._rate(state, seconds)
+            rate = self.rate(state, seconds)
             totals += self.step(state, batch, rate)
             rows += len(next(iter(batch.inputs.values())))
             listener.step(state.optimizer.steps, self._total_steps)
@@ -144,7 +144,8 @@ class Loop:
                 [loss * len(raw), weight if hits is None else (weights * hits).sum(), weight]
             )
 
-    def _rate(self, state: State, seconds: float) -> float:
+    def rate(self, state: State, seconds: float) -> float:
+        """The learning rate of the next step, after this much training."""
         steps = state.optimizer.steps
         # Under a time budget the schedule runs its whole course in whichever ends first.
         done = min(1.0, max(steps / self._total_steps, seconds / self._budget))
@@ -165,20 +166,21 @@ class Loop:
         self._check_finite("validation loss", found["loss"], epoch)
         if found[monitor] is None:
             raise TrainingError(
-                f"monitor: {monitor} needs positive and negative rows, and the "
-                f"{len(self._validation):,} validation rows lack one of them."
+                f"monitor: {monitor} is undefined on the {len(self._validation):,} validation "
+                "rows, which are too few or of one class."
             )
         return found
 
     def _note_best(self, state: State) -> None:
         sign = 1 if self._options.monitor in _LOWER_IS_BETTER else -1
         scores = [sign * (epoch.monitored or 0.0) for epoch in state.history]
+        state.stale_epochs = len(scores) - 1 - scores.index(min(scores))
         # Of epochs that tie, the latest has trained longest.
         if scores[-1] <= min(scores):
             state.best_epoch = len(scores)
             if self._options.patience:
                 state.best_weights = {name: w.detach().clone() for name, w in state.weights.items()}
-        elif (len(scores) - state.best_epoch) % _PLATEAU_EPOCHS == 0:
+        if state.stale_epochs and state.stale_epochs % _PLATEAU_EPOCHS == 0:
             state.plateau_factor *= _PLATEAU_FACTOR
 
     def _check_finite(self, what: str, value: float, epoch: int) -> None:

@@ -69,7 +69,7 @@ def _classification(target: Classes | Labels, outcomes: Outcomes, ranking: bool)
     if target.task == "binary":
         counted = classes[1:]
     elif target.task == "multiclass":
-        counted = [row for row, total in zip(classes, actual + claimed, strict=True) if total]
+        counted = [classes[code] for code in np.union1d(expected, chosen)]
     else:
         counted = classes
     return {
@@ -90,9 +90,8 @@ def _areas(truth: Array, scores: Array, weights: Array) -> tuple[float | None, f
     average_precision = float(np.diff(positives) @ precisions / positives[-1])
     if not negatives[-1]:
         return None, average_precision
-    return float(
-        np.trapezoid(positives, negatives) / positives[-1] / negatives[-1]
-    ), average_precision
+    area = np.trapezoid(positives, negatives) / positives[-1] / negatives[-1]
+    return float(area), average_precision
 
 
 def _confusion(target: Classes, expected: Array, chosen: Array) -> list[Metrics]:
@@ -119,7 +118,7 @@ def _regression(outputs: Array, expected: Array, weights: Array) -> Metrics:
     return {
         "mae": float(by_output(np.abs(errors)).mean()),
         "rmse": float(np.sqrt(squares).mean()),
-        "r2": float(1 - unexplained.mean()),
+        "r2": float(1 - unexplained.mean()) if len(weights) > 1 else None,
     }
 
 

@@ -1,27 +1,34 @@
 """What a network's raw outputs mean for a task, and what they cost."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
-import keras
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from hpcc_dl.errors import OptionError, unknown
 from hpcc_dl.networks.interface import Link
+from hpcc_dl.networks.keras_network import loss_function
 from hpcc_dl.records.encoders.base import Feed
-from hpcc_dl.records.targets import Classes, Labels, Target
+from hpcc_dl.records.targets import Classes, Labels, Target, Values
 from hpcc_dl.training.batches import Batch
 
 _CROSS_ENTROPIES = ("categorical_crossentropy", "sparse_categorical_crossentropy")
+_DIFFERENCES = ("mean_squared_error", "mse", "mean_absolute_error", "mae", "huber", "log_cosh")
+# These mean nothing on standardised values, so a regression gives them its target's own.
+_RATIOS = (
+    *("mean_absolute_percentage_error", "mape", "mean_squared_logarithmic_error", "msle"),
+    "cosine_similarity",
+)
+_MARGINS = ("hinge", "squared_hinge", "categorical_hinge")
 # Keras's losses that compare two arrays of one shape.
 _LOSSES = (
     *_CROSS_ENTROPIES,
+    *_DIFFERENCES,
+    *_RATIOS,
+    *_MARGINS,
     *("binary_crossentropy", "binary_focal_crossentropy", "categorical_focal_crossentropy"),
-    *("mean_squared_error", "mse", "mean_absolute_error", "mae", "huber", "log_cosh"),
-    *("mean_absolute_percentage_error", "mape", "mean_squared_logarithmic_error", "msle"),
-    *("hinge", "squared_hinge", "categorical_hinge", "kl_divergence", "kld"),
-    *("poisson", "cosine_similarity"),
+    *("kl_divergence", "kld", "poisson"),
 )
 _OLDER_NAMES = {
     "kullback_leibler_divergence": "kl_divergence",
@@ -53,9 +60,14 @@ class Objective:
         loss: str | None,
         device: torch.device,
     ) -> None:
-        self._target, self._link, self._device = target, link, str(device)
+        self._target, self._link = target, link
         self._reconstructed = [name for name, feed in feeds.items() if not feed.is_embedded]
-        self._keras_loss = _unless_own(loss_name(loss), target)
+        name = _unless_own(loss_name(loss), target.task, link)
+        self._keras_loss = loss_function(name, device) if name else None
+        self._takes_scores = name in _MARGINS and link is None
+        self._scale = None
+        if isinstance(target, Values) and name in _RATIOS:
+            self._scale = torch.tensor([target.means, target.deviations], device=device)
         self._class_weights = None
         if isinstance(target, Classes) and set(target.weights) != {1}:
             self._class_weights = torch.tensor(target.weights, device=device)
@@ -74,9 +86,12 @@ class Objective:
     def losses(self, raw: Tensor, expected: Tensor) -> Tensor:
         """Each row's loss, as it is reported."""
         if isinstance(self._target, Classes):
-            return self._class_losses(self._logits(raw), expected)
+            return self._class_losses(raw, self._logits(raw), expected)
         if self._keras_loss:
-            return self._by_keras(self._keras_loss, expected.float(), self.outputs(raw))
+            pair = [expected.float(), raw.flatten(1) if self._takes_scores else self.outputs(raw)]
+            if self._scale is not None:
+                pair = [torch.addcmul(self._scale[0], part, self._scale[1]) for part in pair]
+            return self._keras_loss(*pair)
         if isinstance(self._target, Labels):
             each = functional.binary_cross_entropy_with_logits(
                 raw, expected.float(), reduction="none"
@@ -91,7 +106,7 @@ class Objective:
         # Weights tilt the best answer by their logarithm. Adding that tilt here leaves the network
         # to learn the untilted one, so its probabilities need no correction afterwards.
         tilted = self._logits(raw) + self._class_weights.log()
-        return self._class_losses(tilted, expected) * self._class_weights[expected]
+        return self._class_losses(raw, tilted, expected) * self._class_weights[expected]
 
     def hits(self, raw: Tensor, expected: Tensor) -> Tensor | None:
         """Which rows a classifier gets right."""
@@ -111,27 +126,29 @@ class Objective:
         # Keras shares sigmoids out so that they sum to one, and so does a softmax of their logs.
         return functional.logsigmoid(raw) if self._link == "sigmoid" else raw
 
-    def _class_losses(self, logits: Tensor, classes: Tensor) -> Tensor:
+    def _class_losses(self, raw: Tensor, logits: Tensor, classes: Tensor) -> Tensor:
         if not self._keras_loss:
             return functional.cross_entropy(logits, classes, reduction="none")
-        one_hot = torch.zeros_like(logits).scatter_(1, classes[:, None], 1.0)
-        return self._by_keras(self._keras_loss, one_hot, logits.softmax(1))
+        one_hot, outputs = (
+            torch.zeros_like(logits).scatter_(1, classes[:, None], 1.0),
+            logits.softmax(1),
+        )
+        # Keras's loss sees what the network itself would give, unless that has to be tilted.
+        if self._class_weights is None and (self._takes_scores or self._link == "sigmoid"):
+            outputs = raw if self._takes_scores else raw.sigmoid()
+        width = raw.shape[1]  # a single output stands for the second class
+        return self._keras_loss(one_hot[:, -width:], outputs[:, -width:])
 
-    def _by_keras(self, loss: Callable[..., Tensor], expected: Tensor, outputs: Tensor) -> Tensor:
-        with keras.device(self._device):
-            return loss(expected, outputs)
 
-
-def _unless_own(name: str | None, target: Target) -> Callable[..., Tensor] | None:
-    """Keras's function for a loss, or None where it is the task's own, which is computed here."""
+def _unless_own(name: str | None, task: str, link: Link | None) -> str | None:
+    """The name of a loss for Keras, or None where it is the task's own, which is computed here."""
     own = {
-        "binary": (*_CROSS_ENTROPIES, "binary_crossentropy"),
+        "binary": (*_CROSS_ENTROPIES, *["binary_crossentropy"] * (link != "sigmoid")),
         "multiclass": _CROSS_ENTROPIES,
         "multilabel": ("binary_crossentropy",),
-    }.get(target.task, ("mean_squared_error", "mse"))
+    }.get(task, ("mean_squared_error", "mse"))
     if name is None or name in own:
         return None
-    if name in _CROSS_ENTROPIES or (target.task == "regression" and "crossentropy" in name):
-        raise OptionError(f"loss: {name} does not suit the task, which is {target.task}.")
-    loss: Callable[..., Tensor] = keras.losses.get(name)
-    return loss
+    if name in _CROSS_ENTROPIES or (task == "regression" and name not in _DIFFERENCES + _RATIOS):
+        raise OptionError(f"loss: {name} does not suit the task, which is {task}.")
+    return name

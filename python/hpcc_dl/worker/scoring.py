@@ -8,7 +8,7 @@ from itertools import chain
 import numpy as np
 import torch
 
-from hpcc_dl.errors import OptionError
+from hpcc_dl.errors import DataError, OptionError
 from hpcc_dl.models.model import Model
 from hpcc_dl.records import tasks
 from hpcc_dl.records.columns import Array
@@ -22,6 +22,8 @@ from hpcc_dl.training.metrics import Metrics, measure
 from hpcc_dl.training.objectives import Objective
 from hpcc_dl.training.preparation import check_same_target
 from hpcc_dl.training.settings import EvaluateOptions
+
+_TOO_LARGE = "its values are too large for the network."
 
 
 @dataclass(frozen=True)
@@ -56,11 +58,19 @@ class Scorer:
 
     def evaluate(self, data: Records) -> Metrics:
         check_same_target(self._target, data.selection)
-        sources = self._sources(data)
-        first = next(sources, None)
-        if first is None:
+        chunks, ordinals = filter(len, data.chunks), []
+        if (first := next(chunks, None)) is None:
             raise no_rows("evaluate")
-        outcomes = inference.outcomes(self._network, self._objective, chain([first], sources))
+
+        def sources() -> Iterator[Resident]:
+            for chunk in chain([first], chunks):
+                ordinals.append(range(chunk.first, chunk.first + len(chunk)))
+                weight_field = data.selection.weight_field(chunk.columns.schema.names)
+                yield self._resident(self._preprocessing.examples(chunk, weight_field))
+
+        outcomes = inference.outcomes(self._network, self._objective, sources())
+        for row in np.flatnonzero(~np.isfinite(outcomes.losses))[:1]:
+            raise DataError(f"Row {np.concatenate(ordinals)[row]:,}: {_TOO_LARGE}")
         return measure(self._target, outcomes)
 
     def score(self, chunk: Chunk, keep_bad_rows: bool = False) -> Scored:
@@ -72,9 +82,7 @@ class Scorer:
             if isinstance(self._target, Reconstruction):
                 errors.append((parts[-1] - self._objective.expected(batch)).square().mean(1))
         outputs = torch.cat(parts).cpu().numpy()
-        problems.flag_rows(
-            ~np.isfinite(outputs).all(axis=1), "its values are too large for the network."
-        )
+        problems.flag_rows(~np.isfinite(outputs).all(axis=1), _TOO_LARGE)
         if isinstance(self._target, Reconstruction):
             blank, error = np.zeros(len(chunk)), torch.cat(errors).cpu().numpy()
             return Scored(Answers([""] * len(chunk), error, blank, outputs), problems.found)
@@ -87,11 +95,6 @@ class Scorer:
             raise OptionError(f"predict needs a classifier, received a {target.task}. Use score.")
         chosen = target.decide(outputs)
         return chosen if isinstance(target, Labels) else chosen[:, None] == np.arange(target.width)
-
-    def _sources(self, data: Records) -> Iterator[Resident]:
-        for chunk in filter(len, data.chunks):
-            weight_field = data.selection.weight_field(chunk.columns.schema.names)
-            yield self._resident(self._preprocessing.examples(chunk, weight_field))
 
     def _resident(self, examples: Examples) -> Resident:
         return Resident.of(examples, self._preprocessing.feeds, self._device)

@@ -1,0 +1,55 @@
+"""Builds a model from Keras's JSON, without running any code that the JSON names."""
+
+import copy
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+
+from hpcc_dl.errors import DeepLearningError
+
+_OWN_MODULES = re.compile(
+    r"keras|keras(\.src)?"
+    r"\.(activations|constraints|dtype_policies|initializers|layers|models|ops|regularizers)(\.\w+)*"
+)
+_CODE_CARRIERS = (
+    "Lambda",
+    "__lambda__",
+    "TorchModuleWrapper",
+    "TFSMLayer",
+    "JaxLayer",
+    "FlaxLayer",
+)
+
+
+def load(described: Mapping[str, Any], failure: type[DeepLearningError], subject: str) -> Any:
+    """Raises a `failure` whose message starts with `subject`."""
+    if code := _code_in(described):
+        raise failure(
+            f"{subject}: expected Keras's own layers, received {code}, which needs code that is "
+            "not Keras's. Loading a network runs none."
+        )
+    try:
+        # Keras empties the configuration as it reads it.
+        return keras.saving.deserialize_keras_object(copy.deepcopy(described), safe_mode=True)
+    except Exception as error:  # Keras raises many kinds for a description that it cannot build
+        raise failure(f"{subject}: Keras cannot build it. {first_cause(error)}") from error
+
+
+def first_cause(error: BaseException) -> str:
+    """Keras wraps an error in the whole configuration of each layer that it passes."""
+    while error.__context__ is not None:
+        error = error.__context__
+    return " ".join(re.sub(r"\x1b\[\d+m", "", str(error)).split())[:500]
+
+
+def _code_in(described: Any) -> str | None:
+    """Names the first part of a configuration that is not Keras's own."""
+    if isinstance(described, Mapping):
+        kind, module = described.get("class_name"), described.get("module", "keras")
+        if kind in _CODE_CARRIERS or (kind and not _OWN_MODULES.fullmatch(str(module))):
+            return f'"{described.get("config") if kind == "function" else kind}"'
+        described = list(described.values())
+    parts = described if isinstance(described, list) else []
+    return next(filter(None, map(_code_in, parts)), None)
