@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+import hpcc_dl.networks  # noqa: F401 (it chooses the backend, before a test imports Keras)
+
 
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="also run the full-size accuracy tests")

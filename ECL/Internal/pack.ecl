@@ -45,7 +45,8 @@ EXPORT pack(dlRecords, dlSelection) := FUNCTIONMACRO
         #END
     #END
     LOCAL dlTwinRec := {%dlTwin%};
-    LOCAL dlTwins := PROJECT(UNGROUP(dlRecords), TRANSFORM(dlTwinRec, SELF := LEFT));
+    // Without NOFOLD the compiler merges TRANSFER into a CSV read, where there is no row to copy.
+    LOCAL dlTwins := NOFOLD(PROJECT(UNGROUP(dlRecords), TRANSFORM(dlTwinRec, SELF := LEFT)));
     LOCAL dlPacked := PROJECT(dlTwins, TRANSFORM({DATA bytes}, SELF.bytes := TRANSFER(LEFT, DATA)));
     RETURN #$.blocks(dlPacked, %'dlTwin'%, dlSelection);
 ENDMACRO;

@@ -11,11 +11,18 @@ IMPORT $.^.Datasets.data_types AS types;
 EXPORT storage := MODULE
     EXPORT DATASET(types.modelPart) read(STRING name) := DATASET(name, types.modelPart, THOR);
 
+    SHARED BOOLEAN mayReplace(STRING name) := MAP(
+        NOT Std.File.FileExists(name) => TRUE,
+        NOT Std.File.SuperFileExists(name) => FALSE,
+        Std.File.GetSuperFileSubCount(name) = 0 => TRUE,
+        Std.File.GetSuperFileSubCount(name) = 1 AND
+            REGEXFIND('::model_[^:]*$', Std.File.GetSuperFileSubName(name, 1)));
+
     EXPORT write(DATASET(types.modelPart) parts, STRING name) := FUNCTION
-        draft := name + '::' + WORKUNIT + '_' + (STRING)SUM(parts, HASH32(bytes));
-        isOtherFile := Std.File.FileExists(name) AND NOT Std.File.SuperFileExists(name);
+        draft := name + '::model_' + WORKUNIT + '_' + (STRING)SUM(parts, HASH32(bytes));
         RETURN SEQUENTIAL(
-            IF(isOtherFile, FAIL('Expected "' + name + '" to be free or a saved model, but it is another file.')),
+            IF(NOT mayReplace(name),
+               FAIL('model.save: expected "' + name + '" to be free or a saved model, but it holds other data.')),
             EVALUATE(runtime.resultOf(runtime.run('inspect', parts := parts))),
             OUTPUT(parts, , draft),
             Std.File.CreateSuperFile(name, allowExist := TRUE),

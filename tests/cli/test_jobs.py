@@ -142,7 +142,6 @@ def test_a_postcode_stays_text_in_a_file_where_all_are_digits(churn):
     churn(f"train customers.csv --target churned --validation digits.csv {QUICK} --out m")
 
 
-@pytest.mark.xfail(strict=True, reason="Classes.encode does not quote the label yet")
 def test_a_label_with_a_stray_full_stop_is_shown_plainly(churn):
     customers().assign(churned="no.").to_csv("test.csv", index=False)
     assert 'received "no."' in churn("evaluate churn.model test.csv", 1)
@@ -198,3 +197,12 @@ def test_the_manuals_commands_run(run):
     assert {line.split()[0] for line in lines} == {"describe", "train", "evaluate", "score"}
     for line in lines:
         assert run(line)
+
+
+def test_a_stray_word_in_a_column_that_is_not_used_does_no_harm(churn):
+    rows = customers()
+    rows.assign(ticket=["lost", *range(1, len(rows))]).to_csv("more.csv", index=False)
+
+    assert "lost" in churn("score churn.model more.csv")
+    assert "lost" in churn(f"train more.csv --target churned {QUICK} --out m", 1)
+    churn(f"train more.csv --target churned --features {rows.columns[0]} {QUICK} --out m")

@@ -68,9 +68,26 @@ def _open(
         path,
         as_text=[name for name, kind in kinds.items() if kind == "string"],
         as_numbers=[name for name, kind in kinds.items() if kind in ("number", "boolean")],
+        used=_used(selection, arguments, kinds),
         dialect=dialect,
     )
     return Records(selection, numbered(batches))
+
+
+def _used(
+    selection: Selection, arguments: argparse.Namespace, kinds: dict[str, str]
+) -> list[str] | None:
+    """The columns that the job reads, or None for all."""
+    has_model = getattr(arguments, "model", None) or getattr(arguments, "start_from", None)
+    if not has_model and not selection.features:
+        return None
+    named = (
+        selection.features,
+        selection.target,
+        selection.weight,
+        getattr(arguments, "split_by", None),
+    )
+    return [*kinds, *(name for listed in named for name in items(listed or ""))]
 
 
 def _layout(model: Model, path: Path) -> str:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from hpcc_dl import __version__
 from hpcc_dl.embed import launch, wire
+from hpcc_dl.embed.aborts import AbortWatch
 from hpcc_dl.embed.wire import NUMBER, Frame, Kind
 from hpcc_dl.errors import DeepLearningError, WorkerError
 
@@ -26,6 +27,7 @@ class Job:
     """
 
     def __init__(self, name: str) -> None:
+        self._abort = AbortWatch()
         self._control = launch.connect()
         self._line, theirs = socket.socketpair()
         hello = wire.encode(Kind.HELLO, json.dumps({"version": __version__, "job": name}).encode())
@@ -37,7 +39,7 @@ class Job:
         self._control.close()
 
     def start(self, request: dict[str, Any], tick: Tick) -> Iterator[Tick]:
-        yield from _waiting(self._control, tick)
+        yield from self._waiting(self._control, tick)
         version = json.loads(self._from_supervisor())["version"]
         if version != __version__:
             raise WorkerError(
@@ -47,6 +49,7 @@ class Job:
         self.send(Kind.REQUEST, json.dumps(request).encode())
 
     def send(self, kind: Kind, *pieces: bytes) -> None:
+        self._abort.check()
         try:
             wire.send(self._line, kind, *pieces)
         except ConnectionError:
@@ -66,13 +69,19 @@ class Job:
         self.send(Kind.END)
 
     def receive(self, tick: Tick) -> Generator[Tick, None, Frame]:
-        yield from _waiting(self._line, tick)
+        yield from self._waiting(self._line, tick)
         return self._read()
 
     def finish(self) -> None:
         """Lets the process end the job itself, and so stay warm if it scores."""
         self._line.close()
         _is_readable(self._control, _PARTING_SECONDS)
+
+    def _waiting(self, connection: socket.socket, tick: Tick) -> Iterator[Tick]:
+        self._abort.check()
+        while not _is_readable(connection, TICK_SECONDS):
+            yield tick
+            self._abort.check()
 
     def _read(self) -> Frame:
         try:
@@ -97,8 +106,3 @@ def _is_readable(connection: socket.socket, seconds: float) -> bool:
     poller = select.poll()
     poller.register(connection, select.POLLIN)
     return bool(poller.poll(1000 * seconds))
-
-
-def _waiting(connection: socket.socket, tick: Tick) -> Iterator[Tick]:
-    while not _is_readable(connection, TICK_SECONDS):
-        yield tick

@@ -30,6 +30,8 @@ def choose(feeds: Mapping[str, Feed], rows: int) -> Blueprint:
     ):
         depth = max(2, int(math.log2(min(first.shape[:2]))) - 2)
         return from_layers([{"type": "cnn", "filters": [min(256, 32 << n) for n in range(depth)]}])
+    if all(feed.kind == "tokens" for feed in feeds.values()):
+        return from_layers([{"type": "mlp", "hidden": []}])
     width = sum(math.prod(feed.network_shape) for feed in feeds.values() if not feed.is_embedded)
     hidden = [64, 32] if rows < 5_000 else [128, 64] if width < 256 else [512, 256]
     return from_layers([{"type": "mlp", "hidden": hidden}])

@@ -57,6 +57,13 @@ def detach_link(model: keras.Model) -> tuple[Link | None, Callable[[Tensor], Ten
     return link, None
 
 
+def logit_bias(model: keras.Model) -> Tensor | None:
+    """The bias of a final dense layer whose link has been taken off."""
+    layer = trace(model)[-1].layer
+    is_linear = type(layer) is layers.Dense and layer.activation is keras.activations.linear
+    return layer.bias.value if is_linear and layer.use_bias and layer.trainable else None
+
+
 def _final_call(calls: list[Call]) -> Call:
     call = calls[-1]
     while isinstance(call.layer, _PASSING):

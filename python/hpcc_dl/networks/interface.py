@@ -24,6 +24,8 @@ class Network(Protocol):
     # What the network does faster than its plain form would, in words for the user.
     optimisations: list[str]
     layers: list[LayerSummary]
+    # The bias that is added straight to a classifier's logits, where there is one.
+    output_bias: Tensor | None
 
     def forward(self, inputs: Mapping[str, Tensor], training: bool) -> Tensor: ...
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from hpcc_dl.errors import ModelError
 from hpcc_dl.networks import keras_json
-from hpcc_dl.networks.ending import detach_link
+from hpcc_dl.networks.ending import detach_link, logit_bias
 from hpcc_dl.networks.interface import LayerSummary
 from hpcc_dl.networks.lowering import lower
 
@@ -55,6 +55,7 @@ class KerasNetwork:
             self._model = model = keras_json.load(described, ModelError, "The model's network")
             _mend(model)
             self.link, self._inverse = detach_link(model) if logits else (None, None)
+            self.output_bias = None if self._inverse else logit_bias(model)
             self.layers = summary(model)
             self._direct = lower(model) if lowered else None
         self.optimisations = ["layers as direct torch calls"] if self._direct else []

@@ -144,6 +144,12 @@ def _max_pooling(layer: layers.MaxPooling2D, shape: tuple[int, ...]) -> Step:
     return lambda _, values: pool(values.movedim(-1, 1)).movedim(1, -1)
 
 
+def _rescaling(layer: layers.Rescaling, shape: tuple[int, ...]) -> Step:
+    if not all(isinstance(number, int | float) for number in (layer.scale, layer.offset)):
+        raise _Unsupported
+    return lambda _, values: values * layer.scale + layer.offset
+
+
 _STEPS: dict[type, Callable[[Any, tuple[int, ...]], Step]] = {
     layers.Activation: lambda layer, _: lambda _, values: layer.activation(values),
     layers.Concatenate: lambda layer, _: lambda _, *parts: torch.cat(parts, layer.axis),
@@ -158,6 +164,7 @@ _STEPS: dict[type, Callable[[Any, tuple[int, ...]], Step]] = {
     layers.GlobalAveragePooling1D: lambda *_: lambda _, values: values.mean(1),
     layers.GlobalMaxPooling1D: lambda *_: lambda _, values: values.amax(1),
     layers.MaxPooling2D: _max_pooling,
+    layers.Rescaling: _rescaling,
     layers.Reshape: lambda layer, _: (
         lambda _, values: values.reshape(len(values), *layer.target_shape)
     ),

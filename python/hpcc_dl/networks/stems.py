@@ -11,6 +11,8 @@ from hpcc_dl.networks.description import Blueprint
 from hpcc_dl.records.encoders.base import Feed
 
 _CATEGORY_WIDTH, _TOKEN_WIDTH, _STEP_WIDTH = 16, 64, 32
+# A word is a small part of a mean and is seldom seen, so it needs this much larger a step.
+_TOKEN_GAIN = 10.0
 # The dimensions that a first layer expects of a row, its channels included.
 _RANKS = {"Conv1D": 2, "Conv2D": 3, "MaxPooling2D": 3}
 
@@ -36,8 +38,12 @@ def attach(
 
 def _as_vector(name: str, feed: Feed, values: keras.KerasTensor) -> keras.KerasTensor:
     if feed.kind == "tokens":
-        embed = layers.Embedding(feed.codes, _TOKEN_WIDTH, mask_zero=True, name=f"{name}_embedding")
-        return layers.GlobalAveragePooling1D(name=f"{name}_mean")(embed(values))
+        small = keras.initializers.RandomUniform(-0.05 / _TOKEN_GAIN, 0.05 / _TOKEN_GAIN)
+        embed = layers.Embedding(
+            feed.codes, _TOKEN_WIDTH, small, mask_zero=True, name=f"{name}_embedding"
+        )
+        mean = layers.GlobalAveragePooling1D(name=f"{name}_mean")(embed(values))
+        return layers.Rescaling(_TOKEN_GAIN, name=f"{name}_gain")(mean)
     if feed.kind == "steps":
         # The convolution sees the order of neighbouring steps, and pooling sees the whole.
         steps = layers.Conv1D(

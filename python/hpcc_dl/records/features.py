@@ -133,7 +133,8 @@ class Sequence:
                 )
             part = member.encode(columns[member.name.lower()], problems)[kept]
             feed = member.encoder.feed
-            parts.append(part == np.arange(feed.codes) if feed.kind == "flags" else part)
+            is_coded = feed.kind == "flags"
+            parts.append((part == np.arange(feed.codes)) & (part > 0) if is_coded else part)
         padded[owners(lengths)[kept], place[kept]] = np.column_stack([*parts, kept[kept]])
         return padded
 

@@ -52,7 +52,11 @@ class Preprocessing:
             parts = [feature.encode(chunk.column(feature.name), problems) for feature in features]
             if feed.kind in ("flags", "ids"):
                 starts = np.cumsum([0, *(feature.encoder.feed.codes for feature in features)])
-                parts = [part + start for part, start in zip(parts, starts, strict=False)]
+                # Fields share the flag 0, which stays off: no weight has been trained for it.
+                parts = [
+                    part + start * ((part > 0) | (feed.kind == "ids"))
+                    for part, start in zip(parts, starts, strict=False)
+                ]
             joined = np.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
             encoded[name] = joined.astype(feed.dtype, copy=False)
         return encoded

@@ -76,7 +76,7 @@ class Classes:
             # Rows that are read at the wrong size put stray bytes where the label should be.
             is_byte = column.type in (pa.int8(), pa.uint8())
             hint = " Does the file's record size match the layout?" if is_byte else ""
-            return f"expected one of the classes {listing(self.labels)}, received {label}.{hint}"
+            return f'expected one of the classes {listing(self.labels)}, received "{label}".{hint}'
 
         problems.of_field(self.fields[0].name).flag(codes < 0, why)
         return codes.astype(np.int64)

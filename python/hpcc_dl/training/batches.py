@@ -91,7 +91,7 @@ def widen(values: Tensor, feed: Feed) -> Tensor:
         return values.long()
     if feed.kind == "flags":
         flags = torch.zeros(len(values), feed.codes, device=values.device)
-        return flags.scatter_(1, values.long(), 1.0)
+        return flags.scatter_(1, values.long(), (values > 0).float())
     values = values.float()
     if feed.scale != 1:
         values.mul_(feed.scale)

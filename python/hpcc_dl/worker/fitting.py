@@ -13,7 +13,7 @@ from hpcc_dl.networks import build, description, keras_network
 from hpcc_dl.networks.interface import LayerSummary, Network
 from hpcc_dl.records.source import Records
 from hpcc_dl.records.targets import Target
-from hpcc_dl.training import devices, inference
+from hpcc_dl.training import calibration, devices, inference
 from hpcc_dl.training.batches import Resident
 from hpcc_dl.training.loop import Loop
 from hpcc_dl.training.objectives import Objective, loss_name, works_on_logits
@@ -70,6 +70,8 @@ def fit(
     while not loop.is_finished(state):
         loop.run_epoch(state, listener)
     kept_epoch = loop.finish(state)
+    if _needs_calibrating(prepared, network, options):
+        calibration.calibrate(network, objective, [training, *([held_out] if held_out else [])])
 
     weights = {name: weight.detach().cpu().numpy() for name, weight in network.state().items()}
     provenance = Provenance(
@@ -114,6 +116,15 @@ def _sources(prepared: Prepared, device: torch.device) -> tuple[Resident, Reside
         for rows in (~prepared.held_out, prepared.held_out)
     )
     return training, held_out if len(held_out) else None
+
+
+def _needs_calibrating(prepared: Prepared, network: Network, options: FitOptions) -> bool:
+    classes = prepared.examples.targets
+    if prepared.preprocessing.target.task != "binary" or classes is None:
+        return False
+    # Two sigmoids, or a loss of the user's choosing, do not give log-odds.
+    has_two_sigmoids = network.link == "sigmoid" and network.layers[-1].shape != [1]
+    return not options.loss and not has_two_sigmoids and calibration.has_rare_class(classes)
 
 
 def _check_monitor(monitor: str, target: Target) -> None:

@@ -39,12 +39,13 @@ def read(
     *,
     as_text: Collection[str] = (),
     as_numbers: Collection[str] = (),
+    used: Collection[str] | None = None,
     dialect: Dialect = Dialect(),  # noqa: B008 (it is frozen)
 ) -> Iterator[pa.RecordBatch]:
     """Yields the file's rows as one or more batches of one schema.
 
-    Columns named in `as_text` stay text, and those in `as_numbers` must hold numbers. A file that
-    cannot be used raises `DataError` once iteration starts.
+    Columns named in `as_text` stay text, and those in `as_numbers` must hold numbers. One that
+    `used` leaves out is text where it is unclear. A bad file raises `DataError` during iteration.
     """
     try:
         if path.is_dir():
@@ -54,7 +55,7 @@ def read(
             suffix = _format(path, source, dialect)
             if suffix not in _BINARY:
                 source = decoding.in_utf8(source, dialect.encoding, Path(scratch))
-            for batch in _READERS[suffix](source, Hints(as_text, as_numbers), dialect):
+            for batch in _READERS[suffix](source, Hints(as_text, as_numbers, used), dialect):
                 yield from within_limits(batch)
     except OSError as error:
         raise DataError(f"{path}: {error.strerror or error}.") from error

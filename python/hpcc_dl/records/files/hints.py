@@ -10,6 +10,10 @@ class Hints:
 
     as_text: Collection[str]
     as_numbers: Collection[str]
+    used: Collection[str] | None = None  # where not all are; the rest are never refused
+
+    def is_used(self, column: str) -> bool:
+        return self.used is None or column.casefold() in map(str.casefold, self.used)
 
     def is_text(self, column: str) -> bool:
         return column.casefold() in map(str.casefold, self.as_text)

@@ -25,7 +25,8 @@ def infer(
         readings = survey.best()
         for conventions in stated, shown, _customary(survey, separator):
             readings = [one for one in readings if one.convention in conventions] or readings
-        columns.append(_column(survey, readings, hints, dialect))
+        choose = _column if hints.is_used(survey.name) else _unused_column
+        columns.append(choose(survey, readings, hints, dialect))
     return columns
 
 
@@ -36,6 +37,14 @@ def _customary(survey: Survey, separator: str) -> set[str]:
     # among them 1.234 may be a whole number.
     is_safe = separator == "," or whole == {".", ","} or (whole == {","} and separator != ";")
     return {"."} if is_safe else set()
+
+
+def _unused_column(
+    survey: Survey, readings: list[Reading], hints: Hints, dialect: Dialect
+) -> Column:
+    column = _column(survey, readings, hints, dialect)
+    is_unclear = column.has_strays or column.rival is not None
+    return Column(survey.name, pa.string(), dialect.missing) if is_unclear else column
 
 
 def _column(survey: Survey, readings: list[Reading], hints: Hints, dialect: Dialect) -> Column:

@@ -1,0 +1,21 @@
+IMPORT $.^.Datasets.data_types AS types;
+IMPORT $.^.Internal.json;
+IMPORT $.^.Internal.runtime;
+
+/**
+ * Measures a model on labelled rows, exactly, wherever on the cluster they are.
+ *
+ * @param trained    The model.
+ * @param prepared   From Datasets.fromRecords, or a data set's LoadTestData.
+ * @param threshold  Overrules the model's own.
+ * @param device     auto, cpu or gpu.
+ * @return           A data_types.evaluation: summary, task, rowCount and loss; a classifier's
+ *                   accuracy, precision, recall, f1, rocAuc, prAuc, classes and confusion; and
+ *                   a regression's mae, rmse and r2.
+ */
+EXPORT types.evaluation evaluate(types.trainedModel trained, DATASET(types.np) prepared,
+                                      REAL threshold = json.unset, STRING device = '') := FUNCTION
+    options := json.number('threshold', threshold) + json.text('device', device);
+    events := runtime.run('evaluate', options, trained.parts, prepared);
+    RETURN FROMJSON(types.evaluation, runtime.resultOf(events));
+END;

@@ -1,0 +1,59 @@
+IMPORT $.^.Datasets.data_types AS types;
+IMPORT $.^.Internal.json;
+IMPORT $.^.Internal.runtime;
+
+/**
+ * Trains a network, once, however often the result is used. Each epoch reaches the workunit's log.
+ *
+ * Pass options by name. One that is left out takes the default that docs/training.md gives.
+ *
+ * @param network          From model.mlp, model.cnn or model.add, or Keras's to_json().
+ * @param prepared         From Datasets.fromRecords, or a data set's LoadTrainData.
+ * @param validation       Prepared rows to validate on, in place of a share of `prepared`.
+ * @param startFrom        A trained model whose weights and preprocessing to carry on from.
+ * @param epochs           Passes over the data.
+ * @param batchSize        Rows a step.
+ * @param optimizer        adam, sgd, rmsprop, adagrad, adadelta, adamax or nadam.
+ * @param learningRate     The starting rate.
+ * @param seed             Decides the split, the shuffle and the first weights.
+ * @param schedule         How the rate falls: cosine, linear, plateau or constant.
+ * @param loss             The name of a Keras loss.
+ * @param split            How validation rows are chosen: random, stratified, grouped or time.
+ * @param splitBy          The field of a grouped or time split.
+ * @param validationShare  The share of rows that is held out.
+ * @param monitor          The validation metric that early stopping watches.
+ * @param patience         Stop after this many epochs that are no better, and keep the best.
+ * @param minutes          A time budget.
+ * @param classWeights     'balanced', or weights such as 'yes: 10, no: 1'.
+ * @param threshold        The least probability that counts as positive.
+ * @param device           auto, cpu or gpu.
+ * @param decay            Divides the rate by 1 + decay * step.
+ * @param momentum         This and the rest are the optimizer's own, as Keras defines them.
+ * @return                 A data_types.trainedModel.
+ */
+EXPORT types.trainedModel fit(
+    STRING network, DATASET(types.np) prepared, DATASET(types.np) validation = DATASET([], types.np),
+    types.trainedModel startFrom = ROW([], types.trainedModel),
+    INTEGER epochs = json.unset, INTEGER batchSize = json.unset, STRING optimizer = '',
+    REAL learningRate = json.unset, INTEGER seed = json.unset, STRING schedule = '', STRING loss = '',
+    STRING split = '', STRING splitBy = '', REAL validationShare = json.unset, STRING monitor = '',
+    INTEGER patience = json.unset, REAL minutes = json.unset, UTF8 classWeights = U8'',
+    REAL threshold = json.unset, STRING device = '', REAL decay = json.unset, REAL momentum = json.unset,
+    BOOLEAN nesterov = FALSE, REAL rho = json.unset, REAL epsilon = json.unset, REAL beta1 = json.unset,
+    REAL beta2 = json.unset, BOOLEAN amsgrad = FALSE, REAL scheduleDecay = json.unset) := FUNCTION
+    options :=
+        json.whole('epochs', epochs) + json.whole('batch_size', batchSize) +
+        json.text('optimizer', optimizer) + json.number('learning_rate', learningRate) +
+        json.whole('seed', seed) + json.text('schedule', schedule) + json.text('loss', loss) +
+        json.text('split', split) + json.text('split_by', splitBy) +
+        json.number('validation_share', validationShare) + json.text('monitor', monitor) +
+        json.whole('patience', patience) + json.number('minutes', minutes) +
+        json.text('class_weights', classWeights) + json.number('threshold', threshold) +
+        json.text('device', device) + json.number('decay', decay) +
+        json.number('momentum', momentum) + json.flag('nesterov', nesterov) +
+        json.number('rho', rho) + json.number('epsilon', epsilon) + json.number('beta1', beta1) +
+        json.number('beta2', beta2) + json.flag('amsgrad', amsgrad) +
+        json.number('schedule_decay', scheduleDecay);
+    events := runtime.run('fit', options, startFrom.parts, prepared, validation, network);
+    RETURN runtime.trained(events, runtime.partsOf(events));
+END;

@@ -1,0 +1,45 @@
+# What the scripts share: where the checkout is, and how a virtual environment is made from it.
+
+checkout=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+# Nothing is kept in the checkout, because `ecl bundle install` copies all that it finds there.
+cache=${HPCC_DL_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/hpcc-dl}
+export PYTHONPYCACHEPREFIX=$cache/bytecode
+
+fail() {
+    echo "${0##*/}: $*" >&2
+    exit 1
+}
+
+# Prints the first Python that is new enough. $PYTHON overrules the search.
+find_python() {
+    local candidate
+    for candidate in ${PYTHON:-python3 python3.13 python3.12 python3.11}; do
+        "$candidate" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || continue
+        command -v "$candidate"
+        return
+    done
+    fail "expected Python 3.11 or later, found none. Name one in PYTHON."
+}
+
+# make_environment FOLDER REQUIREMENTS: installs the pinned packages there, unless they already are.
+make_environment() {
+    local folder=$1 requirements=$2 wanted python
+    wanted=$(cat "$checkout"/requirements*.txt | sha256sum)
+    [ "$(cat "$folder/pins" 2>/dev/null)" != "$wanted" ] || return 0
+    echo "Installing the Python packages in $folder" >&2
+    python=$(find_python)
+    "$python" -m venv "$folder"
+    "$folder/bin/python" -m pip install --quiet -r "$checkout/$requirements"
+    echo "$wanted" > "$folder/pins"
+}
+
+# use_checkout NAME REQUIREMENTS: puts on PATH an environment that runs this checkout's own code.
+use_checkout() {
+    environment=$cache/$1
+    make_environment "$environment" "$2"
+    if [ "$(cat "$environment/checkout" 2>/dev/null)" != "$checkout" ]; then
+        "$environment/bin/python" -m pip install --quiet --no-deps --editable "$checkout"
+        echo "$checkout" > "$environment/checkout"
+    fi
+    PATH=$environment/bin:$PATH
+}

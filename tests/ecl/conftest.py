@@ -1,0 +1,26 @@
+import shutil
+
+import pytest
+
+from ecl.cluster import unavailable
+from ecl.workunits import open_site
+
+
+@pytest.fixture(scope="session")
+def eclcc():
+    if not shutil.which("eclcc"):
+        pytest.skip("the HPCC Systems platform is not installed: eclcc is not on PATH")
+
+
+@pytest.fixture(scope="session")
+def can_start_cluster():
+    if reason := unavailable():
+        pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def site(can_start_cluster, tmp_path_factory):
+    """A two-worker cluster with default memory settings, and MNIST sprayed."""
+    with open_site(tmp_path_factory.mktemp("cluster")) as opened:
+        opened.spray("mnist")
+        yield opened

@@ -1,0 +1,78 @@
+"""scripts/run and scripts/install, as a new user meets them."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+CHECKOUT = Path(__file__).parents[1]
+NO_PLATFORM = "the HPCC Systems platform is not installed: eclcc is not on PATH"
+
+
+def run(*argv, **keywords):
+    finished = subprocess.run(argv, capture_output=True, text=True, **keywords)
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+    return finished.stdout
+
+
+def assert_learnt_the_digits(printed):
+    assert float(re.search(r"Test Accuracy: (\S+)", printed)[1]) > 0.93
+    one_hots = re.findall(r"^\[([01,]+)\]$", printed, re.M)
+    assert len(one_hots) == 10
+    assert [row.split(",").index("1") for row in one_hots[:5]] == [7, 2, 1, 0, 4]
+
+
+def path_without_eclcc(folder):
+    """PATH, with each folder that holds eclcc replaced by links to all its other programs."""
+    kept = []
+    for number, place in enumerate(map(Path, os.get_exec_path())):
+        if (place / "eclcc").exists():
+            (copy := folder / str(number)).mkdir()
+            for program in set(place.iterdir()) - {place / "eclcc"}:
+                (copy / program.name).symlink_to(program)
+            place = copy
+        kept.append(str(place))
+    return os.pathsep.join(kept)
+
+
+def test_run_uses_the_command_line_where_there_is_no_platform(tmp_path):
+    variables = {**os.environ, "PATH": path_without_eclcc(tmp_path)}
+
+    printed = run(CHECKOUT / "scripts/run", "0", "1", env=variables)
+
+    assert "through the command line" in printed
+    assert_learnt_the_digits(printed)
+
+
+@pytest.mark.skipif(not shutil.which("eclcc"), reason=NO_PLATFORM)
+def test_run_uses_ecl_where_there_is_a_platform():
+    printed = run(CHECKOUT / "scripts/run", "0", "1")
+
+    assert "as a standalone ECL program" in printed
+    assert_learnt_the_digits(printed)
+
+
+@pytest.mark.skipif(not shutil.which("eclcc"), reason=NO_PLATFORM)
+def test_install_lets_the_platforms_python_find_the_runtime_and_keras(tmp_path):
+    variables = {"PATH": "/usr/bin:/bin", "PYTHONUSERBASE": str(tmp_path / "user")}
+    variables |= {"TMPDIR": str(tmp_path), "HPCC_DL_IDLE_SECONDS": "1"}
+    site = run("python3", "-c", "import site; print(site.getusersitepackages())", env=variables)
+    (tmp_path / "job.ecl").write_text(
+        """IMPORT Python3, model;
+        STRING network() := EMBED(Python3)
+            import keras
+            return keras.Sequential([keras.Input([7]), keras.layers.Dense(3)]).to_json()
+        ENDEMBED;
+        OUTPUT(SUM(model.summary(network()), parameters));"""
+    )
+
+    run(CHECKOUT / "scripts/install", "--prefix", tmp_path / "runtime", "--site", site.strip())
+
+    run("eclcc", "-I", CHECKOUT / "ECL", "job.ecl", "-o", "job", cwd=tmp_path)
+    assert run("./job", cwd=tmp_path, env=variables).strip() == str(7 * 3 + 3)
+    untouched = "import os, sys; print('hpcc_dl' in sys.modules, 'KERAS_BACKEND' in os.environ)"
+    assert run("python3", "-c", untouched, env=variables).strip() == "False False"
+    shutil.rmtree(tmp_path / "runtime")

@@ -1,0 +1,31 @@
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+from making import fit, records, score
+
+
+def rare_events(rows, seed):
+    """One row in a thousand is positive, each with a probability that is known."""
+    rng = np.random.default_rng(seed)
+    causes = rng.normal(size=(4, rows))
+    chances = 1 / (1 + np.exp(8.5 - 1.5 * causes[0] - causes[1]))
+    return {**dict(zip("abcd", causes, strict=True)), "event": rng.random(rows) < chances}, chances
+
+
+@pytest.mark.parametrize("class_weights", ["", "balanced"])
+def test_probabilities_of_a_rare_class_match_the_true_ones(class_weights):
+    training, _ = rare_events(400_000, seed=11)
+    unseen, chances = rare_events(200_000, seed=12)
+
+    model = fit(records(training, target="event"), class_weights=class_weights)
+
+    predicted = score(model, unseen).answers.value
+    order = np.argsort(predicted)
+    bands = [order[low:high] for low, high in pairwise([0, 180_000, 198_000, 199_800, 200_000])]
+    ratios = [predicted[band].mean() / chances[band].mean() for band in bands]
+    print(predicted.mean() / chances.mean(), ratios)
+    # 400 positives fix their own rate only to about 5%, and each band's far less well.
+    assert predicted.mean() == pytest.approx(chances.mean(), rel=0.15)
+    assert all(2 / 3 < ratio < 3 / 2 for ratio in ratios)
