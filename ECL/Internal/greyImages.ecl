@@ -1,10 +1,18 @@
+IMPORT Std;
 IMPORT $.json;
 IMPORT $.^.Datasets.data_types AS types;
 
 /** A data set in MNIST's layout, sprayed as `scope`::train and `scope`::test. */
 EXPORT greyImages(STRING scope) := MODULE
-    EXPORT trainRecords := DATASET(scope + '::train', types.mnist_data_type, THOR);
-    EXPORT testRecords := DATASET(scope + '::test', types.mnist_data_type, THOR);
+    // The platform's own complaint about such a file is a failed assertion.
+    SHARED read(STRING name) := FUNCTION
+        sprayed := (UNSIGNED)NOTHOR(Std.File.GetLogicalFileAttribute(name, 'recordSize'));
+        misfit := 'File "' + name + '": expected a record size of 785, received ' + sprayed + '. Spray it again.';
+        RETURN IF(sprayed IN [0, 785], DATASET(name, types.mnist_data_type, THOR), FAIL(types.mnist_data_type, misfit));
+    END;
+
+    EXPORT trainRecords := read(scope + '::train');
+    EXPORT testRecords := read(scope + '::test');
 
     /**
      * Prepares records in MNIST's layout. Pixels are divided by 255 as they reach the network.

@@ -35,6 +35,7 @@ def folder(tmp_path_factory):
 def real(can_start_cluster, real_data, folder, tmp_path_factory):
     with open_site(tmp_path_factory.mktemp("cluster")) as site:
         site.spray("all", "--from", real_data, "--to", folder)
+        site.patience = 3600
         yield site
 
 

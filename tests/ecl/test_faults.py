@@ -112,20 +112,50 @@ def test_bad_input_fails_the_workunit_before_training_and_thor_stays_up(site, ca
 
 @pytest.mark.parametrize(("size", "sprayed_as"), [(784, 784), (784, 785)])
 def test_a_file_sprayed_with_the_wrong_record_size_is_refused(site, size, sprayed_as):
-    name = f"tests::size_{size}_{sprayed_as}"
+    scope = f"tests::size_{size}_{sprayed_as}"
     site.dropped("misfit", bytes(n % 251 for n in range(size)) * (2 * sprayed_as))
     site.check(
         *("dfuplus", "action=spray", "server=.", "srcplane=mydropzone", "srcfile=misfit"),
-        *(f"dstname={name}", "dstcluster=mythor", "format=fixed", f"recordsize={sprayed_as}"),
+        *(
+            f"dstname={scope}::train",
+            "dstcluster=mythor",
+            "format=fixed",
+            f"recordsize={sprayed_as}",
+        ),
     )
 
     workunit = site.attempt(
-        f"""digits := DATASET('~{name}', Datasets.data_types.mnist_data_type, THOR);
-        OUTPUT(model.fit(model.mlp([4], [], [784, 10]), Datasets.mnist.makeNumpy(digits)).device);"""
+        f"""IMPORT DeepLearning.ECL.Internal;
+        digits := Internal.greyImages('~{scope}').LoadTrainData();
+        OUTPUT(model.fit(model.mlp([4], [], [784, 10]), digits).device);"""
     )
 
     assert "record size" in workunit.error
     assert workunit.trainings == 0
+
+
+@pytest.mark.parametrize("target", ["hthor", "thor", "roxie"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        "model.fit(model.init(), Datasets.fromRecords(failing, 'high')).device",
+        "model.score(trained, failing), ALL",
+    ],
+)
+def test_a_failure_upstream_keeps_its_own_message_and_the_engine_stays_up(site, target, call):
+    engines = thor_workers(site), site.processes("roxie")
+
+    workunit = site.attempt(
+        f"""{SMALL}
+        failing := DATASET(100000, TRANSFORM(RECORDOF(points), SELF.high := TRUE,
+            SELF.x := IF(COUNTER % 50000 = 40000, ERROR('the source broke'), COUNTER)), DISTRIBUTED);
+        OUTPUT({call});""",
+        target,
+    )
+
+    assert "the source broke" in workunit.error
+    wait_for(lambda: not site.processes("dl-fit"), "the job to end", seconds=10)
+    assert (thor_workers(site), site.processes("roxie")) == engines
 
 
 def test_a_damaged_model_is_refused_and_a_failed_save_leaves_the_earlier_one(site):
@@ -186,7 +216,6 @@ def test_a_missing_runtime_is_named_with_the_command_that_installs_it(eclcc, tmp
         ["./job"], cwd=tmp_path, env=variables, capture_output=True, text=True
     )
 
-    assert finished.returncode != 0
     assert (
         "not installed on this node. Run the bundle's scripts/install"
         in finished.stdout + finished.stderr

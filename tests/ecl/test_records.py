@@ -52,7 +52,7 @@ def test_random_layouts_reach_python_and_come_back_unchanged(site, seed):
 
     workunit = site.run(
         f"""{" ".join(layouts.definitions)}
-        given := DISTRIBUTE(NOFOLD(DATASET([{", ".join(literals)}])), 1);
+        given := NOFOLD(DATASET([{", ".join(literals)}], {record.ecl}));
         prepared := Datasets.fromRecords(given, '', features := '{number}', task := 'reconstruction');
         OUTPUT(prepared, {{ordinal, STRING s := 'x' + Std.Str.ToHexPairs(sizes),
                            STRING b := 'x' + Std.Str.ToHexPairs(bytes)}}, NAMED('blocks'));
@@ -84,6 +84,8 @@ def test_describe_shows_each_fields_role_before_training(site):
         "notes": "text",
         "tags": "tokens",
         "orders": "sequence",
+        "orders.amount": "number",
+        "orders.till": "category",
         "age": "number",
         "churned": "binary target",
     }
@@ -117,7 +119,8 @@ def test_metrics_over_both_workers_equal_scikit_learns_on_the_scored_rows(site, 
 def test_a_row_gets_one_answer_alone_or_in_a_batch_on_any_number_of_workers(site, churn):
     program = f"""{churn}
         reordered := TABLE(customers, {{age, orders, tags, notes, account, class, id}});
-        OUTPUT(model.score(trained, reordered)(id IN [5, 900]), {{prediction, value}}, NAMED('batch'));
+        batch := model.score(trained, reordered);
+        OUTPUT(batch(id IN [5, 900]), {{prediction, value}}, NAMED('batch'));
         OUTPUT(model.score(trained, customers(id = 5)) & model.score(trained, customers(id = 900)),
                {{prediction, value}}, NAMED('alone'));
         OUTPUT(COUNT(model.score(trained, customers(id = 0))), NAMED('none'));"""
@@ -192,7 +195,8 @@ def test_a_thousand_fields_train_and_score(site):
         f"""wide := DATASET(300, TRANSFORM({{{fields} BOOLEAN y}}, SELF.f999 := COUNTER % 2 * 10 + COUNTER % 3,
                                            SELF.y := COUNTER % 2 = 1, SELF := []), DISTRIBUTED);
         trained := model.fit(model.mlp([16]), Datasets.fromRecords(wide, 'y'), epochs := 20, learningRate := 0.01);
-        OUTPUT(COUNT(model.score(trained, wide)((prediction = U8'true') = y)), NAMED('right'));"""
+        scored := model.score(trained, wide);
+        OUTPUT(COUNT(scored((prediction = U8'true') = y)), NAMED('right'));"""
     )
 
     assert workunit["right"] == 300

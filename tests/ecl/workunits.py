@@ -52,11 +52,12 @@ class Workunit:
 class Site:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster, self.temporary = cluster, cluster.folder / "tmp"
+        self.patience = 180  # seconds, after which a workunit is taken to hang
         self._numbers = itertools.count(1)
 
     def attempt(self, program: str | Path, target: str = "thor", *flags: str, **stored) -> Workunit:
         argv = self._argv(program, target, *flags, *(f"-X{k}={v}" for k, v in stored.items()))
-        return Workunit(self.cluster.run(*argv, timeout=3600))
+        return Workunit(self.cluster.run(*argv, timeout=self.patience))
 
     def run(self, program: str | Path, target: str = "thor", *flags: str, **stored) -> Workunit:
         workunit = self.attempt(program, target, *flags, **stored)

@@ -42,7 +42,8 @@ def fit(**options):
 
 
 def until_training(events):
-    next(event for event in events if event[0] == "note")
+    while next(events)[0] != "note":
+        pass
 
 
 def processes(name):
@@ -92,9 +93,9 @@ def test_jobs_run_side_by_side_and_each_ends_when_its_caller_goes():
     until_training(second)
     assert len(processes("dl-fit")) == 2
 
-    first.close()
+    del first
     wait_for(lambda: len(processes("dl-fit")) == 1, "one job to end")
-    second.close()
+    del second
     wait_for(lambda: not processes("dl-fit"), "the other job to end")
 
 

@@ -1,10 +1,14 @@
-"""What the bundle's two EMBEDs call."""
+"""What the bundle's two EMBEDs call.
+
+No Python code here loops over an input. When something upstream fails, the platform throws a C++
+exception out of the input's iterator, and one that passes through a Python frame corrupts the
+interpreter and takes Thor down. So `map` and `chain`, which are C, pull each row and push it here.
+"""
 
 import json
 import time
 from array import array
-from collections.abc import Iterable, Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any
 
@@ -24,86 +28,123 @@ _GROUP_BYTES, _GROUP_ROWS = 4 * 2**20, 8_192
 
 
 def run(
-    rank: int,
-    request_text: str,
-    model: Iterable[Any],
-    validation: Iterable[Any],
-    data: Iterable[Any],
+    rank: int, request: str, model: Iterable[Any], validation: Iterable[Any], data: Iterable[Any]
 ) -> Iterator[Event]:
     """Runs a job on the first worker, where ECL has gathered its inputs."""
     if rank != 0:
         # The inputs are empty here, but the first worker gets its rows only while all are read.
-        for _ in chain(model, validation, data):
-            pass
-        return
-    request = _checked(request_text)
-    with closing(Job(request["job"])) as job:
-        yield from job.start(request, _NO_EVENT)
-        job.send_model(model)
-        for blocks in (validation, data):
-            yield from _send_blocks(job, blocks, _NO_EVENT)
-        while (frame := (yield from job.receive(_NO_EVENT))).kind != Kind.END:
+        return _pushed(chain(model, validation, data), lambda _: ())
+    job = _Gathered(_checked(request))
+    return chain(
+        job.start(),
+        *(_pushed(model, job.take_part), job.end_input()),
+        *(_pushed(validation, job.take_block), job.end_input()),
+        *(_pushed(data, job.take_block), job.end_input()),
+        job.events(),
+    )
+
+
+def score(request: str, model: Iterable[Any], data: Iterable[Any]) -> Iterator[Answer]:
+    """Answers for each of this worker's rows, in order."""
+    job = _Scoring(_checked(request))
+    return chain(_pushed(model, job.take_part), _pushed(data, job.take_block), job.finish())
+
+
+class _Gathered:
+    """A job that answers once it has all its inputs."""
+
+    def __init__(self, request: dict[str, Any]) -> None:
+        self._job, self._ticked = Job(request), time.monotonic()
+
+    def start(self) -> Iterator[Event]:
+        return self._job.start(_NO_EVENT)
+
+    def take_part(self, row: Any) -> Iterable[Event]:
+        self._job.send_part(row)
+        return ()
+
+    def take_block(self, row: Any) -> Iterator[Event]:
+        self._job.send_block(row)
+        if time.monotonic() - self._ticked > TICK_SECONDS:
+            self._ticked = time.monotonic()
+            yield _NO_EVENT
+
+    def end_input(self) -> Iterator[Event]:
+        yield from ()  # so that it happens in its turn
+        self._job.send(Kind.END)
+
+    def events(self) -> Iterator[Event]:
+        while (frame := (yield from self._job.receive(_NO_EVENT))).kind != Kind.END:
             if frame.kind == Kind.PART:
                 (number,) = NUMBER.unpack_from(frame.payload)
                 yield "part", number, "", bytearray(frame.payload[NUMBER.size :])
             else:
                 yield frame.kind.name.lower(), 0, frame.payload.decode(), bytearray()
-        job.finish()
+        self._job.finish()
 
 
-def score(request_text: str, model: Iterable[Any], data: Iterable[Any]) -> Iterator[Answer]:
-    """Answers for each of this worker's rows, in order."""
-    request, parts, blocks = _checked(request_text), list(model), iter(data)
-    header = next(blocks, None)
-    groups = _groups(block for block in blocks if block.ordinal != 0)
-    group = next(groups, None)
-    if group is None:
-        return
-    with closing(Job(request["job"])) as job:
-        yield from job.start(request, _NO_ANSWER)
-        job.send_model(parts)
-        job.send_block(header)
-        yield from _send_blocks(job, group, _NO_ANSWER)
-        while group is not None:
-            first, group = group[0].ordinal, next(groups, None)
-            words = json.loads((yield from job.receive(_NO_ANSWER)).payload)
-            numbers = (yield from job.receive(_NO_ANSWER)).payload
-            # The job works on the next group while these rows go to the platform.
-            yield from _send_blocks(job, group or [], _NO_ANSWER)
-            yield from _answers(first, words, numbers)
-        job.finish()
+class _Scoring:
+    """A job that answers a group of blocks at a time. A worker with no rows never starts it."""
+
+    def __init__(self, request: dict[str, Any]) -> None:
+        self._request = request
+        self._job: Job | None = None
+        self._parts: list[Any] = []
+        self._group: list[Any] = []
+        self._group_bytes = 0
+        self._first = 0  # the ordinal of the group's first row; 0 while it has none
+        self._awaited = 0  # and that of the group that the job is working on
+
+    def take_part(self, row: Any) -> Iterable[Answer]:
+        self._parts.append(row)
+        return ()
+
+    def take_block(self, row: Any) -> Iterator[Answer]:
+        self._group.append(row)
+        self._group_bytes += len(row.bytes)
+        self._first = self._first or row.ordinal
+        if self._group_bytes >= _GROUP_BYTES or row.ordinal - self._first >= _GROUP_ROWS:
+            yield from self._exchange()
+
+    def finish(self) -> Iterator[Answer]:
+        if self._first:
+            yield from self._exchange()
+        if self._job:
+            yield from self._exchange()  # an empty group ends the job
+            self._job.finish()
+
+    def _exchange(self) -> Iterator[Answer]:
+        """Hands the job the next group to work on, while the last one's answers go out."""
+        answers: Iterable[Answer] = ()
+        if self._job is None:
+            self._job = Job(self._request)
+            yield from self._job.start(_NO_ANSWER)
+            while self._parts:
+                self._job.send_part(self._parts.pop())
+            self._job.send(Kind.END)
+        else:
+            words = yield from self._job.receive(_NO_ANSWER)
+            numbers = yield from self._job.receive(_NO_ANSWER)
+            answers = _answers(self._awaited, json.loads(words.payload), numbers.payload)
+        for block in self._group:
+            self._job.send_block(block)
+        self._job.send(Kind.END)
+        self._awaited, self._first, self._group, self._group_bytes = self._first, 0, [], 0
+        yield from answers
 
 
-def _checked(request_text: str) -> dict[str, Any]:
-    request: dict[str, Any] = json.loads(request_text)
+def _pushed(rows: Iterable[Any], take: Callable[[Any], Iterable[Tick]]) -> Iterator[Tick]:
+    return chain.from_iterable(map(take, rows))
+
+
+def _checked(text: str) -> dict[str, Any]:
+    request: dict[str, Any] = json.loads(text)
     if request["version"] != __version__:
         raise WorkerError(
             f"The DeepLearning bundle is version {request['version']}, and its runtime on this "
             f"node is version {__version__}. {REINSTALL}"
         )
     return request
-
-
-def _send_blocks(job: Job, blocks: Iterable[Any], tick: Tick) -> Iterator[Tick]:
-    ticked = time.monotonic()
-    for block in blocks:
-        job.send_block(block)
-        if time.monotonic() - ticked > TICK_SECONDS:
-            yield tick
-            ticked = time.monotonic()
-    job.send(Kind.END)
-
-
-def _groups(blocks: Iterable[Any]) -> Iterator[list[Any]]:
-    group, size = [], 0
-    for block in blocks:
-        group.append(block)
-        size += len(block.bytes)
-        if size >= _GROUP_BYTES or block.ordinal - group[0].ordinal >= _GROUP_ROWS:
-            yield group
-            group, size = [], 0
-    if group:
-        yield group
 
 
 def _answers(first: int, words: dict[str, Any], numbers: bytes) -> Iterator[Answer]:

@@ -3,7 +3,8 @@
 import json
 import select
 import socket
-from collections.abc import Generator, Iterable, Iterator
+import weakref
+from collections.abc import Generator, Iterator
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -26,19 +27,18 @@ class Job:
     The platform notices an abort only between rows, so every wait yields `tick` each second.
     """
 
-    def __init__(self, name: str) -> None:
-        self._abort = AbortWatch()
+    def __init__(self, request: dict[str, Any]) -> None:
+        self._request, self._abort = request, AbortWatch()
         self._control = launch.connect()
         self._line, theirs = socket.socketpair()
-        hello = wire.encode(Kind.HELLO, json.dumps({"version": __version__, "job": name}).encode())
+        # The platform ends an activity by dropping its iterator, and with it this object.
+        for connection in (self._line, self._control):
+            weakref.finalize(self, connection.close)
+        hello = json.dumps({"version": __version__, "job": request["job"]}).encode()
         with theirs:
-            socket.send_fds(self._control, [hello], [theirs.fileno()])
+            socket.send_fds(self._control, [wire.encode(Kind.HELLO, hello)], [theirs.fileno()])
 
-    def close(self) -> None:
-        self._line.close()
-        self._control.close()
-
-    def start(self, request: dict[str, Any], tick: Tick) -> Iterator[Tick]:
+    def start(self, tick: Tick) -> Iterator[Tick]:
         yield from self._waiting(self._control, tick)
         version = json.loads(self._from_supervisor())["version"]
         if version != __version__:
@@ -46,7 +46,7 @@ class Job:
                 f"This process has loaded version {__version__} of the DeepLearning runtime, and "
                 f"version {version} has since been installed. Restart Thor and Roxie."
             )
-        self.send(Kind.REQUEST, json.dumps(request).encode())
+        self.send(Kind.REQUEST, json.dumps(self._request).encode())
 
     def send(self, kind: Kind, *pieces: bytes) -> None:
         self._abort.check()
@@ -62,11 +62,6 @@ class Job:
     def send_block(self, row: Any) -> None:
         lead = NUMBER.pack(row.ordinal) + NUMBER.pack(len(row.sizes))
         self.send(Kind.BLOCK, lead, row.sizes, row.bytes)
-
-    def send_model(self, parts: Iterable[Any]) -> None:
-        for part in parts:
-            self.send_part(part)
-        self.send(Kind.END)
 
     def receive(self, tick: Tick) -> Generator[Tick, None, Frame]:
         yield from self._waiting(self._line, tick)
