@@ -1,8 +1,8 @@
 /**
  * Packs records of any layout as prepared data.
  *
- * Each record is copied into a twin layout that has only the types Python reads, and whose child
- * datasets lie within the row. A DICTIONARY is left out.
+ * Each record is copied into a twin layout that has only the types Python reads.
+ * A DICTIONARY is left out.
  *
  * @param dlRecords    The records.
  * @param dlSelection  The JSON members that say what the fields are for.
@@ -32,7 +32,7 @@ EXPORT pack(dlRecords, dlSelection) := FUNCTIONMACRO
                 #APPEND(dlTwin, '{')
                 #SET(dlOpen, 'r' + %'dlOpen'%)
             #ELSEIF(%'{@isDataset}'% != '')
-                #APPEND(dlTwin, 'embedded dataset({')
+                #APPEND(dlTwin, 'dataset({')
                 #SET(dlOpen, 'd' + %'dlOpen'%)
             #ELSE
                 #SET(dlType, dlLayouts.packedType(%'{@ecltype}'%))
@@ -47,6 +47,7 @@ EXPORT pack(dlRecords, dlSelection) := FUNCTIONMACRO
     LOCAL dlTwinRec := {%dlTwin%};
     // Without NOFOLD the compiler merges TRANSFER into a CSV read, where there is no row to copy.
     LOCAL dlTwins := NOFOLD(PROJECT(UNGROUP(dlRecords), TRANSFORM(dlTwinRec, SELF := LEFT)));
-    LOCAL dlPacked := PROJECT(dlTwins, TRANSFORM({DATA bytes}, SELF.bytes := TRANSFER(LEFT, DATA)));
+    // A dataset's bytes hold its child datasets in full, where a row's hold only pointers to them.
+    LOCAL dlPacked := PROJECT(dlTwins, TRANSFORM({DATA bytes}, SELF.bytes := TRANSFER(DATASET(LEFT), DATA)));
     RETURN #$.blocks(dlPacked, %'dlTwin'%, dlSelection);
 ENDMACRO;

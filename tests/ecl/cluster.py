@@ -183,7 +183,8 @@ class Cluster:
             *(_platform() / "sbin/configgen", "-c", name, "-od", self._runtime),
             *("-env", CONFIG / "environment.xml", "-id", _platform() / "componentfiles/configxml"),
         ]
-        script = f'"$@" || exit; {_RESTART.format(script)}'
+        # configgen works in fixed folders under /tmp, so clusters take turns with it.
+        script = f'flock "$1" "$@" || exit; {_RESTART.format(script)}'
         variables = (f"SENTINEL={home / 'ready'}", f"logs={logs}")
         with (logs / "console.log").open("w") as console:
             daemon = subprocess.Popen(

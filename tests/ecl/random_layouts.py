@@ -27,7 +27,8 @@ def _real(ecl: str, code: str) -> Kind:
     def draw(rng):
         value = rng.uniform(-1, 1) * 10.0 ** rng.randint(-30, 30)
         packed = struct.pack(code, value)
-        return f"TRANSFER(x'{packed.hex()}', {ecl})", struct.unpack(code, packed)[0]
+        # As a constant, the compiler would round it on its way into C++.
+        return f"TRANSFER(NOFOLD(x'{packed.hex()}'), {ecl})", struct.unpack(code, packed)[0]
 
     return Kind(ecl, draw)
 
@@ -76,13 +77,13 @@ ELEMENTS = [
     _data(None),
     _data(3),
 ]
+# BITFIELD has a test of its own: the platform itself crashes on some inline rows that hold one.
 SCALARS = [
     *ELEMENTS,
     _integer("BIG_ENDIAN INTEGER4", 32),
     _integer("BIG_ENDIAN UNSIGNED2", 16),
     _integer("PACKED INTEGER", 40),
     _integer("PACKED UNSIGNED", 40),
-    _integer("BITFIELD5", 5),
     _text("EBCDIC STRING3", "abcXYZ019", 3),
     _text("QSTRING", "ABCXYZ019"),
     _text("UNICODE3", _WORLD, 3),

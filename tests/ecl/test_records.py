@@ -56,9 +56,11 @@ def test_random_layouts_reach_python_and_come_back_unchanged(site, seed):
         prepared := Datasets.fromRecords(given, '', features := '{number}', task := 'reconstruction');
         OUTPUT(prepared, {{ordinal, STRING s := 'x' + Std.Str.ToHexPairs(sizes),
                            STRING b := 'x' + Std.Str.ToHexPairs(bytes)}}, NAMED('blocks'));
-        OUTPUT(given, NAMED('given'));
+        // The platform cannot display every type, so rows are compared as XML.
+        asXml(DATASET({record.ecl}) some) := PROJECT(some, TRANSFORM({{UTF8 v}}, SELF.v := TOXML(LEFT)));
+        OUTPUT(asXml(given), NAMED('given'));
         scored := model.score(model.fit(model.mlp([2]), prepared, epochs := 1), given);
-        OUTPUT(PROJECT(scored, {record.ecl}), NAMED('returned'));""".replace(
+        OUTPUT(asXml(PROJECT(scored, {record.ecl})), NAMED('returned'));""".replace(
             "layout", "IMPORT Std; layout", 1
         )
     )
@@ -69,6 +71,7 @@ def test_random_layouts_reach_python_and_come_back_unchanged(site, seed):
     ]
     chunks = read_blocks(blocks).gather("test")
     assert [row for chunk in chunks for row in chunk.columns.to_pylist()] == list(values)
+    assert len(workunit["given"]) == 8
     assert workunit["returned"] == workunit["given"]
 
 
@@ -118,7 +121,7 @@ def test_metrics_over_both_workers_equal_scikit_learns_on_the_scored_rows(site, 
 
 def test_a_row_gets_one_answer_alone_or_in_a_batch_on_any_number_of_workers(site, churn):
     program = f"""{churn}
-        reordered := TABLE(customers, {{age, orders, tags, notes, account, class, id}});
+        reordered := PROJECT(customers, {{INTEGER8 age; customerRec AND NOT [age, churned]}});
         batch := model.score(trained, reordered);
         OUTPUT(batch(id IN [5, 900]), {{prediction, value}}, NAMED('batch'));
         OUTPUT(model.score(trained, customers(id = 5)) & model.score(trained, customers(id = 900)),
@@ -203,20 +206,20 @@ def test_a_thousand_fields_train_and_score(site):
     assert any('"f999" gives the target away' in line for line in workunit.messages("Warning"))
 
 
-def test_dictionaries_ifblocks_enums_and_grouping_do_not_get_in_the_way(site):
+def test_bitfields_dictionaries_ifblocks_enums_and_grouping_do_not_get_in_the_way(site):
     workunit = site.run(
         """size := ENUM(UNSIGNED1, small, large);
         odd := RECORD
-            BOOLEAN known; IFBLOCK(SELF.known) REAL8 amount; END;
+            BITFIELD3 low; BITFIELD5 high; BOOLEAN known; IFBLOCK(SELF.known) REAL8 amount; END;
             DICTIONARY({STRING k => {INTEGER v} inner}) lookups; size kind; UNSIGNED1 y;
         END;
         given := DATASET(10, TRANSFORM(odd, SELF.known := COUNTER > 5, SELF.amount := COUNTER,
-                                       SELF.kind := size.large, SELF.y := COUNTER % 2, SELF := []));
+                                       SELF.low := 5, SELF.high := 19, SELF.kind := size.large, SELF.y := COUNTER % 2, SELF := []));
         OUTPUT(Datasets.describe(Datasets.fromRecords(GROUP(given, known), 'y')), NAMED('fields'));"""
     )
 
     found = {row["field"]: row["maximum"] for row in workunit["fields"]}
-    assert found == {"known": 1, "amount": 10, "kind": 2, "y": 1}
+    assert found == {"low": 5, "high": 19, "known": 1, "amount": 10, "kind": 2, "y": 1}
 
 
 def test_penguins_train_with_their_missing_values_and_only_the_target_named(site):

@@ -44,9 +44,9 @@ CASES = [
     ("SET OF INTEGER2", [b"\0" + counted(struct.pack("<2h", -1, 2))], [[-1, 2]]),
     ("SET OF REAL8", [b"\1" + counted(b""), b"\0" + counted(b"")], [[], []]),
     ("SET OF STRING", [b"\0" + counted(counted(b"a") + counted(b""))], [["a", ""]]),
-    ("EMBEDDED DATASET({STRING s; DATA1 d})", [counted(b"")], [[]]),
+    ("DATASET({STRING s; DATA1 d})", [counted(b"")], [[]]),
     (
-        "EMBEDDED DATASET({STRING s; EMBEDDED DATASET({INTEGER1 n}) c})",
+        "DATASET({STRING s; DATASET({INTEGER1 n}) c})",
         [counted(b""), counted(counted(b"a") + counted(b"\1\2") + counted(b"") + counted(b""))],
         [[], [{"s": "a", "c": [{"n": 1}, {"n": 2}]}, {"s": "", "c": []}]],
     ),

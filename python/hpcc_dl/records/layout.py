@@ -67,8 +67,8 @@ def _type(tokens: deque[str]) -> tuple[str, int | None, Layout]:
         members = _fields(tokens)
         _expect(tokens, "}")
         return "record", None, members
-    if word == "embedded":
-        _expect(tokens, "dataset", "(")
+    if word == "dataset":
+        _expect(tokens, "(")
         members = _type(tokens)[2]
         _expect(tokens, ")")
         return "dataset", None, members

@@ -1,6 +1,7 @@
 """The jobs that build a network: fit, and its preview."""
 
 import dataclasses
+import time
 from typing import Any
 
 import keras
@@ -31,7 +32,7 @@ def fit(
     start_from: Model | None = None,
     workunit: str = "",
 ) -> Model:
-    device = devices.choose(options.device)
+    started, device = time.perf_counter(), devices.choose(options.device)
     blueprint = description.read(network_text)
     loss_name(options.loss)
     earlier = start_from.member if start_from else None
@@ -63,7 +64,8 @@ def fit(
     validation_rows = len(held_out) if held_out else 0
     listener.note(
         f"Training a {target.task} model on {len(training):,} rows, with {validation_rows:,} for "
-        f"validation, in batches of {options.batch_size:,}, on {devices.name(device)}"
+        f"validation, in batches of {options.batch_size:,}, on {devices.name(device)}; "
+        f"ready in {time.perf_counter() - started:.2f} s"
     )
     devices.keep_freed_memory()
     state = loop.start()

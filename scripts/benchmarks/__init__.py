@@ -1,0 +1,1 @@
+"""Measures the bundle beside its peers, in one run."""

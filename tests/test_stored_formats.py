@@ -1,0 +1,66 @@
+"""What a release stored opens in every later one. The fixtures came from ECL, and never change."""
+
+from pathlib import Path
+
+import pytest
+
+from hpcc_dl.models.model import from_bytes
+from hpcc_dl.records.packed import Block, read_blocks
+from making import evaluate, fit, score
+
+FIXTURES = Path(__file__).with_name("fixtures")
+# What model.score said of the first rows, in the workunit that trained the model.
+ANSWERS = []
+
+
+def prepared():
+    """A line of the file is a row of `np`, with its two DATA fields in hexadecimal."""
+    rows = [line.split(",") for line in (FIXTURES / "prepared-1.hex").read_text().split()]
+    return read_blocks(Block(int(first), *map(bytes.fromhex, rest)) for first, *rest in rows)
+
+
+def stored_model():
+    return from_bytes((FIXTURES / "model-1.model").read_bytes())
+
+
+def test_prepared_data_of_format_1_holds_its_rows_and_selection():
+    records = prepared()
+    (chunk,) = records.gather("test")
+
+    assert (len(chunk), records.selection.target, records.selection.unknown) == (
+        140,
+        "kind",
+        "size: -1",
+    )
+    assert chunk.columns.to_pylist()[3] == {
+        "size": 4,
+        "colour": "green",
+        "day": 20240105,
+        "note": "très bien",
+        "tags": [1, 2],
+        "point": [4, 0.5],
+        "icon": (4000).to_bytes(4, "little"),
+        "wave": bytes.fromhex("00008040 0000803f"),
+        "town": "t4",
+        "visits": [{"spent": 1.5, "shop": "ab"}],
+        "kind": "b",
+    }
+
+
+def test_a_model_of_format_1_gives_the_answers_that_it_gave():
+    model, (chunk,) = stored_model(), prepared().gather("test")
+
+    answers = score(model, chunk.columns[:6].select(range(10))).answers
+
+    assert answers.prediction == [label for label, _ in ANSWERS]
+    assert list(answers.confidence) == pytest.approx([chance for _, chance in ANSWERS], abs=1e-4)
+    assert len({feature.role for feature in model.member.preprocessing.features}) == 9
+    assert len(model.provenance.history) == 30
+
+
+def test_a_model_of_format_1_trains_further_from_its_own_description():
+    model = stored_model()
+
+    further = fit(prepared(), model.member.description, start_from=model, epochs=20)
+
+    assert evaluate(further, prepared())["loss"] < evaluate(model, prepared())["loss"]
