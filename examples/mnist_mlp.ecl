@@ -7,8 +7,8 @@ STRING testFile := '~mnist::test' : STORED('testFile');
 INTEGER epochs := 20 : STORED('epochs');
 INTEGER seed := 0 : STORED('seed');
 
-training := DATASET(trainFile, Datasets.data_types.mnist_data_type, THOR);
-testing := DATASET(testFile, Datasets.data_types.mnist_data_type, THOR);
+training := Datasets.mnist.read(trainFile);
+testing := Datasets.mnist.read(testFile);
 
 network := model.mlp([512, 512], ['relu', 'softmax'], [784, 10]);
 trained := model.fit(network, Datasets.mnist.makeNumpy(training),

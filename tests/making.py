@@ -12,6 +12,8 @@ from hpcc_dl.worker.scoring import Scorer
 
 
 class Log:
+    started = 0.0
+
     def __init__(self):
         self.notes, self.warnings = [], []
         self.note, self.warn = self.notes.append, self.warnings.append

@@ -10,7 +10,14 @@ from making import evaluate, fit, score
 
 FIXTURES = Path(__file__).with_name("fixtures")
 # What model.score said of the first rows, in the workunit that trained the model.
-ANSWERS = []
+ANSWERS = [
+    ("b", 0.40501),
+    ("b", 0.40452),
+    ("a", 0.77888),
+    ("b", 0.40501),
+    ("b", 0.38418),
+    ("a", 0.78542),
+]
 
 
 def prepared():

@@ -2,7 +2,8 @@
  * Prepares records of any layout for model.fit and model.evaluate.
  *
  * Arguments that name fields must be constants, so that a misspelt name fails to compile. Lists
- * have commas between their items. A nested record's field is `parent.field`.
+ * have commas between their items. A nested record's field is `parent.field`. Write an argument as
+ * U8'...' if it holds characters beyond Latin-1.
  *
  * @param records   The records.
  * @param target    The field to predict, or several. '' for the task 'reconstruction'.
@@ -21,7 +22,7 @@ EXPORT fromRecords(records, target, features = '\'\'', exclude = '\'\'', weight 
                    roles = '\'\'', unknown = '\'\'', task = '\'\'', classes = '\'\'') := FUNCTIONMACRO
     IMPORT #$.^.Internal AS dlInternal;
     LOCAL dlNamed := target + ',' + features + ',' + exclude + ',' + weight + ',' +
-                     dlInternal.layouts.namesIn(roles + ';' + unknown);
+                     dlInternal.layouts.namesIn((STRING)(roles + ';' + unknown));
     LOCAL dlSound := dlInternal.checkFields(records, dlNamed);
     LOCAL dlWishes := dlInternal.selection(target, features, exclude, weight, roles, unknown, task, classes);
     RETURN dlInternal.pack(dlSound, dlWishes);

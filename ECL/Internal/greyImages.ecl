@@ -4,9 +4,13 @@ IMPORT $.^.Datasets.data_types AS types;
 
 /** A data set in MNIST's layout, sprayed as `scope`::train and `scope`::test. */
 EXPORT greyImages(STRING scope) := MODULE
-    // The platform's own complaint about such a file is a failed assertion.
-    SHARED read(STRING name) := FUNCTION
-        sprayed := (UNSIGNED)NOTHOR(Std.File.GetLogicalFileAttribute(name, 'recordSize'));
+    /**
+     * Reads a file in MNIST's layout, and refuses one that was sprayed with another record size.
+     *
+     * @param name  A logical file or, in a standalone program, a path.
+     */
+    EXPORT DATASET(types.mnist_data_type) read(STRING name) := FUNCTION
+        sprayed := IF(__STAND_ALONE__, 0, (UNSIGNED)NOTHOR(Std.File.GetLogicalFileAttribute(name, 'recordSize')));
         misfit := 'File "' + name + '": expected a record size of 785, received ' + sprayed + '. Spray it again.';
         RETURN IF(sprayed IN [0, 785], DATASET(name, types.mnist_data_type, THOR), FAIL(types.mnist_data_type, misfit));
     END;

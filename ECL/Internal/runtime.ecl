@@ -35,8 +35,10 @@ EXPORT runtime := MODULE
     ENDEMBED;
 
     // DEFINE keeps the action inside the call. Inlined, it would be moved out of the row's stream.
-    SHARED BOOLEAN wasLogged(STRING kind, STRING line) VOLATILE := DEFINE FUNCTION
-        logLine := IF(kind = 'warning', Std.System.Log.addWorkunitWarning(line), Std.System.Log.addWorkunitInformation(line));
+    SHARED BOOLEAN wasLogged(STRING kind, UTF8 text) VOLATILE := DEFINE FUNCTION
+        line := 'DeepLearning: ' + (STRING)FROMUNICODE(text, 'utf-8');
+        logLine := IF(kind = 'warning', Std.System.Log.addWorkunitWarning(line),
+                      Std.System.Log.addWorkunitInformation(line));
         RETURN WHEN(TRUE, logLine);
     END;
 
@@ -50,7 +52,8 @@ EXPORT runtime := MODULE
         STRING network = '') := FUNCTION
         events := embeddedRun(DISTRIBUTE(parts, 0), DISTRIBUTE(validation, 0), DISTRIBUTE(blocks, 0),
                               request(job, options, network), missing);
-        kept := events(IF(kind IN ['note', 'warning'], NOT wasLogged(kind, 'DeepLearning: ' + (STRING)text), kind != 'tick')) : INDEPENDENT;
+        isLogLine := events.kind IN ['note', 'warning'];
+        kept := events(IF(isLogLine, NOT wasLogged(kind, text), kind != 'tick')) : INDEPENDENT;
         RETURN kept;
     END;
 

@@ -11,24 +11,28 @@ IMPORT $.^.Datasets.data_types AS types;
 EXPORT storage := MODULE
     EXPORT DATASET(types.modelPart) read(STRING name) := DATASET(name, types.modelPart, THOR);
 
+    SHARED STRING subfile(STRING name) := Std.File.GetSuperFileSubName(name, 1);
+
     SHARED BOOLEAN mayReplace(STRING name) := MAP(
         NOT Std.File.FileExists(name) => TRUE,
         NOT Std.File.SuperFileExists(name) => FALSE,
         Std.File.GetSuperFileSubCount(name) = 0 => TRUE,
-        Std.File.GetSuperFileSubCount(name) = 1 AND
-            REGEXFIND('::model_[^:]*$', Std.File.GetSuperFileSubName(name, 1)));
+        Std.File.GetSuperFileSubCount(name) = 1 AND REGEXFIND('::model_[^:]*$', subfile(name)));
 
     EXPORT write(DATASET(types.modelPart) parts, STRING name) := FUNCTION
-        draft := name + '::model_' + WORKUNIT + '_' + (STRING)SUM(parts, HASH32(bytes));
+        ending := '::model_' + WORKUNIT + '_' + (STRING)SUM(parts, HASH32(bytes));
+        swapIn := SEQUENTIAL(
+            OUTPUT(parts, , name + ending, OVERWRITE),
+            Std.File.StartSuperFileTransaction(),
+            Std.File.ClearSuperFile(name, del := TRUE),
+            Std.File.AddSuperFile(name, name + ending),
+            Std.File.FinishSuperFileTransaction());
         RETURN SEQUENTIAL(
             IF(NOT mayReplace(name),
                FAIL('model.save: expected "' + name + '" to be free or a saved model, but it holds other data.')),
             EVALUATE(runtime.resultOf(runtime.run('inspect', parts := parts))),
-            OUTPUT(parts, , draft),
             Std.File.CreateSuperFile(name, allowExist := TRUE),
-            Std.File.StartSuperFileTransaction(),
-            Std.File.ClearSuperFile(name, del := TRUE),
-            Std.File.AddSuperFile(name, draft),
-            Std.File.FinishSuperFileTransaction());
+            // A resubmitted workunit may have saved this very model already.
+            IF(NOT REGEXFIND(ending + '$', subfile(name), NOCASE), swapIn));
     END;
 END;

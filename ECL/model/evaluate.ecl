@@ -14,7 +14,7 @@ IMPORT $.^.Internal.runtime;
  *                   a regression's mae, rmse and r2.
  */
 EXPORT types.evaluation evaluate(types.trainedModel trained, DATASET(types.np) prepared,
-                                      REAL threshold = json.unset, STRING device = '') := FUNCTION
+                                 REAL threshold = json.unset, STRING device = '') := FUNCTION
     options := json.number('threshold', threshold) + json.text('device', device);
     events := runtime.run('evaluate', options, trained.parts, prepared);
     RETURN FROMJSON(types.evaluation, runtime.resultOf(events));

@@ -11,7 +11,8 @@ IMPORT $.^.Internal.runtime;
  * @param prepared    The data.
  */
 EXPORT types.trainedModel train(STRING network, DATASET(types.optimizerRec) optimizer,
-                                     DATASET(types.parameterRec) parameters, DATASET(types.np) prepared) := FUNCTION
+                                DATASET(types.parameterRec) parameters,
+                                DATASET(types.np) prepared) := FUNCTION
     keysRec := RECORD
         DATASET(types.optimizerRec) optimizer {XPATH('optimizer')};
         DATASET(types.parameterRec) parameters {XPATH('parameters')};

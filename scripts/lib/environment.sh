@@ -5,6 +5,8 @@ checkout=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 cache=${HPCC_DL_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/hpcc-dl}
 export PYTHONPYCACHEPREFIX=$cache/bytecode
 
+print_real_python='import os, sys; print(os.path.realpath(sys.executable))'
+
 fail() {
     echo "${0##*/}: $*" >&2
     exit 1
@@ -23,12 +25,15 @@ find_python() {
 
 # make_environment FOLDER REQUIREMENTS: installs the pinned packages there, unless they already are.
 make_environment() {
-    local folder=$1 requirements=$2 wanted python
-    wanted=$(cat "$checkout"/requirements*.txt | sha256sum)
+    local folder=$1 requirements=$2 wanted python base
+    python=$(find_python)
+    base=$("$python" -c "$print_real_python")
+    wanted="$base $(cat "$checkout"/requirements*.txt | sha256sum)"
     [ "$(cat "$folder/pins" 2>/dev/null)" != "$wanted" ] || return 0
     echo "Installing the Python packages in $folder" >&2
-    python=$(find_python)
-    "$python" -m venv "$folder"
+    # venv keeps the links to an earlier Python, and would leave the environment running that one.
+    [ ! -f "$folder/pyvenv.cfg" ] || rm -f "$folder"/bin/python* "$folder/checkout"
+    "$base" -m venv "$folder"
     "$folder/bin/python" -m pip install --quiet -r "$checkout/$requirements"
     echo "$wanted" > "$folder/pins"
 }

@@ -125,8 +125,7 @@ def test_a_file_sprayed_with_the_wrong_record_size_is_refused(site, size, spraye
     )
 
     workunit = site.attempt(
-        f"""IMPORT DeepLearning.ECL.Internal;
-        digits := Internal.greyImages('~{scope}').LoadTrainData();
+        f"""digits := Datasets.mnist.makeNumpy(Datasets.mnist.read('~{scope}::train'));
         OUTPUT(model.fit(model.mlp([4], [], [784, 10]), digits).device);"""
     )
 

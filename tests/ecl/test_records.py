@@ -27,7 +27,7 @@ customers := DATASET(1200, TRANSFORM(customerRec,
     SELF.orders := CHOOSEN(DATASET([{9.5, 'a'}, {2, 'b'}], orderRec), 1 + COUNTER % 2),
     SELF.age := COUNTER % 50,
     SELF.churned := IF(leaves, U8'sí', U8'no')), DISTRIBUTED);
-prepared := Datasets.fromRecords(customers, 'churned', exclude := 'id', unknown := 'age: 0');
+prepared := Datasets.fromRecords(customers, 'churned', exclude := 'id', unknown := U8'age: 0; notes: 不明');
 """
 
 

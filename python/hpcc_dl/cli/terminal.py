@@ -1,6 +1,7 @@
 """Shows training's progress on standard error."""
 
 import sys
+import time
 from typing import NoReturn
 
 from tqdm import tqdm
@@ -10,6 +11,7 @@ class Terminal:
     """A `Listener`. The bar appears only on a terminal."""
 
     def __init__(self) -> None:
+        self.started = time.perf_counter()
         self._bar: tqdm[NoReturn] | None = None
 
     def step(self, done: int, total: int) -> None:

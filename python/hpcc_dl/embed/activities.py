@@ -24,7 +24,8 @@ Answer = tuple[int, str, float, float, list[float], str]
 
 _NO_EVENT: Event = ("tick", 0, "", bytearray())
 _NO_ANSWER: Answer = (0, "", 0.0, 0.0, [], "")
-_GROUP_BYTES, _GROUP_ROWS = 4 * 2**20, 8_192
+# A group is bounded by its own bytes, by its rows, and by the bytes of its answers.
+_GROUP_BYTES, _GROUP_ROWS, _ANSWER_BYTES = 4 * 2**20, 8_192, 16 * 2**20
 
 
 def run(
@@ -92,6 +93,7 @@ class _Scoring:
         self._parts: list[Any] = []
         self._group: list[Any] = []
         self._group_bytes = 0
+        self._most_rows = 1  # until the first answers show their size
         self._first = 0  # the ordinal of the group's first row; 0 while it has none
         self._awaited = 0  # and that of the group that the job is working on
 
@@ -103,7 +105,7 @@ class _Scoring:
         self._group.append(row)
         self._group_bytes += len(row.bytes)
         self._first = self._first or row.ordinal
-        if self._group_bytes >= _GROUP_BYTES or row.ordinal - self._first >= _GROUP_ROWS:
+        if self._group_bytes >= _GROUP_BYTES or row.ordinal - self._first >= self._most_rows:
             yield from self._exchange()
 
     def finish(self) -> Iterator[Answer]:
@@ -123,9 +125,11 @@ class _Scoring:
                 self._job.send_part(self._parts.pop())
             self._job.send(Kind.END)
         else:
-            words = yield from self._job.receive(_NO_ANSWER)
-            numbers = yield from self._job.receive(_NO_ANSWER)
-            answers = _answers(self._awaited, json.loads(words.payload), numbers.payload)
+            words = json.loads((yield from self._job.receive(_NO_ANSWER)).payload)
+            numbers = (yield from self._job.receive(_NO_ANSWER)).payload
+            answers = _answers(self._awaited, words, numbers)
+            fitting = _ANSWER_BYTES * len(words["predictions"]) // len(numbers)
+            self._most_rows = min(_GROUP_ROWS, max(1, fitting))
         for block in self._group:
             self._job.send_block(block)
         self._job.send(Kind.END)

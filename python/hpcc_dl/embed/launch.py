@@ -18,8 +18,11 @@ REINSTALL = "Run the bundle's scripts/install on this node, then restart Thor an
 
 def connect() -> socket.socket:
     python = os.environ.get("HPCC_DL_PYTHON", "")
-    if not Path(python).is_file():
-        raise WorkerError(f'The DeepLearning runtime has no Python at "{python}". {REINSTALL}')
+    if not os.access(python, os.X_OK):
+        raise WorkerError(
+            f'The DeepLearning runtime has no Python at "{python}" '
+            f"that user {os.getuid()} can run. {REINSTALL}"
+        )
     folder = _private_folder()
     # An installation has a supervisor of its own, so a new one is never served by the old code.
     installed = Path(hpcc_dl.__file__).stat().st_mtime_ns

@@ -3,6 +3,8 @@
 import importlib.util
 import os
 import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
 
@@ -10,15 +12,32 @@ def activate(python: str, packages: str, version: tuple[int, int]) -> None:
     """The arguments describe the runtime's own Python."""
     if b"py3embed" not in Path("/proc/self/maps").read_bytes():
         return  # some other program that embeds this Python
-    os.environ.setdefault("HPCC_DL_PYTHON", python)
-    spec = importlib.util.spec_from_file_location(
-        "hpcc_dl", Path(__file__).parents[1] / "__init__.py"
-    )
+    os.environ["HPCC_DL_PYTHON"] = python
+    package = Path(__file__).parents[1] / "__init__.py"
+    spec = importlib.util.spec_from_file_location("hpcc_dl", package)
     if spec and spec.loader:
         sys.modules["hpcc_dl"] = module = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
     if sys.version_info[:2] == version:
-        # For a user's own EMBED that imports Keras. It is last, so the site's packages still win.
-        sys.path.append(packages)
-        os.environ.setdefault("KERAS_BACKEND", "torch")
-        os.environ.setdefault("KERAS_TORCH_DEVICE", "cpu")
+        sys.meta_path.append(LastResort(packages))
+
+
+class LastResort:
+    """Lends the runtime's packages to a user's own EMBED, once it imports one that the site lacks.
+
+    Putting them on the path now would put them ahead of some of the site's own.
+    """
+
+    def __init__(self, packages: str) -> None:
+        self._packages = packages
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, _: object = None
+    ) -> ModuleSpec | None:
+        spec = None if path else PathFinder.find_spec(name, [self._packages])
+        if spec and self._packages not in sys.path:
+            if PathFinder.find_spec("keras") is None:
+                os.environ.setdefault("KERAS_BACKEND", "torch")
+                os.environ.setdefault("KERAS_TORCH_DEVICE", "cpu")
+            sys.path.append(self._packages)
+        return spec

@@ -31,6 +31,8 @@ class Epoch:
 
 
 class Listener(Protocol):
+    started: float  # when the job was asked for, by `time.perf_counter`
+
     def step(self, done: int, total: int) -> None:
         """Called after every step."""
 

@@ -32,7 +32,7 @@ def fit(
     start_from: Model | None = None,
     workunit: str = "",
 ) -> Model:
-    started, device = time.perf_counter(), devices.choose(options.device)
+    device = devices.choose(options.device)
     blueprint = description.read(network_text)
     loss_name(options.loss)
     earlier = start_from.member if start_from else None
@@ -65,7 +65,7 @@ def fit(
     listener.note(
         f"Training a {target.task} model on {len(training):,} rows, with {validation_rows:,} for "
         f"validation, in batches of {options.batch_size:,}, on {devices.name(device)}; "
-        f"ready in {time.perf_counter() - started:.2f} s"
+        f"ready in {time.perf_counter() - listener.started:.2f} s"
     )
     devices.keep_freed_memory()
     state = loop.start()

@@ -1,7 +1,10 @@
 """Runs a job for the platform: reads its request and inputs from a socket, and answers there."""
 
 import json
+import os
 import socket
+import struct
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -31,6 +34,7 @@ def serve(line: socket.socket, running_jobs: Callable[[], int]) -> None:
     with suppress(ConnectionError):  # the workunit has ended, and nobody is left to tell
         try:
             request = json.loads(wire.receive(line).payload)
+            _take_the_callers_cores(line)
             if request["job"] == "score":
                 _score(caller, request, running_jobs)
             else:
@@ -41,11 +45,18 @@ def serve(line: socket.socket, running_jobs: Callable[[], int]) -> None:
             caller.say(Kind.ERROR, f"The job failed unexpectedly.\n{traceback.format_exc()}")
 
 
+def _take_the_callers_cores(line: socket.socket) -> None:
+    """Thor pins each worker to some cores, and the supervisor has those of its first caller."""
+    (pid,) = struct.unpack_from("i", line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    with suppress(OSError):  # they are in different containers
+        os.sched_setaffinity(0, os.sched_getaffinity(pid))
+
+
 class _Caller:
     """The platform's process. It is also the `Listener` of training."""
 
     def __init__(self, line: socket.socket) -> None:
-        self.line = line
+        self.line, self.started = line, time.perf_counter()
 
     def model(self) -> bytes:
         parts = sorted(
