@@ -122,3 +122,12 @@ def test_a_rich_keras_model_trains():
     text = keras.Model(given, layers.Dense(3, layers.LeakyReLU())(last)).to_json()
     first, second = fit(images(), text, epochs=2, learning_rate=0.02).provenance.history
     assert second["loss"] < first["loss"]
+
+
+def test_a_compiled_model_is_taken_for_its_layers():
+    model = keras.Sequential([keras.Input([3]), keras.layers.Dense(2, "softmax")])
+    model.compile(
+        keras.optimizers.Adadelta(), keras.losses.categorical_crossentropy, metrics=["mae"]
+    )
+
+    assert preview(model.to_json(), None)[-1].parameters == 3 * 2 + 2

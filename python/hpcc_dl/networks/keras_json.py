@@ -1,6 +1,5 @@
 """Builds a model from Keras's JSON, without running any code that the JSON names."""
 
-import copy
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -25,14 +24,14 @@ _CODE_CARRIERS = (
 
 def load(described: Mapping[str, Any], failure: type[DeepLearningError], subject: str) -> Any:
     """Raises a `failure` whose message starts with `subject`."""
+    described = _uncompiled(described)
     if code := _code_in(described):
         raise failure(
             f"{subject}: expected Keras's own layers, received {code}, which needs code that is "
             "not Keras's. Loading a network runs none."
         )
     try:
-        # Keras empties the configuration as it reads it.
-        return keras.saving.deserialize_keras_object(copy.deepcopy(described), safe_mode=True)
+        return keras.saving.deserialize_keras_object(described, safe_mode=True)
     except Exception as error:  # Keras raises many kinds for a description that it cannot build
         raise failure(f"{subject}: Keras cannot build it. {first_cause(error)}") from error
 
@@ -42,6 +41,15 @@ def first_cause(error: BaseException) -> str:
     while error.__context__ is not None:
         error = error.__context__
     return " ".join(re.sub(r"\x1b\[\d+m", "", str(error)).split())[:500]
+
+
+def _uncompiled(described: Any) -> Any:
+    """A copy without `compile`'s settings. Keras empties what it reads, so it needs one anyway."""
+    if isinstance(described, Mapping):
+        return {
+            key: _uncompiled(part) for key, part in described.items() if key != "compile_config"
+        }
+    return list(map(_uncompiled, described)) if isinstance(described, list) else described
 
 
 def _code_in(described: Any) -> str | None:

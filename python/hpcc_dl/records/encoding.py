@@ -2,10 +2,12 @@
 
 import ctypes
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
+from hpcc_dl.records.parallel import in_order
 from hpcc_dl.records.preprocessing import Examples, Preprocessing
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk
@@ -18,8 +20,8 @@ def encode_all(preprocessing: Preprocessing, chunks: list[Chunk], selection: Sel
     feeds = preprocessing.feeds
     inputs = {name: np.empty((rows, *feed.shape), feed.dtype) for name, feed in feeds.items()}
     targets, weights = [], []
-    while chunks:
-        part = preprocessing.examples(chunks.pop(0), weight_field)
+    taken = (chunks.pop(0) for _ in range(len(chunks)))
+    for part in in_order(partial(preprocessing.examples, weight_field=weight_field), taken):
         for name, values in part.inputs.items():
             inputs[name][start : start + len(part)] = values
         targets += [] if part.targets is None else [part.targets]

@@ -14,6 +14,7 @@ from hpcc_dl.errors import DataError
 from hpcc_dl.records.columns import NUMERIC, Array, as_floats, kind_of
 from hpcc_dl.records.encoders.base import Feed, Seen, code_type
 from hpcc_dl.records.features import Feature, Wishes, members_of
+from hpcc_dl.records.parallel import in_order
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk
@@ -88,9 +89,12 @@ def fit_features(
     chosen = selection.feature_fields(list(owners))
     roles = selection.roles_by_field(list(dict.fromkeys([*table.column_names, *owners])))
     wishes = Wishes(set(chosen), roles, unknown_values(table.schema, selection))
-    for name in dict.fromkeys(owners[name] for name in chosen):
+
+    def fit(name: str) -> tuple[Feature, Seen]:
         seen = Seen(table.field(name), table[name], training, wishes.unknown.get(name, []))
-        yield Feature.fit(seen, wishes.roles.get(name), wishes), seen
+        return Feature.fit(seen, wishes.roles.get(name), wishes), seen
+
+    return in_order(fit, dict.fromkeys(owners[name] for name in chosen))
 
 
 def target_fields(schema: pa.Schema, selection: Selection) -> list[TargetField]:

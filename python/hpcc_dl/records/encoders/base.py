@@ -1,7 +1,7 @@
 """What an encoder is fitted on, and what it promises."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal, Protocol
 
 import numpy as np
@@ -85,11 +85,16 @@ class Seen:
 
 def _thinned(wanted: Array, most: int) -> Array:
     """Keeps about `most` of the true places, and the same ones every time."""
-    count = int(wanted.sum())
+    count = np.count_nonzero(wanted)
     if count <= most:
         return wanted
-    kept: Array = wanted & (np.random.default_rng(0).random(len(wanted), np.float32) < most / count)
+    kept: Array = wanted & (_draws(len(wanted)) < most / count)
     return kept
+
+
+@lru_cache(maxsize=1)  # every field asks for the same ones
+def _draws(rows: int) -> Array:
+    return np.random.default_rng(0).random(rows, np.float32)
 
 
 def code_type(codes: int) -> str:
