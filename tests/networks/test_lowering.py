@@ -69,7 +69,7 @@ def assert_lowered_as_keras(model, training=False):
 
 def built(text, *names):
     target = Classes([], ["a", "b", "c"], [1.0] * 3)
-    return build.build(description.read(text), {name: FEEDS[name] for name in names}, target)
+    return build.build(description.read(text), [{name: FEEDS[name] for name in names}], target)
 
 
 LOWERED = {

@@ -1,20 +1,19 @@
 """Builds the Keras model that joins a blueprint to the records' inputs and target."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import keras
 
 from hpcc_dl.errors import OptionError
 from hpcc_dl.networks import stems
-from hpcc_dl.networks.description import Blueprint, Layer, from_layers
+from hpcc_dl.networks.assembly import assemble
+from hpcc_dl.networks.description import Blueprint, from_layers
 from hpcc_dl.networks.ending import final_activation
 from hpcc_dl.networks.graph import trace
-from hpcc_dl.networks.keras_json import first_cause
 from hpcc_dl.records.encoders.base import Feed
 from hpcc_dl.records.targets import Target
 
-_FINAL_ACTIVATIONS = {"binary": "softmax", "multiclass": "softmax", "multilabel": "sigmoid"}
 # The final activations that suit a task, where not all do.
 _SUITABLE = {"regression": ("linear",), "multilabel": ("sigmoid", "linear")}
 
@@ -37,67 +36,52 @@ def choose(feeds: Mapping[str, Feed], rows: int) -> Blueprint:
     return from_layers([{"type": "mlp", "hidden": hidden}])
 
 
-def build(blueprint: Blueprint, feeds: Mapping[str, Feed], target: Target) -> keras.Model:
+def build(blueprint: Blueprint, feeds: Sequence[Mapping[str, Feed]], target: Target) -> keras.Model:
+    """`feeds` has those of each of the blueprint's inputs."""
+    every = {name: feed for group in feeds for name, feed in group.items()}
     inputs = {
         name: keras.Input(
             feed.network_shape, dtype="int32" if feed.is_embedded else None, name=name
         )
-        for name, feed in feeds.items()
+        for name, feed in every.items()
     }
-    output = _through(blueprint, stems.attach(blueprint, feeds, inputs), target.task, target.width)
-    model = keras.Model(list(inputs.values()), output, name="network")
+
+    def opened(number: int, opening: stems.Opening) -> tuple[keras.KerasTensor, int]:
+        codes = sum(feed.codes for feed in feeds[number].values())
+        return stems.attach(opening, feeds[number], inputs), codes
+
+    model = _model(list(inputs.values()), assemble(blueprint, opened, target.task, target.width))
     _check_output(model, target)
-    _check_embeddings(model, list(feeds.values()))
+    _check_embeddings(model, list(every.values()))
     return model
 
 
 def alone(blueprint: Blueprint) -> keras.Model:
     """Builds a network from the sizes that it states itself."""
-    has_open_head = any(
-        layer["type"] == "Head" and not layer["units"] for layer in blueprint.layers
-    )
-    if not blueprint.input_shape or has_open_head:
-        raise OptionError("This network takes its sizes from the data, so pass the data too.")
-    given = keras.Input(blueprint.input_shape, name="input")
-    return keras.Model(given, _through(blueprint, given, "multiclass", blueprint.outputs or 0))
+    inputs: list[keras.KerasTensor] = []
+    needs_data = OptionError("This network takes its sizes from the data, so pass the data too.")
+
+    def opened(number: int, opening: stems.Opening) -> tuple[keras.KerasTensor, int]:
+        if not opening.shape:
+            raise needs_data
+        inputs.append(keras.Input(opening.shape, name=f"fields_{number + 1}"))
+        return inputs[-1], 0
+
+    if blueprint.is_empty:
+        raise needs_data
+    output = assemble(blueprint, opened, "multiclass", width=0)
+    return _model(inputs, output)
 
 
-def _through(
-    blueprint: Blueprint, values: keras.KerasTensor, task: str, width: int
-) -> keras.KerasTensor:
-    if blueprint.body is not None:
-        return _through_layer("The network", blueprint.body, values)
-    for position, layer in enumerate(blueprint.layers, 1):
-        values = _apply(
-            position, _head(layer, task, width) if layer["type"] == "Head" else layer, values
+def _model(inputs: list[keras.KerasTensor], output: keras.KerasTensor) -> keras.Model:
+    model = keras.Model(inputs, output, name="network")
+    used = {source for call in trace(model) for source in call.sources}
+    if not used >= set(range(len(inputs))):
+        raise OptionError(
+            "The network: expected every input to lead to the last layer. Join its branches with "
+            "model.add.concatenate or model.add.total."
         )
-    return values
-
-
-def _head(layer: Layer, task: str, width: int) -> Layer:
-    units = layer["units"] or (
-        1 if task == "binary" and layer["activation"] == "sigmoid" else width
-    )
-    usual = "sigmoid" if task == "binary" and units == 1 else _FINAL_ACTIVATIONS.get(task)
-    return {"type": "Dense", "units": units, "activation": layer["activation"] or usual}
-
-
-def _apply(position: int, described: Layer, values: keras.KerasTensor) -> keras.KerasTensor:
-    arguments = dict(described)
-    kind = arguments.pop("type")
-    layer = getattr(keras.layers, kind)(**arguments, name=f"{kind.lower()}_{position}")
-    return _through_layer(f"Layer {position} ({kind})", layer, values)
-
-
-def _through_layer(place: str, layer: keras.Layer, values: keras.KerasTensor) -> keras.KerasTensor:
-    misfit = f"{place} does not fit its input of shape {list(values.shape[1:])}"
-    try:
-        result = layer(values)
-    except (ValueError, RuntimeError) as error:  # the second is torch's, for too many weights
-        raise OptionError(f"{misfit}. {first_cause(error)}") from error
-    if not all(size and size > 0 for size in result.shape[1:]):
-        raise OptionError(f"{misfit}: it would leave {list(result.shape[1:])}.")
-    return result
+    return model
 
 
 def _check_embeddings(model: keras.Model, feeds: list[Feed]) -> None:

@@ -1,22 +1,24 @@
-"""Reads and checks the JSON that ECL builds for a network, and spells out the ready-made ones.
+"""Reads and checks the JSON that ECL builds for a network.
 
-A description is `{"format": 1, "layers": [...]}`. Each layer has a `type`, which is a Keras class
-or a ready-made network, and that type's arguments. Keras's own JSON is a description too.
+A description is `{"format": 1, "layers": [...]}`. Each layer has a `type` and its arguments. A type
+in lower case is one of ours, and any other is a Keras class. Keras's own JSON is a description too.
 """
 
+import inspect
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import keras
 
 from hpcc_dl.errors import OptionError, unknown
-from hpcc_dl.networks import keras_json
-from hpcc_dl.options import COUNT, SHARE, Rule, one_of
+from hpcc_dl.networks import catalog, keras_json, ready_made
+from hpcc_dl.networks.catalog import ACTIVATION, Layer
+from hpcc_dl.options import COUNT, NOT_NEGATIVE, SHARE, TEXT, Rule, items
 
 FORMAT = 1
-Layer = dict[str, Any]
 
 
 def _sizes(expected: str, lengths: range, least: int = 1) -> Rule:
@@ -26,55 +28,80 @@ def _sizes(expected: str, lengths: range, least: int = 1) -> Rule:
     return Rule(list, f"{expected} of at least {least}", holds)
 
 
-_ACTIVATION = one_of(
-    *(
-        name
-        for name in dir(keras.activations)
-        if not name.startswith("_") and name not in ("get", "serialize", "deserialize", "threshold")
-    )
-)
-_SIZES = _sizes("sizes", range(1_000))
-_PAIR = _sizes("one or two sizes", range(1, 3))
-_ARGUMENTS: dict[str, dict[str, Rule]] = {
-    "Dense": {"units": COUNT, "activation": _ACTIVATION},
-    "Dropout": {"rate": SHARE},
-    "Flatten": {},
-    "Conv1D": {"filters": COUNT, "kernel_size": COUNT, "activation": _ACTIVATION},
-    "Conv2D": {"filters": COUNT, "kernel_size": _PAIR, "activation": _ACTIVATION},
-    "MaxPooling2D": {"pool_size": _PAIR},
-    "mlp": {
-        "hidden": _SIZES,
-        "activations": Rule(list, "names", lambda names: all(type(n) is str for n in names)),
-        "sizes": _sizes("[inputs, outputs], each", range(0, 3, 2), least=0),
-        "dropout": SHARE,
-    },
-    "cnn": {
-        "filters": _sizes("one or more sizes", range(1, 1_000)),
-        "hidden": _SIZES,
-        "dropout": SHARE,
-    },
+_SIZES, _SOME_SIZES = _sizes("sizes", range(1_000)), _sizes("one or more sizes", range(1, 1_000))
+_NAMES = Rule(list, "names", lambda names: all(type(name) is str for name in names))
+_NAME = Rule(str, "a name", bool)
+_IO = _sizes("[inputs, outputs], each", range(0, 3, 2), least=0)
+
+# Our own types: the arguments that each needs, and those that it may have.
+_OWN: dict[str, tuple[dict[str, Rule], dict[str, Rule]]] = {
+    "mlp": ({}, {"hidden": _SIZES, "activations": _NAMES, "sizes": _IO, "dropout": SHARE}),
+    "cnn": ({"filters": _SOME_SIZES}, {"hidden": _SIZES, "dropout": SHARE}),
+    "resnet": ({}, {"filters": _SIZES, "blocks": COUNT}),
+    "text_classifier": ({}, {"width": COUNT, "filters": COUNT, "dropout": SHARE}),
+    "recurrent": ({}, {"hidden": _SIZES, "dropout": SHARE}),
+    "autoencoder": ({"hidden": _SOME_SIZES}, {}),
+    "head": ({}, {}),
+    "residual": ({"filters": COUNT}, {"stride": COUNT}),
+    "transformer": ({"heads": COUNT, "hidden": COUNT}, {"dropout": SHARE}),
+    "positions": ({}, {}),
+    "input": ({"fields": _NAME}, {}),
+    "label": ({"name": _NAME}, {}),
+    "branch": ({"name": _NAME}, {}),
+    "again": ({"name": _NAME}, {}),
+    "regularizer": ({}, {"l1": NOT_NEGATIVE, "l2": NOT_NEGATIVE}),
+    "initializer": ({"name": TEXT}, {}),
 }
-_REQUIRED = ("units", "rate", "filters", "kernel_size")
+_READY_MADE: dict[str, Callable[..., list[Layer]]] = {
+    "mlp": ready_made.mlp,
+    "cnn": ready_made.cnn,
+    "resnet": ready_made.resnet,
+    "text_classifier": ready_made.text_classifier,
+    "recurrent": ready_made.recurrent,
+    "autoencoder": ready_made.autoencoder,
+    "head": lambda: [{"type": "Head"}],
+}
+# The weights that a regularizer or an initializer applies to, in whichever layer has them.
+_MAIN_WEIGHTS = ("kernel", "embeddings", "depthwise", "pointwise")
+
+
+@dataclass(frozen=True)
+class Step:
+    """A layer, or a move in the graph."""
+
+    position: int  # among those that the user wrote
+    layer: Layer
+    shape: tuple[int, ...] = ()  # of its input, where it is the first to meet the data
+    others: tuple[str, ...] = ()  # labelled results that it takes too
+
+    @property
+    def kind(self) -> str:
+        return self.layer["type"]
 
 
 @dataclass(frozen=True)
 class Blueprint:
     """A network before it has met the data."""
 
-    layers: list[Layer]  # Keras classes, and "Head": a dense layer that fits the target
-    input_shape: tuple[int | None, ...] = ()
-    body: keras.Model | None = None  # the user's own Keras model, in place of layers
+    steps: list[Step]
+    body: keras.Model | None = None  # the user's own Keras model, in place of steps
 
     @property
     def is_empty(self) -> bool:
-        return not self.layers and self.body is None
+        return not self.steps and self.body is None
+
+    @property
+    def inputs(self) -> list[list[str]]:
+        """The fields that feed each input. With none, the one input is fed by every feature."""
+        return [items(step.layer["fields"]) for step in self.steps if step.kind == "input"]
 
     @property
     def outputs(self) -> int | None:
         """The size of the output, where the network states it."""
         if self.body is not None:
             return self.body.outputs[0].shape[-1]
-        sized = [layer for layer in self.layers if layer["type"] != "Dropout"]
+        same_size = ("Dropout", "Activation", "Softmax", "label")
+        sized = [step.layer for step in self.steps if step.kind not in same_size]
         return sized[-1].get("units") if sized else None
 
 
@@ -99,86 +126,91 @@ def read(text: str) -> Blueprint:
 
 
 def from_layers(described: list[Layer]) -> Blueprint:
-    layers: list[Layer] = []
+    steps: list[Step] = []
     for position, layer in enumerate(described, 1):
-        kind, arguments = _checked(position, layer)
-        shape = arguments.pop("shape", None)
-        spelt = (
-            _READY_MADE[kind](**arguments) if kind in _READY_MADE else [{"type": kind, **arguments}]
-        )
-        layers += [{**spelt[0], "shape": shape or spelt[0].get("shape")}, *spelt[1:]]
-    shapes = [layer.pop("shape", None) for layer in layers]
-    return Blueprint(layers, tuple(shapes[0] or ()) if shapes else ())
+        with at(position, layer.get("type") if isinstance(layer, dict) else None):
+            steps += _steps(position, layer, steps[-1] if steps else None)
+    if any(step.kind == "input" for step in steps) and steps[0].kind != "input":
+        raise OptionError("Layer 1: expected an input, since the network names its inputs' fields.")
+    return Blueprint(steps)
 
 
-def _checked(position: int, layer: Any) -> tuple[str, dict[str, Any]]:
-    kind = str(layer.get("type") if isinstance(layer, dict) else layer)
-    if kind not in _ARGUMENTS or not isinstance(layer, dict):
-        raise OptionError(unknown(f"Layer {position}: the type", kind, _ARGUMENTS))
-    rules, arguments = {**_ARGUMENTS[kind], "shape": _SIZES}, {}
+@contextmanager
+def at(position: int, kind: str | None) -> Iterator[None]:
+    """Says which layer an error is about."""
     try:
-        for name in layer.keys() - {"type", *rules}:
-            raise OptionError(unknown("Argument", name, rules))
-        for name, rule in rules.items():
-            if layer.get(name) is not None or name in _REQUIRED:
-                arguments[name] = rule.check(name, layer.get(name))
-        if "activations" in arguments:
-            names = arguments["activations"]
-            arguments["activations"] = [_ACTIVATION.check("activation", name) for name in names]
+        yield
     except OptionError as error:
         raise OptionError(f"Layer {position} ({kind}): {error}") from None
-    for name in ("kernel_size", "pool_size"):
-        if isinstance(arguments.get(name), list) and len(arguments[name]) == 1:
-            arguments[name] *= 2
-    return kind, arguments
 
 
-def _mlp(
-    hidden: list[int] | None = None,
-    activations: list[str] | None = None,
-    sizes: list[int] | None = None,
-    dropout: float = 0.2,
-) -> list[Layer]:
-    activations, (inputs, outputs) = activations or ["relu"], sizes or (0, 0)
-    final = activations[-1] if len(activations) > 1 else None
-    return [
-        {"type": "Flatten", "shape": [inputs] if inputs else None},
-        *_hidden_layers(hidden or [], activations[0], dropout),
-        {"type": "Head", "units": outputs or None, "activation": final},
-    ]
+def _steps(position: int, described: Any, previous: Step | None) -> list[Step]:
+    if not isinstance(described, dict) or not isinstance(described.get("type"), str):
+        raise OptionError(f'expected an object with a "type", received {described!r}.')
+    layer = {**described, **_general_arguments(described.get("arguments"))}
+    layer.pop("arguments", None)
+    shape = tuple(_SIZES.check("shape", layer.pop("shape", None) or []))
+    others = tuple(_NAMES.check("others", layer.pop("others", None) or []))
+    kind = layer["type"]
+    if kind not in _OWN:
+        _check_keras_layer(layer)
+        return [Step(position, layer, shape, others)]
+    arguments = _own_arguments(layer)
+    if kind in ("regularizer", "initializer"):
+        _amend(previous, kind, arguments)
+        return []
+    spelt = _READY_MADE[kind](**arguments) if kind in _READY_MADE else [{"type": kind, **arguments}]
+    first = dict(spelt[0])
+    shape = tuple(first.pop("shape", None) or shape)
+    return [Step(position, first, shape), *(Step(position, part) for part in spelt[1:])]
 
 
-def _cnn(filters: list[int], hidden: list[int] | None = None, dropout: float = 0.3) -> list[Layer]:
-    layers: list[Layer] = []
-    for count in filters:
-        layers += [
-            {
-                "type": "Conv2D",
-                "filters": count,
-                "kernel_size": [3, 3],
-                "padding": "same",
-                "activation": "relu",
-            },
-            {"type": "MaxPooling2D", "pool_size": [2, 2], "padding": "same"},
-        ]
-    return [
-        *layers,
-        {"type": "Flatten"},
-        {"type": "Dropout", "rate": dropout},
-        *_hidden_layers(hidden or [128], "relu", dropout),
-        {"type": "Head", "units": None, "activation": None},
-    ]
+def _general_arguments(text: Any) -> dict[str, Any]:
+    """model.add.layer's arguments travel as text, so that a slip in them can be named."""
+    try:
+        arguments = json.loads(text or "{}")
+    except (TypeError, ValueError):
+        arguments = None
+    if not isinstance(arguments, dict) or "type" in arguments:
+        raise OptionError(
+            f"""arguments: expected JSON such as {{"units": 8}}, received {text!r}."""
+        )
+    return arguments
 
 
-def _hidden_layers(sizes: list[int], activation: str, dropout: float) -> list[Layer]:
-    layers: list[Layer] = []
-    for size in sizes:
-        layers.append({"type": "Dense", "units": size, "activation": activation})
-        layers.append({"type": "Dropout", "rate": dropout})
-    return layers
+def _check_keras_layer(layer: Layer) -> None:
+    """Makes one now, so that a slip shows before any data is read."""
+    is_open = layer["type"] == "Embedding" and layer.get("input_dim") is None
+    catalog.make({**layer, "input_dim": 1} if is_open else layer)
 
 
-_READY_MADE: dict[str, Callable[..., list[Layer]]] = {"mlp": _mlp, "cnn": _cnn}
+def _own_arguments(layer: Layer) -> dict[str, Any]:
+    needed, optional = _OWN[layer["type"]]
+    rules = needed | optional
+    for name in layer.keys() - {"type", *rules}:
+        raise OptionError(unknown("Argument", name, rules))
+    arguments = {
+        name: rule.check(name, layer.get(name))
+        for name, rule in rules.items()
+        if layer.get(name) is not None or name in needed
+    }
+    if "activations" in arguments:
+        names = arguments["activations"]
+        arguments["activations"] = [ACTIVATION.check("activation", name) for name in names]
+    return arguments
+
+
+def _amend(previous: Step | None, part: str, arguments: dict[str, Any]) -> None:
+    """Gives the previous layer's main weights a regularizer or an initializer."""
+    layer = previous.layer.get("layer", previous.layer) if previous else {}
+    kind = catalog.classes(keras.layers).get(layer.get("type", ""))
+    own = inspect.signature(kind).parameters if kind else {}
+    names = [f"{weight}_{part}" for weight in _MAIN_WEIGHTS if f"{weight}_{part}" in own]
+    if not names:
+        raise OptionError(f"expected a layer with weights before it, found {layer.get('type')}.")
+    value = {"type": "L1L2", **arguments} if part == "regularizer" else {"type": arguments["name"]}
+    layer.update(dict.fromkeys(names, value))
+    _check_keras_layer(layer)
 
 
 def _from_keras(description: dict[str, Any]) -> Blueprint:
@@ -191,10 +223,9 @@ def _from_keras(description: dict[str, Any]) -> Blueprint:
         raise OptionError(
             "network: expected a Keras model that knows its input. Start it with keras.Input."
         )
-    inputs, outputs = body.inputs, body.outputs
-    if len(inputs) != 1 or len(outputs) != 1:
+    if len(body.inputs) != 1 or len(body.outputs) != 1:
         raise OptionError(
             "network: expected a Keras model with one input and one output, received "
-            f"{len(inputs)} and {len(outputs)}."
+            f"{len(body.inputs)} and {len(body.outputs)}."
         )
-    return Blueprint([], tuple(inputs[0].shape[1:]), body)
+    return Blueprint([], body)

@@ -47,6 +47,10 @@ def trace(model: keras.Model) -> list[Call]:
     return calls
 
 
+def padding_mask(tensor: keras.KerasTensor) -> keras.KerasTensor | None:
+    return getattr(tensor, "_keras_mask", None)
+
+
 def _is_own_mask(mask: Any, given: tuple[Any, ...]) -> bool:
     """Whether a call has no mask, or one that only says where an embedding's ids are 0."""
     if all(part is None for part in keras.tree.flatten(mask)):

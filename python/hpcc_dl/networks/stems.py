@@ -1,39 +1,73 @@
 """The layers between encoded records and the network that the user described."""
 
 import math
+import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import keras
 from keras import layers
 
 from hpcc_dl.errors import OptionError
-from hpcc_dl.networks.description import Blueprint
 from hpcc_dl.records.encoders.base import Feed
 
 _CATEGORY_WIDTH, _TOKEN_WIDTH, _STEP_WIDTH = 16, 64, 32
 # A word is a small part of a mean and is seldom seen, so it needs this much larger a step.
 _TOKEN_GAIN = 10.0
-# The dimensions that a first layer expects of a row, its channels included.
-_RANKS = {"Conv1D": 2, "Conv2D": 3, "MaxPooling2D": 3}
+_OF_STEPS = (
+    "LSTM",
+    "GRU",
+    "RNN",
+    "Bidirectional",
+    "TimeDistributed",
+    "Attention",
+    "transformer",
+    "positions",
+)
+
+
+@dataclass(frozen=True)
+class Opening:
+    """How a network starts, at one of its inputs."""
+
+    kind: str  # of its first layer
+    shape: tuple[int | None, ...]  # of a row, where it states one
+
+    @property
+    def rank(self) -> int | None:
+        """The dimensions that the layer expects of a row, its channels included."""
+        if spatial := re.search(r"(\d)D", self.kind):
+            return int(spatial[1]) + 1 + self.kind.startswith("ConvLSTM")
+        return 3 if self.kind == "residual" else 2 if self.kind.endswith(_OF_STEPS) else None
 
 
 def attach(
-    blueprint: Blueprint, feeds: Mapping[str, Feed], inputs: Mapping[str, keras.KerasTensor]
+    opening: Opening, feeds: Mapping[str, Feed], inputs: Mapping[str, keras.KerasTensor]
 ) -> keras.KerasTensor:
-    """Brings the inputs together, in the shape that the network's first layer takes."""
-    first = blueprint.layers[0]["type"] if blueprint.layers else None
-    rank = len(blueprint.input_shape) or _RANKS.get(first or "", 1)
+    """Brings the feeds together, in the shape that the first layer takes."""
+    takes_steps = (len(opening.shape) or opening.rank or 1) > 1
     (name, feed), *others = feeds.items()
     if others:
-        vectors = [_as_vector(name, feed, inputs[name]) for name, feed in feeds.items()]
-        joined = layers.Concatenate(name="fields")(vectors)
-    elif _takes_as_it_is(blueprint, feed, rank):
+        vectors = [_as_vector(part, feed, inputs[part]) for part, feed in feeds.items()]
+        joined = layers.Concatenate(name=f"{name}_and_others")(vectors)
+    elif {"array": True, "steps": takes_steps, "tokens": opening.kind == "Embedding"}.get(
+        feed.kind
+    ):
         joined = inputs[name]
-    elif feed.kind == "tokens" and rank > 1:
-        joined = layers.Embedding(feed.codes, _TOKEN_WIDTH, name=f"{name}_embedding")(inputs[name])
+    elif feed.kind == "tokens" and takes_steps:
+        skips_padding = opening.kind.endswith(_OF_STEPS)
+        embed = layers.Embedding(
+            feed.codes, _TOKEN_WIDTH, mask_zero=skips_padding, name=f"{name}_embedding"
+        )
+        joined = embed(inputs[name])
     else:
         joined = _as_vector(name, feed, inputs[name])
-    return _reshaped(joined, _wanted_shape(blueprint, first, joined.shape[1:]))
+    shape = _wanted_shape(opening, joined.shape[1:])
+    return (
+        joined
+        if joined.shape[1:] == shape
+        else layers.Reshape(shape, name=f"{name}_shaped")(joined)
+    )
 
 
 def _as_vector(name: str, feed: Feed, values: keras.KerasTensor) -> keras.KerasTensor:
@@ -57,17 +91,8 @@ def _as_vector(name: str, feed: Feed, values: keras.KerasTensor) -> keras.KerasT
     return layers.Flatten(name=f"{name}_flat")(values) if len(values.shape) > 2 else values
 
 
-def _takes_as_it_is(blueprint: Blueprint, feed: Feed, rank: int) -> bool:
-    if feed.kind == "tokens":
-        own_layers = blueprint.body.layers if blueprint.body is not None else []
-        return any(isinstance(layer, layers.Embedding) for layer in own_layers)
-    return feed.kind == "array" or (feed.kind == "steps" and rank > 1)
-
-
-def _wanted_shape(
-    blueprint: Blueprint, first: str | None, given: tuple[int, ...]
-) -> tuple[int, ...]:
-    if stated := blueprint.input_shape:
+def _wanted_shape(opening: Opening, given: tuple[int, ...]) -> tuple[int, ...]:
+    if stated := opening.shape:
         if None in stated and len(stated) == len(given):
             stated = tuple(size or actual for size, actual in zip(stated, given, strict=True))
         sizes = tuple(size or 0 for size in stated)
@@ -77,14 +102,10 @@ def _wanted_shape(
                 f"{list(given)}, which is {math.prod(given):,} values."
             )
         return sizes
-    rank = _RANKS.get(first or "", len(given))
+    rank = opening.rank or len(given)
     if len(given) not in (rank, rank - 1):
         raise OptionError(
-            f"The network starts with {first}, which takes rows of {rank} dimensions, but the "
-            f"records give {list(given)}. Give the data a shape, such as pixels[28, 28, 1]."
+            f"The network starts with {opening.kind}, which takes rows of {rank} dimensions, but "
+            f"the records give {list(given)}. Give the data a shape, such as pixels[28, 28, 1]."
         )
     return given if len(given) == rank else (*given, 1)
-
-
-def _reshaped(values: keras.KerasTensor, shape: tuple[int, ...]) -> keras.KerasTensor:
-    return values if values.shape[1:] == shape else layers.Reshape(shape, name="shaped")(values)

@@ -2,9 +2,10 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +17,7 @@ from hpcc_dl.records.encoders.base import Feed, Seen, code_type
 from hpcc_dl.records.features import Feature, Wishes, members_of
 from hpcc_dl.records.parallel import in_order
 from hpcc_dl.records.problems import Problems
-from hpcc_dl.records.selection import Selection
+from hpcc_dl.records.selection import Selection, resolve
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.records.targets import Reconstruction, Target, TargetField, target_from_json
 
@@ -40,15 +41,28 @@ class Examples:
 class Preprocessing:
     features: list[Feature]
     target: Target
+    groups: list[list[str]] = dataclasses.field(default_factory=list)  # each input's, if several
 
     @cached_property
     def feeds(self) -> dict[str, Feed]:
-        """The network's inputs, by name."""
-        return feeds_of(self.features)
+        """The arrays that the network takes, by name."""
+        return {name: feed for group in self.feeds_by_group for name, feed in group.items()}
+
+    @cached_property
+    def feeds_by_group(self) -> list[dict[str, Feed]]:
+        return [{name: _feed_of(pool) for name, pool in pools.items()} for pools in self._pools]
+
+    @cached_property
+    def _pools(self) -> list[dict[str, list[Feature]]]:
+        by_name = {feature.name: feature for feature in self.features}
+        return [
+            _pooled([by_name[name] for name in group], f"input{number}_")
+            for number, group in enumerate(self.groups, 1)
+        ] or [_pooled(self.features, "")]
 
     def inputs(self, chunk: Chunk, problems: Problems) -> dict[str, Array]:
         encoded = {}
-        for name, features in _by_input(self.features).items():
+        for name, features in chain.from_iterable(pools.items() for pools in self._pools):
             feed = self.feeds[name]
             parts = [feature.encode(chunk.column(feature.name), problems) for feature in features]
             if feed.kind in ("flags", "ids"):
@@ -77,7 +91,8 @@ class Preprocessing:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         features = [Feature.from_json(feature) for feature in stored["features"]]
-        return cls(features, target_from_json(stored["task"], stored["target"]))
+        target = target_from_json(stored["task"], stored["target"])
+        return cls(features, target, stored.get("groups", []))
 
 
 def fit_features(
@@ -109,34 +124,45 @@ def unknown_values(schema: pa.Schema, selection: Selection) -> dict[str, list[st
     return selection.unknown_by_field(list(_owners(schema)))
 
 
-def reconstruction_of(features: list[Feature]) -> Reconstruction:
-    feeds = feeds_of(features).values()
-    width = sum(math.prod(feed.network_shape) for feed in feeds if not feed.is_embedded)
+def arrange(
+    features: list[Feature], target: Target | None, inputs: Sequence[Sequence[str]]
+) -> Preprocessing:
+    """`inputs` names the fields of each of the network's inputs. No target means reconstruction."""
+    groups = [resolve("input", names, [feature.name for feature in features]) for names in inputs]
+    if groups:
+        features = [
+            feature for feature in features if any(feature.name in group for group in groups)
+        ]
+    found = Preprocessing(features, target or Reconstruction([], 0), groups)
+    if target:
+        return found
+    width = sum(
+        math.prod(feed.network_shape) for feed in found.feeds.values() if not feed.is_embedded
+    )
     if not width:
         raise DataError(
             "There is nothing to reconstruct: every feature is text or a large category."
         )
-    return Reconstruction([], width)
+    return dataclasses.replace(found, target=Reconstruction([], width))
 
 
-def feeds_of(features: list[Feature]) -> dict[str, Feed]:
-    feeds = {}
-    for name, members in _by_input(features).items():
-        parts = [member.encoder.feed for member in members]
-        feed, codes = parts[0], sum(part.codes for part in parts)
-        if feed.kind in _POOLED:
-            width = sum(part.shape[0] for part in parts)
-            feed = Feed(feed.kind, (width,), code_type(codes) if codes else feed.dtype, codes)
-        feeds[name] = feed
-    return feeds
+def _feed_of(features: list[Feature]) -> Feed:
+    parts = [feature.encoder.feed for feature in features]
+    feed, codes = parts[0], sum(part.codes for part in parts)
+    if feed.kind not in _POOLED:
+        return feed
+    width = sum(part.shape[0] for part in parts)
+    return Feed(feed.kind, (width,), code_type(codes) if codes else feed.dtype, codes)
 
 
-def _by_input(features: list[Feature]) -> dict[str, list[Feature]]:
-    inputs: dict[str, list[Feature]] = {}
+def _pooled(features: list[Feature], prefix: str) -> dict[str, list[Feature]]:
+    pools: dict[str, list[Feature]] = {}
     for index, feature in enumerate(features):
         kind = feature.encoder.feed.kind
-        inputs.setdefault(kind if kind in _POOLED else f"{kind}_{index}", []).append(feature)
-    return inputs
+        pools.setdefault(prefix + (kind if kind in _POOLED else f"{kind}_{index}"), []).append(
+            feature
+        )
+    return pools
 
 
 def _owners(schema: pa.Schema) -> dict[str, str]:

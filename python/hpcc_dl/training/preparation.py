@@ -1,6 +1,7 @@
 """Takes records to the point where a network can train on them."""
 
 import dataclasses
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -14,8 +15,8 @@ from hpcc_dl.records.encoding import encode_all
 from hpcc_dl.records.preprocessing import (
     Examples,
     Preprocessing,
+    arrange,
     fit_features,
-    reconstruction_of,
     target_fields,
 )
 from hpcc_dl.records.problems import Problems
@@ -42,8 +43,9 @@ def prepare(
     options: FitOptions,
     outputs: int | None,
     earlier: Preprocessing | None = None,
+    inputs: Sequence[Sequence[str]] = (),
 ) -> Prepared:
-    """`outputs` is the network's stated output size, and `earlier` a model's to carry on with."""
+    """`outputs` and `inputs` are as the network states them. `earlier` is to be carried on with."""
     if validation is not None and (options.split or options.validation_share is not None):
         raise OptionError("split and validation share do not apply when validation rows are given.")
     chunks, selection = data.gather("train on"), data.selection
@@ -51,7 +53,7 @@ def prepare(
     share = share if validation is None else 0.0
     warnings: list[str] = []
     if earlier is None:
-        preprocessing, held_out, warnings = _fit(chunks, selection, options, share, outputs)
+        preprocessing, held_out, warnings = _fit(chunks, selection, options, share, outputs, inputs)
     else:
         check_same_target(earlier.target, selection)
         preprocessing = earlier
@@ -60,8 +62,8 @@ def prepare(
     target = preprocessing.target
     codes = examples.targets[~held_out] if examples.targets is not None else None
     target = tasks.with_class_weights(target, options.class_weights, codes)
-    preprocessing = Preprocessing(
-        preprocessing.features, tasks.with_threshold(target, options.threshold)
+    preprocessing = dataclasses.replace(
+        preprocessing, target=tasks.with_threshold(target, options.threshold)
     )
     examples = _with_even_weights(examples, held_out, selection)
     given = None
@@ -93,6 +95,7 @@ def _fit(
     options: FitOptions,
     share: float,
     outputs: int | None,
+    inputs: Sequence[Sequence[str]],
 ) -> tuple[Preprocessing, Array, list[str]]:
     fields = target_fields(chunks[0].columns.schema, selection)
     task = tasks.infer_task(fields, chunks, selection, outputs)
@@ -116,7 +119,7 @@ def _fit(
         features.append(feature)
         if warning := advice.warning(feature, seen, truth):
             warnings.append(warning)
-    return Preprocessing(features, target or reconstruction_of(features)), held_out, warnings
+    return arrange(features, target, inputs), held_out, warnings
 
 
 def _codes(target: Target | None, chunks: list[Chunk]) -> Array | None:

@@ -38,9 +38,8 @@ def fit(
     earlier = start_from.member if start_from else None
     if earlier and not blueprint.is_empty:
         _check_same_network(network_text, earlier)
-    prepared = prepare(
-        data, validation, options, blueprint.outputs, earlier.preprocessing if earlier else None
-    )
+    fitted = earlier.preprocessing if earlier else None
+    prepared = prepare(data, validation, options, blueprint.outputs, fitted, blueprint.inputs)
     for warning in prepared.warnings:
         listener.warn(warning)
     feeds, target = prepared.preprocessing.feeds, prepared.preprocessing.target
@@ -97,15 +96,15 @@ def preview(network_text: str, data: Records | None) -> list[LayerSummary]:
     blueprint = description.read(network_text)
     if data is None:
         return keras_network.summary(build.alone(blueprint))
-    prepared = prepare(data, None, FitOptions(), blueprint.outputs)
+    prepared = prepare(data, None, FitOptions(), blueprint.outputs, inputs=blueprint.inputs)
     return keras_network.summary(_build(blueprint, prepared))
 
 
 def _build(blueprint: description.Blueprint, prepared: Prepared) -> keras.Model:
-    feeds = prepared.preprocessing.feeds
+    preprocessing = prepared.preprocessing
     if blueprint.is_empty:
-        blueprint = build.choose(feeds, len(prepared.examples))
-    return build.build(blueprint, feeds, prepared.preprocessing.target)
+        blueprint = build.choose(preprocessing.feeds, len(prepared.examples))
+    return build.build(blueprint, preprocessing.feeds_by_group, preprocessing.target)
 
 
 def _sources(prepared: Prepared, device: torch.device) -> tuple[Resident, Resident | None]:
