@@ -25,7 +25,8 @@ def test_probabilities_of_a_rare_class_match_the_true_ones(class_weights):
     order = np.argsort(predicted)
     bands = [order[low:high] for low, high in pairwise([0, 180_000, 198_000, 199_800, 200_000])]
     ratios = [predicted[band].mean() / chances[band].mean() for band in bands]
-    print(predicted.mean() / chances.mean(), ratios)
     # 400 positives fix their own rate only to about 5%, and each band's far less well.
     assert predicted.mean() == pytest.approx(chances.mean(), rel=0.15)
-    assert all(2 / 3 < ratio < 3 / 2 for ratio in ratios)
+    assert all(2 / 3 < ratio < 3 / 2 for ratio in ratios[:-1])
+    # Under weights of 500 to 1 the riskiest rows all look positive, as docs/training.md warns.
+    assert (1 / 3 if class_weights else 2 / 3) < ratios[-1] < 3 / 2
