@@ -33,7 +33,8 @@ EXPORT layers := MODULE
                              BOOLEAN bidirectional) := FUNCTION
         arguments := json.whole('units', neurons) + json.flag('return_sequences', everyStep);
         inner := json.raw('layer', json.object(json.text('type', kind) + arguments));
-        RETURN description.append(modelIn, IF(bidirectional, 'Bidirectional', kind), IF(bidirectional, inner, arguments));
+        RETURN description.append(modelIn, IF(bidirectional, 'Bidirectional', kind),
+                                  IF(bidirectional, inner, arguments));
     END;
 
     // ---- Dense layers and embeddings
@@ -54,7 +55,8 @@ EXPORT layers := MODULE
      * @param masksPadding  Whether the layers that can, such as LSTM and attention, skip the padding.
      */
     EXPORT STRING embedding(STRING modelIn, INTEGER width, BOOLEAN masksPadding = FALSE) :=
-        description.append(modelIn, 'Embedding', json.whole('output_dim', width) + json.flag('mask_zero', masksPadding));
+        description.append(modelIn, 'Embedding',
+            json.whole('output_dim', width) + json.flag('mask_zero', masksPadding));
 
     // ---- Convolutions
 
@@ -105,11 +107,13 @@ EXPORT layers := MODULE
         pooling(modelIn, 'MaxPooling2D', pool, sliding(strides, padding));
 
     /** The mean of each window of a sequence. */
-    EXPORT STRING AveragePooling1D(STRING modelIn, SET OF INTEGER pool, SET OF INTEGER strides = [], STRING padding = '') :=
+    EXPORT STRING AveragePooling1D(STRING modelIn, SET OF INTEGER pool,
+                                   SET OF INTEGER strides = [], STRING padding = '') :=
         pooling(modelIn, 'AveragePooling1D', pool, sliding(strides, padding));
 
     /** The mean of each window of an image. */
-    EXPORT STRING AveragePooling2D(STRING modelIn, SET OF INTEGER pool, SET OF INTEGER strides = [], STRING padding = '') :=
+    EXPORT STRING AveragePooling2D(STRING modelIn, SET OF INTEGER pool,
+                                   SET OF INTEGER strides = [], STRING padding = '') :=
         pooling(modelIn, 'AveragePooling2D', pool, sliding(strides, padding));
 
     /** Each channel's largest value over all the steps. */
