@@ -51,7 +51,7 @@ def processes(name):
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            is_ours = process.name() == name and tempfile.gettempdir() in process.cmdline()[-1]
+            is_ours = process.name() == name and tempfile.gettempdir() in str(process.cmdline())
             found += [process] if is_ours else []
     return found
 
