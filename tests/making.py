@@ -43,5 +43,5 @@ def evaluate(model, data, **options):
 
 
 def score(model, columns, keep_bad_rows=False, **options):
-    chunk = Chunk(1, pa.record_batch(columns))
+    chunk = Chunk.at(1, pa.record_batch(columns))
     return Scorer(model, EvaluateOptions(**options)).score(chunk, keep_bad_rows)

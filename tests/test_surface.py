@@ -44,6 +44,6 @@ def test_an_option_has_one_name_everywhere(options, definition, inputs, command,
     assert flags >= {name.replace("_", "-") for name in names}
 
 
-@pytest.mark.parametrize("file", ["bundle.ecl", "ECL/Internal/runtime.ecl"])
+@pytest.mark.parametrize("file", ["bundle.ecl", "ECL/Internal/requests.ecl"])
 def test_the_bundle_has_the_runtimes_version(file):
     assert re.search(r" [Vv]ersion := '(.*)'", (CHECKOUT / file).read_text())[1] == __version__

@@ -38,7 +38,7 @@ EXPORT data_types := MODULE
 
     /** A megabyte of a stored model. In order, the parts are the file that hpcc-dl reads. */
     EXPORT modelPart := RECORD
-        UNSIGNED4 part;
+        UNSIGNED4 part;  // from 1; an empty part 0 lets the model's own source run
         DATA bytes;
     END;
 

@@ -1,18 +1,10 @@
 IMPORT Python3;
 IMPORT Std;
-IMPORT $.json;
+IMPORT $.requests;
 IMPORT $.^.Datasets.data_types AS types;
 
-/** Runs jobs in the Python runtime. These are the bundle's only EMBEDs. */
+/** Runs jobs in the Python runtime. */
 EXPORT runtime := MODULE
-    SHARED version := '1.0.0';
-    SHARED missing := 'The DeepLearning runtime is not installed on this node. ' +
-                      'Run the bundle\'s scripts/install there, then restart Thor and Roxie.';
-
-    SHARED UTF8 request(STRING job, UTF8 options, STRING network = '') := json.object(
-        json.text('version', version) + json.text('job', job) + json.text('network', network) +
-        json.text('workunit', WORKUNIT) + json.raw('options', json.object(options)));
-
     // A 'tick' says nothing: it lets the platform notice an abort.
     EXPORT eventRec := RECORD
         STRING kind;  // tick, note, warning, result or part
@@ -51,7 +43,7 @@ EXPORT runtime := MODULE
         DATASET(types.np) validation = DATASET([], types.np),
         STRING network = '') := FUNCTION
         events := embeddedRun(DISTRIBUTE(parts, 0), DISTRIBUTE(validation, 0), DISTRIBUTE(blocks, 0),
-                              request(job, options, network), missing);
+                              requests.of(job, options, network), requests.missing);
         isLogLine := events.kind IN ['note', 'warning'];
         kept := events(IF(isLogLine, NOT wasLogged(kind, text), kind != 'tick')) : INDEPENDENT;
         RETURN kept;
@@ -66,33 +58,4 @@ EXPORT runtime := MODULE
         ROW(TRANSFORM(types.trainedModel,
                       SELF.parts := parts,
                       SELF := FROMJSON(types.trainedModel - parts, resultOf(events))));
-
-    EXPORT answerRec := RECORD
-        UNSIGNED8 ordinal;  // 0 in a tick
-        UTF8 prediction;
-        REAL8 value;
-        REAL8 confidence;
-        SET OF REAL8 outputs;
-        UTF8 problem;
-    END;
-
-    SHARED STREAMED DATASET(answerRec) embeddedScore(
-        STREAMED DATASET(types.modelPart) parts,
-        STREAMED DATASET(types.np) blocks,
-        UTF8 request,
-        STRING missing) := EMBED(Python3 : activity)
-        try:
-            from hpcc_dl.embed import activities
-        except ModuleNotFoundError:
-            raise RuntimeError(missing) from None
-        return activities.score(request, parts, blocks)
-    ENDEMBED;
-
-    /** An answer for each row, in order, from the worker that holds the row. */
-    EXPORT DATASET(answerRec) answers(DATASET(types.modelPart) parts, DATASET(types.np) blocks, UTF8 options) :=
-        embeddedScore(DISTRIBUTE(parts, ALL), blocks, request('score', options), missing)(ordinal > 0);
-
-    EXPORT DATASET(types.oneHot) oneHots(DATASET(types.modelPart) parts, DATASET(types.np) blocks) :=
-        PROJECT(answers(parts, blocks, json.flag('one_hot', TRUE)),
-                TRANSFORM(types.oneHot, SELF.class := (SET OF INTEGER)LEFT.outputs));
 END;

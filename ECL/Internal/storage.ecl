@@ -9,7 +9,9 @@ IMPORT $.^.Datasets.data_types AS types;
  * model's name is a superfile, and its one subfile is swapped in a transaction.
  */
 EXPORT storage := MODULE
-    EXPORT DATASET(types.modelPart) read(STRING name) := DATASET(name, types.modelPart, THOR);
+    /** Leave to run a model's source travels with it as part 0, and is never taken from a file. */
+    EXPORT DATASET(types.modelPart) read(STRING name, BOOLEAN allowCode) :=
+        DATASET(name, types.modelPart, THOR)(part > 0) + DATASET([{0, D''}], types.modelPart)(allowCode);
 
     SHARED STRING subfile(STRING name) := Std.File.GetSuperFileSubName(name, 1);
 
@@ -22,7 +24,7 @@ EXPORT storage := MODULE
     EXPORT write(DATASET(types.modelPart) parts, STRING name) := FUNCTION
         ending := '::model_' + WORKUNIT + '_' + (STRING)SUM(parts, HASH32(bytes));
         swapIn := SEQUENTIAL(
-            OUTPUT(parts, , name + ending, OVERWRITE),
+            OUTPUT(parts(part > 0), , name + ending, OVERWRITE),
             Std.File.StartSuperFileTransaction(),
             Std.File.ClearSuperFile(name, del := TRUE),
             Std.File.AddSuperFile(name, name + ending),

@@ -2,7 +2,7 @@
  * Puts each answer beside its own record. Both come in one order on every worker.
  *
  * @param dlOwn      The caller's records.
- * @param dlReplies  From runtime.answers.
+ * @param dlReplies  From scoring.answers.
  * @param dlPrefix   A constant to put before each added field's name.
  */
 EXPORT withAnswers(dlOwn, dlReplies, dlPrefix) := FUNCTIONMACRO

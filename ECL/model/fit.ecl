@@ -28,7 +28,12 @@ IMPORT $.^.Internal.runtime;
  * @param threshold        The least probability that counts as positive.
  * @param device           auto, cpu or gpu.
  * @param decay            Divides the rate by 1 + decay * step.
- * @param momentum         This and the rest are the optimizer's own, as Keras defines them.
+ * @param momentum         This and those up to scheduleDecay are the optimizer's own, as in Keras.
+ * @param freeze           Layers to leave as they are: names, positions, or 'body'.
+ * @param backend          What Keras runs on: torch or tensorflow.
+ * @param augment          Random changes to images in training, such as 'flip, rotate: 15'.
+ * @param badRows          'fail', or 'skip' to leave bad rows out and count them.
+ * @param hold             How the rows are held: auto, stream, cache, preload or shared.
  * @return                 A data_types.trainedModel.
  */
 EXPORT types.trainedModel fit(
@@ -40,7 +45,8 @@ EXPORT types.trainedModel fit(
     INTEGER patience = json.unset, REAL minutes = json.unset, UTF8 classWeights = U8'',
     REAL threshold = json.unset, STRING device = '', REAL decay = json.unset, REAL momentum = json.unset,
     BOOLEAN nesterov = FALSE, REAL rho = json.unset, REAL epsilon = json.unset, REAL beta1 = json.unset,
-    REAL beta2 = json.unset, BOOLEAN amsgrad = FALSE, REAL scheduleDecay = json.unset) := FUNCTION
+    REAL beta2 = json.unset, BOOLEAN amsgrad = FALSE, REAL scheduleDecay = json.unset,
+    STRING freeze = '', STRING backend = '', STRING augment = '', STRING badRows = '', STRING hold = '') := FUNCTION
     options :=
         json.whole('epochs', epochs) + json.whole('batch_size', batchSize) +
         json.text('optimizer', optimizer) + json.number('learning_rate', learningRate) +
@@ -53,7 +59,9 @@ EXPORT types.trainedModel fit(
         json.number('momentum', momentum) + json.flag('nesterov', nesterov) +
         json.number('rho', rho) + json.number('epsilon', epsilon) + json.number('beta1', beta1) +
         json.number('beta2', beta2) + json.flag('amsgrad', amsgrad) +
-        json.number('schedule_decay', scheduleDecay);
+        json.number('schedule_decay', scheduleDecay) + json.text('freeze', freeze) +
+        json.text('backend', backend) + json.text('augment', augment) +
+        json.text('bad_rows', badRows) + json.text('hold', hold);
     events := runtime.run('fit', options, startFrom.parts, prepared, validation, network);
     RETURN runtime.trained(events, runtime.partsOf(events));
 END;

@@ -7,5 +7,5 @@
  */
 EXPORT predict(trained, records) := FUNCTIONMACRO
     IMPORT #$.^.Internal AS dlInternal;
-    RETURN dlInternal.runtime.oneHots(trained.parts, dlInternal.pack(records, U8''));
+    RETURN dlInternal.scoring.oneHots(trained.parts, dlInternal.pack(records, U8''));
 ENDMACRO;

@@ -22,6 +22,6 @@ EXPORT score(trained, records, prefix = '\'\'', badRows = '\'\'', threshold = -2
                        dlInternal.json.number('threshold', threshold) +
                        dlInternal.json.text('device', device);
     LOCAL dlRows := UNGROUP(records);
-    LOCAL dlAnswers := dlInternal.runtime.answers(trained.parts, dlInternal.pack(dlRows, U8''), dlOptions);
+    LOCAL dlAnswers := dlInternal.scoring.answers(trained.parts, dlInternal.pack(dlRows, U8''), dlOptions);
     RETURN dlInternal.withAnswers(dlRows, dlAnswers, prefix);
 ENDMACRO;

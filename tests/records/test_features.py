@@ -221,7 +221,7 @@ def test_a_bad_value_is_refused_or_kept_by_field_and_row(prepared, encoded, good
     rows = [good, None, good, bad, good]
     with pytest.raises(DataError, match=message):
         prepared({"x": rows}, roles=f"x: {role}", chunk_rows=2)
-    problems = Problems(1, keep=True)
+    problems = Problems(np.arange(1, 100), keep=True)
     values = only(encoded(prepared({"x": [good] * 2}, roles=f"x: {role}"), {"x": rows}, problems))
     assert list(problems.found) == [3]
     assert re.match(message, problems.found[3])

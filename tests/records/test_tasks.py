@@ -158,7 +158,7 @@ def test_options_that_do_not_suit_the_target_are_refused(prepared, y, options, m
 
 def test_row_weights_have_a_mean_of_one_and_are_no_feature(prepared):
     fitted = prepared({"x": [1, 2, 3], "w": [0, 10, 50]}, weight="W")
-    assert fitted.examples.weights.tolist() == [0, 0.5, 2.5]
+    assert (fitted.examples.weights / fitted.mean_weight).tolist() == [0, 0.5, 2.5]
     assert [feature.name for feature in fitted.preprocessing.features] == ["x"]
 
 

@@ -12,8 +12,9 @@ import pytest
 import torch
 from sklearn import metrics
 
+from hpcc_dl import machine
 from hpcc_dl.errors import DataError, OptionError, TrainingError
-from hpcc_dl.training import devices, loop
+from hpcc_dl.training import loop
 from hpcc_dl.worker import fitting
 from making import evaluate, fit, mlp, records, score
 
@@ -215,7 +216,7 @@ def test_a_containers_quota_limits_the_cores(files, cores, tmp_path, monkeypatch
     (tmp_path / "cpu").mkdir()
     for name, content in files.items():
         (tmp_path / name).write_text(content)
-    assert devices.allowed_cores(tmp_path) == cores
+    assert machine.allowed_cores(tmp_path) == cores
 
 
 def test_asking_for_an_absent_gpu_is_refused(monkeypatch):

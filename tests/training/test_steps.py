@@ -7,10 +7,10 @@ import torch
 from keras import layers, optimizers
 
 from hpcc_dl.networks.keras_network import KerasNetwork, configuration
-from hpcc_dl.records.targets import Classes, Labels, Values
+from hpcc_dl.records.targets import Classes, Labels, Values, works_on_logits
 from hpcc_dl.training.batches import Batch
 from hpcc_dl.training.loop import Loop
-from hpcc_dl.training.objectives import Objective, works_on_logits
+from hpcc_dl.training.objectives import Objective
 from hpcc_dl.training.settings import OPTIMIZERS, FitOptions
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation")  # inside Keras

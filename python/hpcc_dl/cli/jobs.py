@@ -19,6 +19,9 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
     choice.add_argument("--mlp", metavar="SIZES", help="hidden sizes, such as 512,512")
     choice.add_argument("--cnn", metavar="FILTERS", help="filters by block, such as 32,64")
     choice.add_argument("--network", type=Path, metavar="FILE", help="JSON from ECL or from Keras")
+    choice.add_argument("--custom", type=Path, metavar="FILE", help="Python that defines build()")
+    choice.add_argument("--pretrained", metavar="NAME", help="on Hugging Face, or a folder")
+    network.add_argument("--fine-tune", action="store_true", help="train that encoder too")
     flags.add(train, "fields", Selection)
     flags.add(train, "training", FitOptions)
 
@@ -53,6 +56,8 @@ def _command(
     parser.add_argument(
         "file", type=Path, help="CSV, TSV, JSON Lines, Parquet, .npz or fixed-size records"
     )
+    if name != "describe":
+        parser.add_argument("--allow-code", action="store_true", help="let a model's source run")
     group = parser.add_argument_group("reading the file")
     group.add_argument("--layout", help="of fixed-size records: 'INTEGER1 label; DATA784 image'")
     group.add_argument("--separator", help="one character, or tab")

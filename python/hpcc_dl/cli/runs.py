@@ -34,8 +34,10 @@ _ADDED = ("prediction", "value", "confidence", "outputs", "problem")
 
 def train(arguments: argparse.Namespace) -> None:
     selection, options = flags.read(arguments, Selection), flags.read(arguments, FitOptions)
-    _check_writable(arguments.out, [arguments.file, arguments.validation, arguments.network])
-    earlier = _load(arguments.start_from) if arguments.start_from else None
+    _check_writable(
+        arguments.out, [arguments.file, arguments.validation, arguments.network, arguments.custom]
+    )
+    earlier = _load(arguments.start_from, arguments) if arguments.start_from else None
     network = _network(arguments)
     data, validation = open_training(arguments, selection, earlier)
     with closing(Terminal()) as terminal:
@@ -45,7 +47,7 @@ def train(arguments: argparse.Namespace) -> None:
 
 
 def evaluate(arguments: argparse.Namespace) -> None:
-    model = _load(arguments.model)
+    model = _load(arguments.model, arguments)
     data = open_records(arguments.file, arguments, flags.read(arguments, Selection), model)
     metrics = Scorer(model, flags.read(arguments, EvaluateOptions)).evaluate(data)
     if arguments.json:
@@ -58,7 +60,7 @@ def evaluate(arguments: argparse.Namespace) -> None:
 
 
 def score(arguments: argparse.Namespace) -> None:
-    model, options = _load(arguments.model), flags.read(arguments, ScoreOptions)
+    model, options = _load(arguments.model, arguments), flags.read(arguments, ScoreOptions)
     scorer = Scorer(model, options)
     chunks = open_unlabelled(arguments, model).chunks
 
@@ -85,6 +87,14 @@ def describe(arguments: argparse.Namespace) -> None:
 def _network(arguments: argparse.Namespace) -> str:
     if arguments.network:
         return str(arguments.network.read_text("utf-8-sig", "replace"))
+    if arguments.custom:
+        whole = {"type": "custom", "source": arguments.custom.read_text("utf-8-sig", "replace")}
+        return json.dumps({"format": FORMAT, "layers": [whole]})
+    if arguments.pretrained:
+        whole = {"type": "pretrained", "name": arguments.pretrained, "tune": arguments.fine_tune}
+        return json.dumps({"format": FORMAT, "layers": [whole]})
+    if arguments.fine_tune:
+        raise OptionError("--fine-tune: expected --pretrained too.")
     layers = [
         {"type": kind, name: [COUNT.parse(f"--{kind}", size) for size in items(text)]}
         for kind, name, text in (
@@ -96,9 +106,9 @@ def _network(arguments: argparse.Namespace) -> str:
     return json.dumps({"format": FORMAT, "layers": layers})
 
 
-def _load(path: Path) -> stored.Model:
+def _load(path: Path, arguments: argparse.Namespace) -> stored.Model:
     try:
-        return stored.from_bytes(path.read_bytes())
+        return stored.from_bytes(path.read_bytes(), arguments.allow_code)
     except ModelError as error:
         raise ModelError(f"{path}: {error}") from error
 

@@ -1,7 +1,6 @@
 """The platform's end of one job."""
 
 import json
-import select
 import socket
 import weakref
 from collections.abc import Generator, Iterator
@@ -11,7 +10,7 @@ from typing import Any, TypeVar
 from hpcc_dl import __version__
 from hpcc_dl.embed import launch, wire
 from hpcc_dl.embed.aborts import AbortWatch
-from hpcc_dl.embed.wire import NUMBER, Frame, Kind
+from hpcc_dl.embed.wire import Frame, Kind
 from hpcc_dl.errors import DeepLearningError, WorkerError
 
 TICK_SECONDS = 1.0
@@ -57,11 +56,10 @@ class Job:
                 self._read()
 
     def send_part(self, row: Any) -> None:
-        self.send(Kind.PART, NUMBER.pack(row.part), row.bytes)
+        self.send(Kind.PART, *wire.part(row.part, row.bytes))
 
     def send_block(self, row: Any) -> None:
-        lead = NUMBER.pack(row.ordinal) + NUMBER.pack(len(row.sizes))
-        self.send(Kind.BLOCK, lead, row.sizes, row.bytes)
+        self.send(Kind.BLOCK, *wire.block(row.ordinal, row.sizes, row.bytes))
 
     def receive(self, tick: Tick) -> Generator[Tick, None, Frame]:
         yield from self._waiting(self._line, tick)
@@ -70,11 +68,11 @@ class Job:
     def finish(self) -> None:
         """Lets the process end the job itself, and so stay warm if it scores."""
         self._line.close()
-        _is_readable(self._control, _PARTING_SECONDS)
+        wire.readable([self._control.fileno()], _PARTING_SECONDS)
 
     def _waiting(self, connection: socket.socket, tick: Tick) -> Iterator[Tick]:
         self._abort.check()
-        while not _is_readable(connection, TICK_SECONDS):
+        while not wire.readable([connection.fileno()], TICK_SECONDS):
             yield tick
             self._abort.check()
 
@@ -94,10 +92,3 @@ class Job:
                 raise WorkerError(frame.payload.decode())
             return frame.payload
         raise WorkerError("The DeepLearning supervisor was stopped, and the job with it.")
-
-
-def _is_readable(connection: socket.socket, seconds: float) -> bool:
-    # Thor has more files open than select() can number.
-    poller = select.poll()
-    poller.register(connection, select.POLLIN)
-    return bool(poller.poll(1000 * seconds))

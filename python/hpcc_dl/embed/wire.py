@@ -5,12 +5,14 @@ It answers with frames of the other kinds, and an END or an ERROR.
 """
 
 import enum
+import select
 import socket
 import struct
+from collections.abc import Iterable
 from typing import NamedTuple
 
 _HEADER = struct.Struct("<BQ")
-NUMBER = struct.Struct("<Q")
+_PART, _BLOCK = struct.Struct("<Q"), struct.Struct("<QQ")
 
 
 class Kind(enum.IntEnum):
@@ -19,8 +21,8 @@ class Kind(enum.IntEnum):
     ERROR = 1  # text
     END = 2
     REQUEST = 3  # JSON
-    PART = 4  # of a stored model: its NUMBER, then bytes
-    BLOCK = 5  # of prepared data: its ordinal and the length of its sizes as NUMBERs, sizes, rows
+    PART = 4  # of a stored model: its number, then bytes
+    BLOCK = 5  # of prepared data: its ordinal and the length of its sizes, then sizes and rows
     NOTE = 6  # text
     WARNING = 7  # text
     RESULT = 8  # JSON
@@ -49,6 +51,31 @@ def receive(connection: socket.socket) -> Frame:
 
 def decode(whole: bytes) -> Frame:
     return Frame(Kind(whole[0]), whole[_HEADER.size :])
+
+
+def part(number: int, content: bytes) -> tuple[bytes, ...]:
+    return _PART.pack(number), content
+
+
+def read_part(payload: bytes) -> tuple[int, bytes]:
+    return _PART.unpack_from(payload)[0], payload[_PART.size :]
+
+
+def block(ordinal: int, sizes: bytes, rows: bytes) -> tuple[bytes, ...]:
+    return _BLOCK.pack(ordinal, len(sizes)), sizes, rows
+
+
+def read_block(payload: bytes) -> tuple[int, bytes, bytes]:
+    ordinal, length = _BLOCK.unpack_from(payload)
+    return ordinal, payload[_BLOCK.size : _BLOCK.size + length], payload[_BLOCK.size + length :]
+
+
+def readable(descriptors: Iterable[int], seconds: float) -> list[int]:
+    """Waits until some have something to read."""
+    poller = select.poll()  # Thor has more files open than select() can number
+    for descriptor in descriptors:
+        poller.register(descriptor, select.POLLIN)
+    return [descriptor for descriptor, _ in poller.poll(1000 * seconds)]
 
 
 def _exactly(connection: socket.socket, count: int) -> bytes:

@@ -30,9 +30,14 @@ class Member:
     """One network, with all that it needs to go from records to answers."""
 
     description: str  # as the user gave it
-    network: dict[str, Any]  # Keras's configuration of what was built
+    network: dict[str, Any]  # what was built, as its framework describes it
     preprocessing: Preprocessing
     weights: dict[str, Array]
+    framework: str = "keras"
+
+    @property
+    def carries_code(self) -> bool:
+        return "source" in self.network
 
 
 @dataclass(frozen=True)
@@ -64,6 +69,10 @@ class Model:
             raise ModelError(f"Expected a model of one network, received {len(self.members)}.")
         return self.members[0]
 
+    @property
+    def carries_code(self) -> bool:
+        return any(member.carries_code for member in self.members)
+
 
 def to_bytes(model: Model) -> bytes:
     buffer, members = io.BytesIO(), []
@@ -74,7 +83,7 @@ def to_bytes(model: Model) -> bytes:
             members.append(
                 {
                     "description": member.description,
-                    "framework": "keras",
+                    "framework": member.framework,
                     "network": member.network,
                     "inputs": {n: feed.network_shape for n, feed in preprocessing.feeds.items()},
                     "outputs": {"target": [preprocessing.target.width]},
@@ -93,8 +102,18 @@ def to_bytes(model: Model) -> bytes:
     return b"".join([content, _checksum(content)])
 
 
-def from_bytes(stored: bytes) -> Model:
+def from_bytes(stored: bytes, allow_code: bool = False) -> Model:
     verify(stored)
+    model = _read(stored)
+    if model.carries_code and not allow_code:
+        raise ModelError(
+            "The model carries Python source, which would run with your rights. If you trust it, "
+            "load it with allowCode := TRUE, or pass --allow-code."
+        )
+    return model
+
+
+def _read(stored: bytes) -> Model:
     try:
         with zipfile.ZipFile(io.BytesIO(stored)) as archive:
             manifest = json.loads(archive.read(_MANIFEST))
@@ -109,6 +128,7 @@ def from_bytes(stored: bytes) -> Model:
                     member["network"],
                     Preprocessing.from_json(member["preprocessing"]),
                     safetensors.numpy.load(archive.read(member["weights"])),
+                    member["framework"],
                 )
                 for member in manifest["members"]
             ]

@@ -19,6 +19,7 @@ from hpcc_dl.networks.catalog import ACTIVATION, Layer
 from hpcc_dl.options import COUNT, NOT_NEGATIVE, SHARE, TEXT, Rule, items
 
 FORMAT = 1
+FOREIGN = ("custom", "pretrained")
 
 
 def _sizes(expected: str, lengths: range, least: int = 1) -> Rule:
@@ -85,10 +86,11 @@ class Blueprint:
 
     steps: list[Step]
     body: keras.Model | None = None  # the user's own Keras model, in place of steps
+    foreign: Layer | None = None  # or a whole network that one of `FOREIGN` makes
 
     @property
     def is_empty(self) -> bool:
-        return not self.steps and self.body is None
+        return not self.steps and self.body is None and self.foreign is None
 
     @property
     def inputs(self) -> list[list[str]]:
@@ -126,6 +128,11 @@ def read(text: str) -> Blueprint:
 
 
 def from_layers(described: list[Layer]) -> Blueprint:
+    kinds = [layer.get("type") for layer in described if isinstance(layer, dict)]
+    for kind in filter(kinds.__contains__, FOREIGN):
+        if len(described) > 1:
+            raise OptionError(f"network: model.{kind} is a whole network, which takes no layers.")
+        return Blueprint([], foreign=described[0])
     steps: list[Step] = []
     for position, layer in enumerate(described, 1):
         with at(position, layer.get("type") if isinstance(layer, dict) else None):

@@ -1,12 +1,15 @@
 """All that the training loop knows of a network."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from torch import Tensor
 
 Link = Literal["softmax", "sigmoid"]
+Inputs = Mapping[str, Tensor]
+# Takes a batch's raw outputs and what was expected of them, and gives a number for each row.
+RowMeasure = Callable[[Tensor, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -26,8 +29,20 @@ class Network(Protocol):
     layers: list[LayerSummary]
     # The bias that is added straight to a classifier's logits, where there is one.
     output_bias: Tensor | None
+    # A loss and metrics that the network's author wrote.
+    own_loss: RowMeasure | None
+    own_metrics: Mapping[str, RowMeasure]
+    # The part before anything that is trained, where it is worth computing only once. `forward`
+    # takes its result in place of the inputs.
+    fixed_part: Callable[[Inputs], dict[str, Tensor]] | None
 
-    def forward(self, inputs: Mapping[str, Tensor], training: bool) -> Tensor: ...
+    def forward(self, inputs: Inputs, training: bool) -> Tensor: ...
+
+    def hidden(self, inputs: Inputs, layer: str) -> Tensor:
+        """A layer's output, by its name or position in `layers`. '' is what feeds the head."""
+
+    def freeze(self, positions: set[int]) -> None:
+        """Takes those of `layers` out of training."""
 
     def extra_losses(self) -> list[Tensor]:
         """Penalties from the last forward pass."""

@@ -11,7 +11,7 @@ from torch import Tensor
 from hpcc_dl.errors import ModelError
 from hpcc_dl.networks import keras_json
 from hpcc_dl.networks.ending import detach_link, logit_bias
-from hpcc_dl.networks.interface import LayerSummary
+from hpcc_dl.networks.interface import Inputs, LayerSummary, RowMeasure
 from hpcc_dl.networks.lowering import lower
 
 
@@ -59,6 +59,9 @@ class KerasNetwork:
             self.layers = summary(model)
             self._direct = lower(model) if lowered else None
         self.optimisations = ["layers as direct torch calls"] if self._direct else []
+        self.own_loss: RowMeasure | None = None
+        self.own_metrics: Mapping[str, RowMeasure] = {}
+        self.fixed_part: Callable[[Inputs], dict[str, Tensor]] | None = None
         self._names = [tensor.name for tensor in model.inputs]
         self._penalised = [v for v in model.trainable_weights if v.regularizer is not None]
         self._constrained = [v for v in model.trainable_weights if v.constraint is not None]

@@ -22,6 +22,7 @@ from hpcc_dl.records.unpack import unpack
 
 FORMAT = 1
 _CHUNK_BYTES = 4 * 2**20
+_MOST_RUNS = 256
 
 
 class Block(NamedTuple):
@@ -67,14 +68,15 @@ def read_header(block: Block) -> tuple[str, Selection]:
 
 
 def join(layout: Layout, run: list[Block]) -> Chunk:
-    """Decodes blocks that follow one another."""
+    """Decodes blocks as one chunk."""
+    ordinals = np.concatenate([np.arange(block.first, block.following) for block in run])
     sizes = np.frombuffer(b"".join(block.sizes for block in run), "<u4")
     if sizes.max(initial=0) > limits.ROW_BYTES:
         raise DataError(
-            f"Row {run[0].first + sizes.argmax():,}: expected at most {limits.ROW_BYTES:,} bytes, "
+            f"Row {ordinals[sizes.argmax()]:,}: expected at most {limits.ROW_BYTES:,} bytes, "
             f"received {sizes.max():,}."
         )
-    return Chunk(run[0].first, unpack(layout, b"".join(block.rows for block in run), sizes))
+    return Chunk(ordinals, unpack(layout, b"".join(block.rows for block in run), sizes))
 
 
 def _runs(blocks: Iterable[Block], header: Block) -> Iterator[list[Block]]:
@@ -95,6 +97,9 @@ def _runs(blocks: Iterable[Block], header: Block) -> Iterator[list[Block]]:
             yield run
         else:
             growing[block.following] = run, size
+        if len(growing) > _MOST_RUNS:  # a worker's dealt share, in which no two blocks adjoin
+            yield sorted(block for run, _ in growing.values() for block in run)
+            growing.clear()
     yield from (run for run, _ in growing.values())
 
 

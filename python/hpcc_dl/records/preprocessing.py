@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -17,12 +17,15 @@ from hpcc_dl.records.encoders.base import Feed, Seen, code_type
 from hpcc_dl.records.features import Feature, Wishes, members_of
 from hpcc_dl.records.parallel import in_order
 from hpcc_dl.records.problems import Problems
-from hpcc_dl.records.selection import Selection, resolve
+from hpcc_dl.records.selection import Role, Selection, resolve
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.records.targets import Reconstruction, Target, TargetField, target_from_json
 
 # Fields of these kinds lie side by side in one input. Any other field is an input of its own.
 _POOLED = ("numbers", "flags", "ids")
+
+# Fits a feature for a network that reads fields in its own way, given the role that was wished.
+Reader = Callable[[Seen, Role | None], Feature]
 
 
 @dataclass(frozen=True)
@@ -78,11 +81,11 @@ class Preprocessing:
 
     def examples(self, chunk: Chunk, weight_field: str | None) -> Examples:
         """Encodes rows with their targets, refusing any bad one."""
-        problems, target = Problems(chunk.first), self.target
+        problems, target = Problems(chunk.ordinals), self.target
         return Examples(
             self.inputs(chunk, problems),
             None if isinstance(target, Reconstruction) else target.encode(chunk, problems),
-            _weights(weight_field, chunk, problems) if weight_field else None,
+            row_weights(weight_field, chunk, problems) if weight_field else None,
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -96,7 +99,7 @@ class Preprocessing:
 
 
 def fit_features(
-    chunks: list[Chunk], selection: Selection, training: Array
+    chunks: list[Chunk], selection: Selection, training: Array, reader: Reader | None = None
 ) -> Iterator[tuple[Feature, Seen]]:
     """Fits each feature to the training rows, and gives it with what it saw."""
     table = pa.Table.from_batches([chunk.columns for chunk in chunks])
@@ -107,7 +110,8 @@ def fit_features(
 
     def fit(name: str) -> tuple[Feature, Seen]:
         seen = Seen(table.field(name), table[name], training, wishes.unknown.get(name, []))
-        return Feature.fit(seen, wishes.roles.get(name), wishes), seen
+        role = wishes.roles.get(name)
+        return reader(seen, role) if reader else Feature.fit(seen, role, wishes), seen
 
     return in_order(fit, dict.fromkeys(owners[name] for name in chosen))
 
@@ -125,16 +129,16 @@ def unknown_values(schema: pa.Schema, selection: Selection) -> dict[str, list[st
 
 
 def arrange(
-    features: list[Feature], target: Target | None, inputs: Sequence[Sequence[str]]
+    features: list[Feature], target: Target, inputs: Sequence[Sequence[str]]
 ) -> Preprocessing:
-    """`inputs` names the fields of each of the network's inputs. No target means reconstruction."""
+    """`inputs` names the fields of each of the network's inputs."""
     groups = [resolve("input", names, [feature.name for feature in features]) for names in inputs]
     if groups:
         features = [
             feature for feature in features if any(feature.name in group for group in groups)
         ]
-    found = Preprocessing(features, target or Reconstruction([], 0), groups)
-    if target:
+    found = Preprocessing(features, target, groups)
+    if not isinstance(target, Reconstruction):
         return found
     width = sum(
         math.prod(feed.network_shape) for feed in found.feeds.values() if not feed.is_embedded
@@ -176,7 +180,7 @@ def _owners(schema: pa.Schema) -> dict[str, str]:
     return owners
 
 
-def _weights(name: str, chunk: Chunk, problems: Problems) -> Array:
+def row_weights(name: str, chunk: Chunk, problems: Problems) -> Array:
     column = chunk.column(name)
     if (kind := kind_of(column.type)) not in NUMERIC:
         raise DataError(f'Field "{name}": expected a number to weigh rows by, received a {kind}.')

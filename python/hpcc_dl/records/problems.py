@@ -12,11 +12,11 @@ from hpcc_dl.records.columns import Array, as_floats
 
 @dataclass(frozen=True)
 class Problems:
-    """Where encoders report the bad values of one run of rows."""
+    """Where encoders report the bad values of some rows."""
 
-    first: int  # the ordinal of the run's first row
+    ordinals: Array  # of the rows
     keep: bool = False
-    found: dict[int, str] = field(default_factory=dict)  # by position in the run
+    found: dict[int, str] = field(default_factory=dict)  # by position among the rows
     name: str = ""
     lengths: Array | None = None  # of each row's list, where the values are elements of lists
 
@@ -31,12 +31,12 @@ class Problems:
         indexes = np.flatnonzero(bad)
         rows = indexes if self.lengths is None else self.lengths.cumsum().searchsorted(indexes + 1)
         for index, row in zip(indexes.tolist(), rows.tolist(), strict=True):
-            self._report(row, f'Field "{self.name}", row {self.first + row:,}: {why(index)}')
+            self._report(row, f'Field "{self.name}", row {self.ordinals[row]:,}: {why(index)}')
 
     def flag_rows(self, bad: Array, why: str) -> None:
         """Reports rows that no one field is to blame for."""
         for row in np.flatnonzero(bad).tolist():
-            self._report(row, f"Row {self.first + row:,}: {why}")
+            self._report(row, f"Row {self.ordinals[row]:,}: {why}")
 
     def flag_infinite(self, column: pa.Array) -> None:
         if pa.types.is_floating(column.type):

@@ -4,18 +4,28 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import pyarrow as pa
 
 from hpcc_dl.errors import DataError, did_you_mean, listing
+from hpcc_dl.records.columns import Array
 from hpcc_dl.records.selection import Selection
 
 
 @dataclass(frozen=True)
 class Chunk:
-    """A run of consecutive rows."""
+    """Some rows, and the place of each among all the records."""
 
-    first: int  # the ordinal of the first, counted from 1
+    ordinals: Array  # counted from 1
     columns: pa.RecordBatch
+
+    @classmethod
+    def at(cls, first: int, columns: pa.RecordBatch) -> "Chunk":
+        """Consecutive rows."""
+        return cls(np.arange(first, first + columns.num_rows), columns)
+
+    def filter(self, wanted: Array) -> "Chunk":
+        return self if wanted.all() else Chunk(self.ordinals[wanted], self.columns.filter(wanted))
 
     def __len__(self) -> int:
         return int(self.columns.num_rows)
@@ -43,7 +53,7 @@ class Records:
 
     def gather(self, purpose: str) -> list[Chunk]:
         """Reads all the rows into memory, in order."""
-        chunks = sorted(filter(len, self.chunks), key=lambda chunk: chunk.first)
+        chunks = sorted(filter(len, self.chunks), key=lambda chunk: chunk.ordinals[0])
         if not chunks:
             raise no_rows(purpose)
         return chunks
@@ -56,5 +66,5 @@ def no_rows(purpose: str) -> DataError:
 def numbered(batches: Iterable[pa.RecordBatch]) -> Iterator[Chunk]:
     first = 1
     for batch in batches:
-        yield Chunk(first, batch)
+        yield Chunk.at(first, batch)
         first += batch.num_rows

@@ -42,7 +42,7 @@ class TargetField:
     unknown: list[str]
 
     def read(self, chunk: Chunk) -> pa.Array:
-        problems = Problems(chunk.first, name=self.name)
+        problems = Problems(chunk.ordinals, name=self.name)
         column = blank_out(as_kind(self.kind, chunk.column(self.name), problems), self.unknown)
         problems.flag_infinite(column)
         return column
@@ -186,6 +186,10 @@ class Reconstruction:
 
 
 Target = Classes | Labels | Values | Reconstruction
+
+
+def works_on_logits(target: Target) -> bool:
+    return isinstance(target, Classes | Labels)
 
 
 def target_from_json(task: str, stored: dict[str, Any]) -> Target:

@@ -74,7 +74,7 @@ def fit_classes(
             labels = numbered
     target = Classes([field], labels, [1.0] * len(labels))
     for chunk in chunks:
-        target.encode(chunk, Problems(chunk.first))
+        target.encode(chunk, Problems(chunk.ordinals))
     if len(present) < 2:
         raise DataError(
             f'Field "{field.name}": expected two classes or more, but every row from 1 to '
@@ -107,7 +107,7 @@ def fit_values(fields: list[TargetField], chunks: list[Chunk], training: Array) 
     width = len(fields)
     if fields[0].kind.startswith("set"):
         width = max(1, int(np.median(elements(_column(fields[0], chunks))[1])))
-    parts = [read_values(fields, width, chunk, Problems(chunk.first)) for chunk in chunks]
+    parts = [read_values(fields, width, chunk, Problems(chunk.ordinals)) for chunk in chunks]
     values = np.concatenate(parts)[training]
     # Rounding leaves a constant with a tiny deviation, so it is the range that tells.
     varies = np.ptp(values, axis=0) > 0

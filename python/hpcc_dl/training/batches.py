@@ -1,7 +1,7 @@
 """Holds encoded rows as narrow as they came, and widens them a batch at a time."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -11,7 +11,6 @@ from torch import Tensor
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.encoders.base import Feed
 from hpcc_dl.records.preprocessing import Examples
-from hpcc_dl.records.splits import lots
 from hpcc_dl.training import devices
 
 
@@ -22,13 +21,24 @@ class Batch(NamedTuple):
 
 
 class Source(Protocol):
-    """Where the loop gets its batches."""
+    """Where the loop gets this worker's batches."""
+
+    @property
+    def ordinals(self) -> Array:
+        """Those of its rows, among all the records. A row's position is its place here."""
 
     def __len__(self) -> int: ...
 
-    def shuffled(self, size: int, seed: int, epoch: int) -> Iterator[Batch]: ...
+    def own_order(self, seed: int, epoch: int) -> Array | None:
+        """The positions shuffled as it can afford to read them, or None if any order will do."""
 
-    def in_order(self, size: int) -> Iterator[Batch]: ...
+    def batches(self, plan: Sequence[Array], epoch: int = 0) -> Iterator[Batch]:
+        """A batch for each array of positions, none of them empty. Epoch 0 is not for training."""
+
+
+def in_order(source: Source, size: int) -> Iterator[Batch]:
+    rows = len(source)
+    return source.batches([np.arange(n, min(n + size, rows)) for n in range(0, rows, size)])
 
 
 @dataclass(frozen=True)
@@ -39,9 +49,12 @@ class Resident:
     feeds: Mapping[str, Feed]
     device: torch.device
     rows: Array  # the positions of this source's own rows
+    ordinals: Array
 
     @classmethod
-    def of(cls, examples: Examples, feeds: Mapping[str, Feed], device: torch.device) -> "Resident":
+    def of(
+        cls, examples: Examples, ordinals: Array, feeds: Mapping[str, Feed], device: torch.device
+    ) -> "Resident":
         size = sum(values.nbytes for values in examples.inputs.values())
         home = device if devices.has_room(device, size) else torch.device("cpu")
 
@@ -54,7 +67,7 @@ class Resident:
             None if examples.targets is None else placed(examples.targets),
             None if examples.weights is None else placed(examples.weights),
         )
-        return cls(held, feeds, device, np.arange(len(examples)))
+        return cls(held, feeds, device, np.arange(len(examples)), ordinals)
 
     @property
     def home(self) -> torch.device:
@@ -63,15 +76,18 @@ class Resident:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def shuffled(self, size: int, seed: int, epoch: int) -> Iterator[Batch]:
-        return self._batches(self.rows[np.argsort(lots(self.rows, seed, epoch))], size)
+    def only(self, wanted: Array) -> "Resident":
+        return replace(self, rows=self.rows[wanted], ordinals=self.ordinals[wanted])
 
-    def in_order(self, size: int) -> Iterator[Batch]:
-        return self._batches(self.rows, size)
+    def own_order(self, seed: int, epoch: int) -> None:
+        return None
 
-    def _batches(self, order: Array, size: int) -> Iterator[Batch]:
+    def batches(self, plan: Sequence[Array], epoch: int = 0) -> Iterator[Batch]:
+        if not plan:
+            return
         inputs, targets, weights = self.held
-        for rows in torch.from_numpy(order).to(self.home).split(size):
+        order = torch.from_numpy(self.rows[np.concatenate(plan)]).to(self.home)
+        for rows in order.split([len(positions) for positions in plan]):
             yield Batch(
                 {
                     name: widen(self._take(inputs[name], rows), feed)

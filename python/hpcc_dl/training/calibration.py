@@ -10,7 +10,9 @@ import numpy as np
 import torch
 
 from hpcc_dl.networks.interface import Network
-from hpcc_dl.records.columns import Array
+from hpcc_dl.records.problems import Problems
+from hpcc_dl.records.source import Chunk
+from hpcc_dl.records.targets import Classes, Target
 from hpcc_dl.training import inference
 from hpcc_dl.training.batches import Source
 from hpcc_dl.training.objectives import Objective
@@ -19,7 +21,10 @@ _RARE_SHARE = 0.05
 _HALVINGS = 25
 
 
-def has_rare_class(classes: Array) -> bool:
+def has_rare_class(target: Target, chunks: list[Chunk]) -> bool:
+    if not isinstance(target, Classes) or target.task != "binary":
+        return False
+    classes = np.concatenate([target.encode(chunk, Problems(chunk.ordinals)) for chunk in chunks])
     return bool(0 < classes.mean() < _RARE_SHARE or 1 - _RARE_SHARE < classes.mean() < 1)
 
 

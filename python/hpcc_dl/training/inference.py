@@ -9,18 +9,18 @@ from torch import Tensor
 
 from hpcc_dl.errors import DataError, ModelError
 from hpcc_dl.models.model import Member
+from hpcc_dl.networks import frameworks
 from hpcc_dl.networks.interface import Network
-from hpcc_dl.networks.keras_network import KerasNetwork
 from hpcc_dl.records.columns import Array
-from hpcc_dl.training.batches import Batch, Source
+from hpcc_dl.training.batches import Batch, Source, in_order
 from hpcc_dl.training.metrics import Outcomes
-from hpcc_dl.training.objectives import Objective, works_on_logits
+from hpcc_dl.training.objectives import Objective
 
 _VALUES_A_BATCH = 2**21
 
 
 def restore(member: Member, device: torch.device) -> Network:
-    network = KerasNetwork(member.network, device, works_on_logits(member.preprocessing.target))
+    network = frameworks.restore(member.framework, member.network, member.preprocessing, device)
     shapes = {name: tuple(weight.shape) for name, weight in network.state().items()}
     if shapes != {name: weight.shape for name, weight in member.weights.items()}:
         raise ModelError("The model's weights do not fit its network.")
@@ -34,10 +34,14 @@ def assign(network: Network, weights: Mapping[str, Tensor]) -> None:
         live.copy_(weights[name])
 
 
-def raw_outputs(network: Network, source: Source) -> Iterator[tuple[Tensor, Batch]]:
+def batch_size(network: Network) -> int:
+    """As many rows as keep the widest layer's output small."""
     widest = max(1, *(math.prod(layer.shape) for layer in network.layers))
-    size = int(np.clip(_VALUES_A_BATCH // widest, 16, 4_096))
-    for batch in source.in_order(size):
+    return int(np.clip(_VALUES_A_BATCH // widest, 16, 4_096))
+
+
+def raw_outputs(network: Network, source: Source) -> Iterator[tuple[Tensor, Batch]]:
+    for batch in in_order(source, batch_size(network)):
         with torch.no_grad():
             raw = network.forward(batch.inputs, training=False)
         yield raw, batch

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from hpcc_dl.errors import TrainingError
 from hpcc_dl.networks.interface import Network
+from hpcc_dl.records.splits import lots
 from hpcc_dl.records.targets import Target
 from hpcc_dl.training import inference
 from hpcc_dl.training.batches import Batch, Source
@@ -92,7 +93,11 @@ class Loop:
         self._network.reseed(seed)
         totals = torch.zeros(3, dtype=torch.float64, device=self._parameters[0].device)
         rows, rate, seconds = 0, self._first_rate, earlier
-        for batch in self._training.shuffled(self._batch_size, self._options.seed, number):
+        order = self._training.own_order(self._options.seed, number)
+        if order is None:
+            order = np.argsort(lots(self._training.ordinals - 1, self._options.seed, number))
+        plan = np.split(order, range(self._batch_size, len(order), self._batch_size))
+        for batch in self._training.batches(plan, number):
             rate = self.rate(state, seconds)
             totals += self.step(state, batch, rate)
             rows += len(next(iter(batch.inputs.values())))

@@ -7,9 +7,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from hpcc_dl.errors import OptionError, unknown
-from hpcc_dl.networks.interface import Link
+from hpcc_dl.networks.interface import Link, Network, RowMeasure
 from hpcc_dl.networks.keras_network import loss_function
 from hpcc_dl.records.encoders.base import Feed
+from hpcc_dl.records.preprocessing import Preprocessing
 from hpcc_dl.records.targets import Classes, Labels, Target, Values
 from hpcc_dl.training.batches import Batch
 
@@ -47,8 +48,12 @@ def loss_name(given: str | None) -> str | None:
     return name
 
 
-def works_on_logits(target: Target) -> bool:
-    return isinstance(target, Classes | Labels)
+def objective_of(
+    network: Network, preprocessing: Preprocessing, loss: str | None, device: torch.device
+) -> "Objective":
+    """A loss that is named overrules the network's own."""
+    own = None if loss else network.own_loss
+    return Objective(preprocessing.target, preprocessing.feeds, network.link, loss, device, own)
 
 
 class Objective:
@@ -59,8 +64,9 @@ class Objective:
         link: Link | None,
         loss: str | None,
         device: torch.device,
+        own_loss: RowMeasure | None = None,
     ) -> None:
-        self._target, self._link = target, link
+        self._target, self._link, self._own_loss = target, link, own_loss
         self._reconstructed = [name for name, feed in feeds.items() if not feed.is_embedded]
         name = _unless_own(loss_name(loss), target.task, link)
         self._keras_loss = loss_function(name, device) if name else None
@@ -85,6 +91,8 @@ class Objective:
 
     def losses(self, raw: Tensor, expected: Tensor) -> Tensor:
         """Each row's loss, as it is reported."""
+        if self._own_loss:
+            return self._own_loss(raw, expected)
         if isinstance(self._target, Classes):
             return self._class_losses(raw, self._logits(raw), expected)
         if self._keras_loss:
@@ -103,6 +111,8 @@ class Objective:
         """Each row's loss under the class weights."""
         if self._class_weights is None:
             return self.losses(raw, expected)
+        if self._own_loss:
+            return self._own_loss(raw, expected) * self._class_weights[expected]
         # Weights tilt the best answer by their logarithm. Adding that tilt here leaves the network
         # to learn the untilted one, so its probabilities need no correction afterwards.
         tilted = self._logits(raw) + self._class_weights.log()

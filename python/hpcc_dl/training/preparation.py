@@ -1,82 +1,68 @@
-"""Takes records to the point where a network can train on them."""
+"""Fits a model's preprocessing: first its target and the split, then its inputs."""
 
-import dataclasses
-from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from hpcc_dl.errors import DataError, OptionError
+from hpcc_dl.networks import frameworks
+from hpcc_dl.networks.description import Blueprint
 from hpcc_dl.records import advice, splits, tasks
 from hpcc_dl.records.columns import Array
-from hpcc_dl.records.encoding import encode_all
-from hpcc_dl.records.preprocessing import (
-    Examples,
-    Preprocessing,
-    arrange,
-    fit_features,
-    target_fields,
-)
+from hpcc_dl.records.preprocessing import Preprocessing, arrange, fit_features, target_fields
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Selection, one_field
-from hpcc_dl.records.source import Chunk, Records
-from hpcc_dl.records.targets import Classes, Labels, Target, Values
+from hpcc_dl.records.source import Chunk
+from hpcc_dl.records.targets import Classes, Labels, Reconstruction, Target, Values
 from hpcc_dl.training.settings import FitOptions
 
 _VALIDATION_SHARE = 0.1
 
 
-@dataclass(frozen=True)
-class Prepared:
-    preprocessing: Preprocessing
-    examples: Examples
-    held_out: Array  # true for each of the examples that is kept for validation
-    given_validation: Examples | None
-    warnings: list[str]
-
-
-def prepare(
-    data: Records,
-    validation: Records | None,
+def fit_target(
+    chunks: list[Chunk],
+    selection: Selection,
     options: FitOptions,
-    outputs: int | None,
-    earlier: Preprocessing | None = None,
-    inputs: Sequence[Sequence[str]] = (),
-) -> Prepared:
-    """`outputs` and `inputs` are as the network states them. `earlier` is to be carried on with."""
-    if validation is not None and (options.split or options.validation_share is not None):
-        raise OptionError("split and validation share do not apply when validation rows are given.")
-    chunks, selection = data.gather("train on"), data.selection
-    share = _VALIDATION_SHARE if options.validation_share is None else options.validation_share
-    share = share if validation is None else 0.0
-    warnings: list[str] = []
+    blueprint: Blueprint,
+    earlier: Preprocessing | None,
+) -> tuple[Target, Array, list[str]]:
+    """Gives the target, which rows are held out, and any warnings.
+
+    `chunks` has every row in order, but may have only the fields to predict, weigh and split by.
+    """
     if earlier is None:
-        preprocessing, held_out, warnings = _fit(chunks, selection, options, share, outputs, inputs)
+        target, codes, held_out = _new_target(chunks, selection, options, blueprint.outputs)
     else:
         check_same_target(earlier.target, selection)
-        preprocessing = earlier
-        held_out = _split(chunks, _codes(earlier.target, chunks), options, share)
-    examples = encode_all(preprocessing, chunks, selection)
-    target = preprocessing.target
-    codes = examples.targets[~held_out] if examples.targets is not None else None
-    target = tasks.with_class_weights(target, options.class_weights, codes)
-    preprocessing = dataclasses.replace(
-        preprocessing, target=tasks.with_threshold(target, options.threshold)
-    )
-    examples = _with_even_weights(examples, held_out, selection)
-    given = None
-    if validation is not None:
-        check_same_target(target, validation.selection)
-        try:
-            given = encode_all(
-                preprocessing, validation.gather("validate on"), validation.selection
-            )
-            given = _with_even_weights(given, np.zeros(len(given), bool), validation.selection)
-        except DataError as error:
-            raise DataError(f"In the validation rows: {error}") from error
-    return Prepared(preprocessing, examples, held_out, given, warnings)
+        target, codes = earlier.target, _codes(earlier.target, chunks)
+        held_out = _split(chunks, codes, options)
+    trained = None if codes is None else codes[~held_out]
+    target = tasks.with_class_weights(target, options.class_weights, trained)
+    return tasks.with_threshold(target, options.threshold), held_out, []
+
+
+def fit_inputs(
+    chunks: list[Chunk],
+    selection: Selection,
+    training: Array,
+    target: Target,
+    blueprint: Blueprint,
+    earlier: Preprocessing | None,
+) -> tuple[Preprocessing, list[str]]:
+    """Gives the whole preprocessing, and any warnings.
+
+    `chunks` has every field, but may be a sample of the rows. Those to look at are `training`.
+    """
+    if earlier is not None:
+        return Preprocessing(earlier.features, target, earlier.groups), []
+    truth = None if isinstance(target, Reconstruction) else _encoded(target, chunks)
+    features, warnings = [], []
+    for feature, seen in fit_features(chunks, selection, training, frameworks.reader(blueprint)):
+        features.append(feature)
+        if warning := advice.warning(feature, seen, truth):
+            warnings.append(warning)
+    return arrange(features, target, blueprint.inputs), warnings
 
 
 def check_same_target(target: Target, selection: Selection) -> None:
@@ -89,23 +75,18 @@ def check_same_target(target: Target, selection: Selection) -> None:
     )
 
 
-def _fit(
-    chunks: list[Chunk],
-    selection: Selection,
-    options: FitOptions,
-    share: float,
-    outputs: int | None,
-    inputs: Sequence[Sequence[str]],
-) -> tuple[Preprocessing, Array, list[str]]:
+def _new_target(
+    chunks: list[Chunk], selection: Selection, options: FitOptions, outputs: int | None
+) -> tuple[Target, Array | None, Array]:
     fields = target_fields(chunks[0].columns.schema, selection)
     task = tasks.infer_task(fields, chunks, selection, outputs)
-    target: Classes | Labels | Values | None = None
+    target: Target = Reconstruction([], 0)  # its width follows from the inputs
     if task in ("binary", "multiclass"):
         target = tasks.fit_classes(fields[0], chunks, selection, outputs)
     elif task == "multilabel":
         target = tasks.fit_labels(fields, chunks, selection)
     codes = _codes(target, chunks)
-    held_out = _split(chunks, codes, options, share)
+    held_out = _split(chunks, codes, options)
     if codes is not None and not np.ptp(codes[~held_out]):
         raise DataError(
             f'Field "{fields[0].name}": expected two classes or more to train on, but the split '
@@ -113,37 +94,19 @@ def _fit(
         )
     if task == "regression":
         target = tasks.fit_values(fields, chunks, ~held_out)
-    truth = codes if codes is not None or target is None else _encoded(target, chunks)
-    features, warnings = [], []
-    for feature, seen in fit_features(chunks, selection, ~held_out):
-        features.append(feature)
-        if warning := advice.warning(feature, seen, truth):
-            warnings.append(warning)
-    return arrange(features, target, inputs), held_out, warnings
+    return target, codes, held_out
 
 
-def _codes(target: Target | None, chunks: list[Chunk]) -> Array | None:
+def _codes(target: Target, chunks: list[Chunk]) -> Array | None:
     return _encoded(target, chunks) if isinstance(target, Classes) else None
 
 
 def _encoded(target: Classes | Labels | Values, chunks: list[Chunk]) -> Array:
-    return np.concatenate([target.encode(chunk, Problems(chunk.first)) for chunk in chunks])
+    return np.concatenate([target.encode(chunk, Problems(chunk.ordinals)) for chunk in chunks])
 
 
-def _with_even_weights(examples: Examples, held_out: Array, selection: Selection) -> Examples:
-    """Scales the rows' weights to a mean of 1, so that their unit does not change the loss."""
-    if (weights := examples.weights) is None:
-        return examples
-    for rows, side in ((~held_out, "rows"), (held_out, "rows held out for validation")):
-        if rows.any() and not weights[rows].any():
-            raise DataError(
-                f'Field "{selection.weight}": expected a weight above 0 among the {side}, '
-                "received none."
-            )
-    return dataclasses.replace(examples, weights=weights / weights[~held_out].mean())
-
-
-def _split(chunks: list[Chunk], classes: Array | None, options: FitOptions, share: float) -> Array:
+def _split(chunks: list[Chunk], classes: Array | None, options: FitOptions) -> Array:
+    share = _VALIDATION_SHARE if options.validation_share is None else options.validation_share
     rows = sum(map(len, chunks))
     if options.split == "stratified" and classes is None:
         raise OptionError("split: stratified needs a binary or multiclass target.")

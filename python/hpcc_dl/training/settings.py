@@ -91,6 +91,15 @@ class FitOptions(Options):
     beta2: float | None = option(None, SHARE, "adam, adamax, nadam: the second moment's decay")
     amsgrad: bool | None = option(None, FLAG, "adam: use AMSGrad")
     schedule_decay: float | None = option(None, NOT_NEGATIVE, "nadam: how fast momentum warms up")
+    freeze: str = option("", TEXT, "layers to leave as they are: names, positions, or 'body'")
+    backend: str | None = option(None, one_of("torch", "tensorflow"), "what Keras runs on")
+    augment: str = option("", TEXT, "random changes to images, such as 'flip, rotate: 15'")
+    bad_rows: str = option("fail", one_of("fail", "skip"), "skip leaves bad rows out, and counts")
+    hold: str = option(
+        "auto",
+        one_of("auto", "stream", "cache", "preload", "shared"),
+        "how the rows are held; auto goes by free memory",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

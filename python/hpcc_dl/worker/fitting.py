@@ -2,25 +2,23 @@
 
 import dataclasses
 import time
-from typing import Any
 
-import keras
-import numpy as np
 import torch
 
-from hpcc_dl.errors import OptionError
+from hpcc_dl.errors import DataError, OptionError
 from hpcc_dl.models.model import Member, Model, Provenance
-from hpcc_dl.networks import build, description, keras_network
-from hpcc_dl.networks.interface import LayerSummary, Network
+from hpcc_dl.networks import build, description, frameworks, keras_network
+from hpcc_dl.networks.interface import LayerSummary
 from hpcc_dl.records.source import Records
-from hpcc_dl.records.targets import Target
-from hpcc_dl.training import calibration, devices, inference
-from hpcc_dl.training.batches import Resident
+from hpcc_dl.records.targets import Target, works_on_logits
+from hpcc_dl.training import calibration, carrying_on, devices, holding
 from hpcc_dl.training.loop import Loop
-from hpcc_dl.training.objectives import Objective, loss_name, works_on_logits
-from hpcc_dl.training.preparation import Prepared, prepare
+from hpcc_dl.training.objectives import loss_name, objective_of
+from hpcc_dl.training.preparation import check_same_target
 from hpcc_dl.training.progress import Listener
 from hpcc_dl.training.settings import CLASSIFICATION_METRICS, REGRESSION_METRICS, FitOptions
+from hpcc_dl.training.survey import Survey, survey, validation_share
+from hpcc_dl.training.team import ALONE
 
 
 def fit(
@@ -32,37 +30,49 @@ def fit(
     start_from: Model | None = None,
     workunit: str = "",
 ) -> Model:
+    team = ALONE
     device = devices.choose(options.device)
     blueprint = description.read(network_text)
     loss_name(options.loss)
     earlier = start_from.member if start_from else None
     if earlier and not blueprint.is_empty:
-        _check_same_network(network_text, earlier)
+        carrying_on.check_same_network(network_text, earlier)
+    if validation is not None and (options.split or options.validation_share is not None):
+        raise OptionError("split and validation share do not apply when validation rows are given.")
+    splitting = options if validation is None else dataclasses.replace(options, validation_share=0)
+    chunks = holding.receive(data, options)
     fitted = earlier.preprocessing if earlier else None
-    prepared = prepare(data, validation, options, blueprint.outputs, fitted, blueprint.inputs)
-    for warning in prepared.warnings:
+    found = survey(chunks, data.selection, splitting, blueprint, fitted, team)
+    for warning in found.warnings:
         listener.warn(warning)
-    feeds, target = prepared.preprocessing.feeds, prepared.preprocessing.target
-    training, held_out = _sources(prepared, device)
-    options = options.settled(len(training), is_validated=held_out is not None)
+    preprocessing, target = found.preprocessing, found.preprocessing.target
+    held = holding.hold(preprocessing, found.share(chunks, data.selection), options, device, team)
+    training, held_out = held.training, held.validation
+    if validation is not None:
+        check_same_target(target, validation.selection)
+        try:
+            given = holding.receive(validation, options)
+            share = validation_share(given, validation.selection, team)
+            held_out = holding.hold(preprocessing, share, options, device, team).validation
+        except DataError as error:
+            raise DataError(f"In the validation rows: {error}") from error
+    options = options.settled(len(training), is_validated=len(held_out) > 0)
     _check_monitor(options.monitor, target)
 
-    network: Network
     if earlier:
-        network_text, described = earlier.description, earlier.network
-        network = inference.restore(earlier, device)
+        network_text = earlier.description
+        built = carrying_on.carry_on(earlier, preprocessing, device, options.seed)
     else:
-        described = keras_network.configuration(_build(blueprint, prepared))
-        keras.utils.set_random_seed(options.seed)
-        network = keras_network.KerasNetwork(described, device, works_on_logits(target))
+        built = frameworks.start(_chosen(blueprint, found), preprocessing, device, options.seed)
+    network = built.network
+    carrying_on.freeze(network, options.freeze)
     if not network.parameters():
         raise OptionError("network: expected a layer with weights to train, received none.")
 
-    objective = Objective(target, feeds, network.link, options.loss, device)
-    loop = Loop(network, objective, target, training, held_out, options)
-    validation_rows = len(held_out) if held_out else 0
+    objective = objective_of(network, preprocessing, options.loss, device)
+    loop = Loop(network, objective, target, training, held_out or None, options)
     listener.note(
-        f"Training a {target.task} model on {len(training):,} rows, with {validation_rows:,} for "
+        f"Training a {target.task} model on {len(training):,} rows, with {len(held_out):,} for "
         f"validation, in batches of {options.batch_size:,}, on {devices.name(device)}; "
         f"ready in {time.perf_counter() - listener.started:.2f} s"
     )
@@ -71,8 +81,11 @@ def fit(
     while not loop.is_finished(state):
         loop.run_epoch(state, listener)
     kept_epoch = loop.finish(state)
-    if _needs_calibrating(prepared, network, options):
-        calibration.calibrate(network, objective, [training, *([held_out] if held_out else [])])
+    has_two_sigmoids = network.link == "sigmoid" and network.layers[-1].shape != [1]
+    # Two sigmoids, or a loss of the user's choosing, do not give log-odds.
+    gives_log_odds = not (options.loss or network.own_loss or has_two_sigmoids)
+    if found.has_rare_class and gives_log_odds:
+        calibration.calibrate(network, objective, [training, held_out])
 
     weights = {name: weight.detach().cpu().numpy() for name, weight in network.state().items()}
     provenance = Provenance(
@@ -81,14 +94,15 @@ def fit(
         layers=[dataclasses.asdict(layer) for layer in network.layers],
         kept_epoch=kept_epoch,
         training_rows=len(training),
-        validation_rows=validation_rows,
+        validation_rows=len(held_out),
         device=devices.name(device),
-        optimisations=[f"data resident on {training.home}", *network.optimisations],
-        warnings=prepared.warnings,
+        optimisations=[held.choice, *network.optimisations],
+        warnings=found.warnings,
         layout=data.layout,
         workunit=workunit,
     )
-    return Model([Member(network_text, described, prepared.preprocessing, weights)], provenance)
+    member = Member(network_text, built.stored, preprocessing, weights, built.framework)
+    return Model([member], provenance)
 
 
 def preview(network_text: str, data: Records | None) -> list[LayerSummary]:
@@ -96,36 +110,14 @@ def preview(network_text: str, data: Records | None) -> list[LayerSummary]:
     blueprint = description.read(network_text)
     if data is None:
         return keras_network.summary(build.alone(blueprint))
-    prepared = prepare(data, None, FitOptions(), blueprint.outputs, inputs=blueprint.inputs)
-    return keras_network.summary(_build(blueprint, prepared))
+    options = FitOptions()
+    found = survey(holding.receive(data, options), data.selection, options, blueprint, None, ALONE)
+    built = frameworks.start(_chosen(blueprint, found), found.preprocessing, torch.device("cpu"), 0)
+    return built.network.layers
 
 
-def _build(blueprint: description.Blueprint, prepared: Prepared) -> keras.Model:
-    preprocessing = prepared.preprocessing
-    if blueprint.is_empty:
-        blueprint = build.choose(preprocessing.feeds, len(prepared.examples))
-    return build.build(blueprint, preprocessing.feeds_by_group, preprocessing.target)
-
-
-def _sources(prepared: Prepared, device: torch.device) -> tuple[Resident, Resident | None]:
-    feeds = prepared.preprocessing.feeds
-    whole = Resident.of(prepared.examples, feeds, device)
-    if prepared.given_validation is not None:
-        return whole, Resident.of(prepared.given_validation, feeds, device)
-    training, held_out = (
-        dataclasses.replace(whole, rows=np.flatnonzero(rows))
-        for rows in (~prepared.held_out, prepared.held_out)
-    )
-    return training, held_out if len(held_out) else None
-
-
-def _needs_calibrating(prepared: Prepared, network: Network, options: FitOptions) -> bool:
-    classes = prepared.examples.targets
-    if prepared.preprocessing.target.task != "binary" or classes is None:
-        return False
-    # Two sigmoids, or a loss of the user's choosing, do not give log-odds.
-    has_two_sigmoids = network.link == "sigmoid" and network.layers[-1].shape != [1]
-    return not options.loss and not has_two_sigmoids and calibration.has_rare_class(classes)
+def _chosen(blueprint: description.Blueprint, found: Survey) -> description.Blueprint:
+    return build.choose(found.preprocessing.feeds, found.rows) if blueprint.is_empty else blueprint
 
 
 def _check_monitor(monitor: str, target: Target) -> None:
@@ -137,19 +129,4 @@ def _check_monitor(monitor: str, target: Target) -> None:
         raise OptionError(
             f"monitor: expected one of {', '.join(possible)} for a {target.task} task, "
             f"received {monitor}."
-        )
-
-
-def _check_same_network(network_text: str, earlier: Member) -> None:
-    def essence(text: str) -> Any:
-        blueprint = description.read(text)
-        if blueprint.body is None:
-            return blueprint
-        # Keras's automatic names differ from one build of a network to the next.
-        return [(layer.kind, layer.shape) for layer in keras_network.summary(blueprint.body)]
-
-    if essence(network_text) != essence(earlier.description):
-        raise OptionError(
-            "network: expected the one that the starting model was trained with, or model.init() "
-            "to stand for it, received another."
         )

@@ -19,7 +19,7 @@ from hpcc_dl.records.targets import Answers, Classes, Labels, Reconstruction
 from hpcc_dl.training import devices, inference
 from hpcc_dl.training.batches import Resident
 from hpcc_dl.training.metrics import Metrics, measure
-from hpcc_dl.training.objectives import Objective
+from hpcc_dl.training.objectives import objective_of
 from hpcc_dl.training.preparation import check_same_target
 from hpcc_dl.training.settings import EvaluateOptions
 
@@ -48,13 +48,8 @@ class Scorer:
         self._device = devices.choose(options.device)
         self._preprocessing, self._target = member.preprocessing, member.preprocessing.target
         self._network = inference.restore(member, self._device)
-        self._objective = Objective(
-            self._target,
-            self._preprocessing.feeds,
-            self._network.link,
-            model.provenance.options["loss"],
-            self._device,
-        )
+        loss = model.provenance.options["loss"]
+        self._objective = objective_of(self._network, self._preprocessing, loss, self._device)
 
     def evaluate(self, data: Records) -> Metrics:
         check_same_target(self._target, data.selection)
@@ -64,9 +59,9 @@ class Scorer:
 
         def sources() -> Iterator[Resident]:
             for chunk in chain([first], chunks):
-                ordinals.append(range(chunk.first, chunk.first + len(chunk)))
+                ordinals.append(chunk.ordinals)
                 weight_field = data.selection.weight_field(chunk.columns.schema.names)
-                yield self._resident(self._preprocessing.examples(chunk, weight_field))
+                yield self._resident(self._preprocessing.examples(chunk, weight_field), chunk)
 
         outcomes = inference.outcomes(self._network, self._objective, sources())
         for row in np.flatnonzero(~np.isfinite(outcomes.losses))[:1]:
@@ -74,8 +69,8 @@ class Scorer:
         return measure(self._target, outcomes)
 
     def score(self, chunk: Chunk, keep_bad_rows: bool = False) -> Scored:
-        problems = Problems(chunk.first, keep_bad_rows)
-        source = self._resident(Examples(self._preprocessing.inputs(chunk, problems)))
+        problems = Problems(chunk.ordinals, keep_bad_rows)
+        source = self._resident(Examples(self._preprocessing.inputs(chunk, problems)), chunk)
         parts, errors = [], []
         for raw, batch in inference.raw_outputs(self._network, source):
             parts.append(self._objective.outputs(raw))
@@ -96,5 +91,5 @@ class Scorer:
         chosen = target.decide(outputs)
         return chosen if isinstance(target, Labels) else chosen[:, None] == np.arange(target.width)
 
-    def _resident(self, examples: Examples) -> Resident:
-        return Resident.of(examples, self._preprocessing.feeds, self._device)
+    def _resident(self, examples: Examples, chunk: Chunk) -> Resident:
+        return Resident.of(examples, chunk.ordinals, self._preprocessing.feeds, self._device)

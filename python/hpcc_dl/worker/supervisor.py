@@ -4,7 +4,6 @@ import gc
 import json
 import mmap
 import os
-import select
 import socket
 import time
 from collections.abc import Callable
@@ -62,7 +61,7 @@ class Supervisor:
             handlers[process.channel.fileno()] = partial(self._hear, process)
             if process.caller:  # it sends nothing after its hello, so this means that it has gone
                 handlers[process.caller.fileno()] = partial(self._end, process)
-        ready = _readable(list(handlers), seconds=0.5)
+        ready = wire.readable(handlers, seconds=0.5)
         if ready:
             # One at a time, as handlers close sockets. New callers are last, to find warm jobs.
             handlers[max(ready, key=lambda descriptor: descriptor != self._listener.fileno())]()
@@ -118,17 +117,10 @@ class Supervisor:
     def _withdraw(self) -> bool:
         """Removes the socket, unless a caller has just reached it."""
         with suppress(FileNotFoundError), launch.locked(self._path.parent):
-            if _readable([self._listener.fileno()], seconds=0):
+            if wire.readable([self._listener.fileno()], seconds=0):
                 return False
             self._path.unlink()
         return True
-
-
-def _readable(descriptors: list[int], seconds: float) -> list[int]:
-    poller = select.poll()
-    for descriptor in descriptors:
-        poller.register(descriptor, select.POLLIN)
-    return [descriptor for descriptor, _ in poller.poll(1000 * seconds)]
 
 
 def _part_with(caller: socket.socket, why: str) -> None:

@@ -1,0 +1,1 @@
+"""Trains one model on several workers."""

@@ -1,0 +1,77 @@
+"""Makes a network with whichever framework its description or its stored model names."""
+
+import importlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol, cast
+
+import keras
+import torch
+
+from hpcc_dl.errors import ModelError
+from hpcc_dl.networks import build, keras_network
+from hpcc_dl.networks.catalog import Layer
+from hpcc_dl.networks.description import FOREIGN, Blueprint
+from hpcc_dl.networks.interface import Network
+from hpcc_dl.networks.keras_network import KerasNetwork
+from hpcc_dl.records.preprocessing import Preprocessing, Reader
+from hpcc_dl.records.targets import works_on_logits
+
+TENSORFLOW = "tensorflow"
+
+
+class Built(NamedTuple):
+    framework: str
+    stored: dict[str, Any]  # all that `restore` needs, as JSON; the key "source" marks code
+    network: Network
+
+
+class _Foreign(Protocol):
+    """A package beside this module, imported only when it is needed."""
+
+    def reader(self, described: Layer) -> Reader | None:
+        """Checks the description, and says whether the network reads fields in its own way."""
+
+    def start(
+        self, described: Layer, preprocessing: Preprocessing, device: torch.device
+    ) -> tuple[dict[str, Any], Network]: ...
+
+    def restore(
+        self, stored: Mapping[str, Any], preprocessing: Preprocessing, device: torch.device
+    ) -> Network: ...
+
+
+def reader(blueprint: Blueprint) -> Reader | None:
+    described = blueprint.foreign
+    return _foreign(described["type"]).reader(described) if described else None
+
+
+def start(
+    blueprint: Blueprint, preprocessing: Preprocessing, device: torch.device, seed: int
+) -> Built:
+    """A network that has not been trained on these records."""
+    if described := blueprint.foreign:
+        keras.utils.set_random_seed(seed)
+        name = described["type"]
+        return Built(name, *_foreign(name).start(described, preprocessing, device))
+    model = build.build(blueprint, preprocessing.feeds_by_group, preprocessing.target)
+    stored = keras_network.configuration(model)
+    keras.utils.set_random_seed(seed)
+    return Built("keras", stored, restore("keras", stored, preprocessing, device))
+
+
+def restore(
+    framework: str, stored: Mapping[str, Any], preprocessing: Preprocessing, device: torch.device
+) -> Network:
+    """A stored network's layers, ready to be given their weights."""
+    if framework == "keras":
+        return KerasNetwork(stored, device, works_on_logits(preprocessing.target))
+    if framework not in (*FOREIGN, TENSORFLOW):
+        raise ModelError(
+            f'The model needs the framework "{framework}", which this runtime lacks. '
+            "Upgrade the runtime with scripts/install."
+        )
+    return _foreign(framework).restore(stored, preprocessing, device)
+
+
+def _foreign(name: str) -> _Foreign:
+    return cast(_Foreign, importlib.import_module(f"hpcc_dl.networks.{name}"))

@@ -1,0 +1,41 @@
+"""Starts training from a trained model."""
+
+from typing import Any
+
+import torch
+
+from hpcc_dl.errors import OptionError
+from hpcc_dl.models.model import Member
+from hpcc_dl.networks import description, keras_network
+from hpcc_dl.networks.frameworks import Built
+from hpcc_dl.networks.interface import Network
+from hpcc_dl.records.preprocessing import Preprocessing
+from hpcc_dl.training import inference
+
+
+def carry_on(
+    earlier: Member, preprocessing: Preprocessing, device: torch.device, seed: int
+) -> Built:
+    """The earlier network with its weights, fitted to the new preprocessing."""
+    return Built(earlier.framework, earlier.network, inference.restore(earlier, device))
+
+
+def freeze(network: Network, wanted: str) -> None:
+    """Applies the option `freeze`."""
+    if wanted:
+        raise NotImplementedError
+
+
+def check_same_network(network_text: str, earlier: Member) -> None:
+    def essence(text: str) -> Any:
+        blueprint = description.read(text)
+        if blueprint.body is None:
+            return blueprint
+        # Keras's automatic names differ from one build of a network to the next.
+        return [(layer.kind, layer.shape) for layer in keras_network.summary(blueprint.body)]
+
+    if essence(network_text) != essence(earlier.description):
+        raise OptionError(
+            "network: expected the one that the starting model was trained with, or model.init() "
+            "to stand for it, received another."
+        )

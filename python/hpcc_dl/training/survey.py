@@ -1,0 +1,189 @@
+"""Fits the preprocessing and the split to the rows of all the workers.
+
+The first worker is sent the target of every row, and whole rows up to a limit. Data within that
+limit gives the very same encoders on any number of workers.
+"""
+
+import dataclasses
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from hpcc_dl.errors import DataError
+from hpcc_dl.networks.description import Blueprint
+from hpcc_dl.records import parcels
+from hpcc_dl.records.columns import Array
+from hpcc_dl.records.preprocessing import Preprocessing, row_weights
+from hpcc_dl.records.problems import Problems
+from hpcc_dl.records.selection import Selection, one_field
+from hpcc_dl.records.source import Chunk, no_rows
+from hpcc_dl.records.splits import lots
+from hpcc_dl.training import calibration
+from hpcc_dl.training.preparation import fit_inputs, fit_target
+from hpcc_dl.training.settings import FitOptions
+from hpcc_dl.training.team import Team
+
+_SAMPLE_BYTES = 256 * 2**20
+_CHUNK_ROWS = 65_536
+
+
+@dataclass(frozen=True)
+class Share:
+    """One worker's rows."""
+
+    chunks: list[Chunk]
+    selection: Selection
+    held_out: Array  # true for each row, in the chunks' order, that is kept for validation
+    mean_weight: float  # of all the workers' rows; dividing by it takes away the weights' unit
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What every worker knows of all the rows."""
+
+    preprocessing: Preprocessing
+    training: Array  # the ordinals of the rows to train on, ascending
+    rows: int  # with those that are held out
+    mean_weight: float
+    has_rare_class: bool
+    warnings: list[str]
+
+    def share(self, chunks: list[Chunk], selection: Selection) -> Share:
+        held_out = ~np.isin(ordinals_of(chunks), self.training)
+        return Share(chunks, selection, held_out, self.mean_weight)
+
+
+def survey(
+    chunks: list[Chunk],
+    selection: Selection,
+    options: FitOptions,
+    blueprint: Blueprint,
+    earlier: Preprocessing | None,
+    team: Team,
+) -> Survey:
+    """`earlier` is a trained model's preprocessing, to be carried on with."""
+    sizes = team.exchange([sum(map(len, chunks)), sum(chunk.columns.nbytes for chunk in chunks)])
+    rows, size = map(sum, zip(*sizes, strict=True))
+    if not rows:
+        raise no_rows("train on")
+    if len(team.hosts) == 1 and _are_in_order(chunks):
+        return _fit(chunks, chunks, selection, options, blueprint, earlier)
+    sample = _pooled([_thinned(chunk, _SAMPLE_BYTES / max(1, size)) for chunk in chunks], team)
+    every = sample
+    if size > _SAMPLE_BYTES:
+        every = _pooled([_narrowed(chunk, selection, options, earlier) for chunk in chunks], team)
+    parcel = b""
+    if team.rank == 0:
+        found = _fit(every, sample, selection, options, blueprint, earlier)
+        facts = [
+            found.preprocessing.to_json(),
+            found.mean_weight,
+            found.has_rare_class,
+            found.warnings,
+        ]
+        parcel = parcels.of_arrays({"training": found.training}, facts)
+    arrays, (stored, *facts) = parcels.arrays_in(team.announce(parcel))
+    return Survey(Preprocessing.from_json(stored), arrays["training"], rows, *facts)
+
+
+def validation_share(chunks: list[Chunk], selection: Selection, team: Team) -> Share:
+    """Rows that were given to validate on."""
+    weights = _weights(chunks, selection)
+    rows, total = map(sum, zip(*team.exchange([len(weights), float(weights.sum())]), strict=True))
+    if not rows:
+        raise no_rows("validate on")
+    if not total:
+        raise _no_weight(selection, "rows")
+    return Share(chunks, selection, np.ones(len(weights), bool), total / rows)
+
+
+def ordinals_of(chunks: list[Chunk]) -> Array:
+    return np.concatenate([np.zeros(0, np.int64), *(chunk.ordinals for chunk in chunks)])
+
+
+def _fit(
+    every: list[Chunk],
+    sample: list[Chunk],
+    selection: Selection,
+    options: FitOptions,
+    blueprint: Blueprint,
+    earlier: Preprocessing | None,
+) -> Survey:
+    # What is said of the features names fields that `every` may lack.
+    narrow = selection if every is sample else _of_targets(selection, sample[0].columns.schema)
+    target, held_out, warnings = fit_target(every, narrow, options, blueprint, earlier)
+    training = ordinals_of(every)[~held_out]
+    is_training = ~held_out if every is sample else np.isin(ordinals_of(sample), training)
+    preprocessing, advice = fit_inputs(sample, selection, is_training, target, blueprint, earlier)
+    weights = _weights(every, selection)
+    for rows, side in ((~held_out, "rows"), (held_out, "rows held out for validation")):
+        if rows.any() and not weights[rows].any():
+            raise _no_weight(selection, side)
+    mean_weight = float(weights[~held_out].mean())
+    is_rare = calibration.has_rare_class(target, every)
+    return Survey(preprocessing, training, len(held_out), mean_weight, is_rare, warnings + advice)
+
+
+def _of_targets(selection: Selection, schema: pa.Schema) -> Selection:
+    unknown = selection.unknown_by_field(schema.names) if selection.unknown else {}
+    entries = [
+        f"{name}: {', '.join(map(_quoted, unknown[name]))}"
+        for name in selection.target_fields(schema.names)
+        if unknown.get(name)
+    ]
+    return dataclasses.replace(selection, unknown="; ".join(entries))
+
+
+def _quoted(value: str) -> str:
+    return f"'{value}'" if '"' in value else f'"{value}"'
+
+
+def _weights(chunks: list[Chunk], selection: Selection) -> Array:
+    name = selection.weight_field(chunks[0].columns.schema.names) if chunks else None
+    if name is None:
+        return np.broadcast_to(1.0, sum(map(len, chunks)))
+    return np.concatenate([row_weights(name, chunk, Problems(chunk.ordinals)) for chunk in chunks])
+
+
+def _no_weight(selection: Selection, side: str) -> DataError:
+    return DataError(
+        f'Field "{selection.weight}": expected a weight above 0 among the {side}, received none.'
+    )
+
+
+def _are_in_order(chunks: list[Chunk]) -> bool:
+    return all(before.ordinals[-1] < after.ordinals[0] for before, after in pairwise(chunks))
+
+
+def _thinned(chunk: Chunk, share: float) -> Chunk:
+    return chunk.filter(lots(chunk.ordinals, seed=0) / 2.0**64 <= share)
+
+
+def _narrowed(
+    chunk: Chunk, selection: Selection, options: FitOptions, earlier: Preprocessing | None
+) -> Chunk:
+    names = chunk.columns.schema.names
+    wanted = [*selection.target_fields(names), selection.weight_field(names) or ""]
+    wanted += [field.name for field in earlier.target.fields] if earlier else []
+    wanted += [one_field("split by", options.split_by, names)] if options.split_by else []
+    kept = {name.lower() for name in wanted}
+    return Chunk(chunk.ordinals, chunk.columns.select([n for n in names if n.lower() in kept]))
+
+
+def _pooled(chunks: list[Chunk], team: Team) -> list[Chunk]:
+    """Gives the first worker everybody's rows, in order."""
+    received = team.gather(b"" if team.rank == 0 else parcels.of_chunks(chunks))
+    if team.rank:
+        return []
+    chunks = [*chunks, *parcels.chunks_in(received)]
+    ordinals, table = ordinals_of(chunks), pa.Table.from_batches([c.columns for c in chunks])
+    order = np.argsort(ordinals, kind="stable")
+    if not table.num_columns:  # a reconstruction has no target
+        return [Chunk(ordinals[order], pa.record_batch({" ": pa.nulls(len(order))}))]
+    whole = table.combine_chunks()
+    return [
+        Chunk(ordinals[rows], pa.concat_batches(whole.take(rows).to_batches()))
+        for rows in np.split(order, range(_CHUNK_ROWS, len(order), _CHUNK_ROWS))
+    ]

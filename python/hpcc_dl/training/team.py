@@ -1,0 +1,43 @@
+"""The workers that train one model together, as each of them sees the others."""
+
+from typing import Any, Protocol
+
+
+class Team(Protocol):
+    """Every worker must make the same calls, in the same order."""
+
+    @property
+    def rank(self) -> int: ...
+
+    @property
+    def hosts(self) -> list[str]:
+        """By rank. Workers of one host share its memory and can see each other's processes."""
+
+    def exchange(self, value: Any) -> list[Any]:
+        """Gives every worker's value, by rank. A value is anything that JSON holds."""
+
+    def gather(self, content: bytes, to: int = 0) -> list[bytes]:
+        """Gives one worker everybody's bytes, by rank, and the others nothing."""
+
+    def announce(self, content: bytes, by: int = 0) -> bytes:
+        """Gives everybody one worker's bytes."""
+
+
+class _Alone:
+    rank = 0
+
+    @property
+    def hosts(self) -> list[str]:
+        return [""]
+
+    def exchange(self, value: Any) -> list[Any]:
+        return [value]
+
+    def gather(self, content: bytes, to: int = 0) -> list[bytes]:
+        return [content]
+
+    def announce(self, content: bytes, by: int = 0) -> bytes:
+        return content
+
+
+ALONE: Team = _Alone()

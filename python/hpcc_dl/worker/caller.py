@@ -1,0 +1,69 @@
+"""The platform's process, as a job sees it."""
+
+import socket
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from hpcc_dl.embed import wire
+from hpcc_dl.embed.wire import Kind
+from hpcc_dl.errors import ModelError
+from hpcc_dl.models import model as stored
+from hpcc_dl.records import packed
+from hpcc_dl.worker import reports
+
+_PART_BYTES = 2**20
+_LEAVE = 0  # the number of the empty part that lets a model's source run
+
+
+class SentModel(NamedTuple):
+    content: bytes
+    allows_code: bool
+
+    def open(self) -> stored.Model:
+        return stored.from_bytes(self.content, self.allows_code)
+
+
+class Caller:
+    """It is also the `Listener` of training."""
+
+    def __init__(self, line: socket.socket) -> None:
+        self.line, self.started = line, time.perf_counter()
+
+    def model(self) -> SentModel:
+        parts = sorted(map(wire.read_part, self._stream()))
+        numbers = [number for number, _ in parts if number != _LEAVE]
+        if len(set(numbers)) < len(numbers):
+            raise ModelError("Expected the rows of one model, received those of several.")
+        return SentModel(b"".join(content for _, content in parts), len(numbers) < len(parts))
+
+    def blocks(self) -> Iterator[packed.Block]:
+        return (packed.Block(*wire.read_block(payload)) for payload in self._stream())
+
+    def say(self, kind: Kind, text: str) -> None:
+        wire.send(self.line, kind, text.encode(errors="replace"))
+
+    def result(self, found: Any) -> None:
+        self.say(Kind.RESULT, reports.for_ecl(found))
+
+    def give(self, model: stored.Model) -> None:
+        self.result(reports.overview(model))
+        content = stored.to_bytes(model)
+        for number, start in enumerate(range(0, len(content), _PART_BYTES), 1):
+            piece = content[start : start + _PART_BYTES]
+            wire.send(self.line, Kind.PART, *wire.part(number, piece))
+        if model.carries_code:  # which has just run, by the caller's leave
+            wire.send(self.line, Kind.PART, *wire.part(_LEAVE, b""))
+
+    def step(self, done: int, total: int) -> None:
+        """A workunit's log has no place for a progress bar."""
+
+    def note(self, text: str) -> None:
+        self.say(Kind.NOTE, text)
+
+    def warn(self, text: str) -> None:
+        self.say(Kind.WARNING, text)
+
+    def _stream(self) -> Iterator[bytes]:
+        while (frame := wire.receive(self.line)).kind != Kind.END:
+            yield frame.payload
