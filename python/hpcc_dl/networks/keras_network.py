@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
 from typing import Any
 
 import keras
@@ -10,9 +11,10 @@ from torch import Tensor
 
 from hpcc_dl.errors import ModelError
 from hpcc_dl.networks import keras_json
-from hpcc_dl.networks.ending import detach_link, logit_bias
+from hpcc_dl.networks.ending import detach_link, heads, logit_bias
 from hpcc_dl.networks.interface import Inputs, LayerSummary, RowMeasure
 from hpcc_dl.networks.lowering import lower
+from hpcc_dl.networks.naming import position_of
 
 
 def configuration(model: keras.Model) -> dict[str, Any]:
@@ -32,6 +34,17 @@ def summary(model: keras.Model) -> list[LayerSummary]:
         )
         for position, layer in enumerate(_layers(model), 1)
     ]
+
+
+def named_weights(model: keras.Model) -> dict[str, keras.Variable]:
+    """Every weight once, under the name that a stored model gives it."""
+    # Keras's own names count the layers that the process has made so far, so positions serve.
+    named = {
+        id(variable): (f"{position}.{index}.{variable.name}", variable)
+        for position, layer in enumerate(_layers(model), 1)
+        for index, variable in enumerate(layer.weights)
+    }
+    return dict(named.values())
 
 
 def loss_function(name: str, device: torch.device) -> Callable[[Tensor, Tensor], Tensor]:
@@ -55,7 +68,6 @@ class KerasNetwork:
             self._model = model = keras_json.load(described, ModelError, "The model's network")
             _mend(model)
             self.link, self._inverse = detach_link(model) if logits else (None, None)
-            self.output_bias = None if self._inverse else logit_bias(model)
             self.layers = summary(model)
             self._direct = lower(model) if lowered else None
         self.optimisations = ["layers as direct torch calls"] if self._direct else []
@@ -63,8 +75,12 @@ class KerasNetwork:
         self.own_metrics: Mapping[str, RowMeasure] = {}
         self.fixed_part: Callable[[Inputs], dict[str, Tensor]] | None = None
         self._names = [tensor.name for tensor in model.inputs]
-        self._penalised = [v for v in model.trainable_weights if v.regularizer is not None]
-        self._constrained = [v for v in model.trainable_weights if v.constraint is not None]
+        self._heads = [call.layer for call in heads(model)]
+        self._note_what_is_trained()
+
+    @property
+    def head_positions(self) -> set[int]:
+        return {n for n, layer in enumerate(_layers(self._model), 1) if layer in self._heads}
 
     def forward(self, inputs: Mapping[str, Tensor], training: bool) -> Tensor:
         given = [inputs[name] for name in self._names]
@@ -74,6 +90,31 @@ class KerasNetwork:
             else:
                 raw = self._model(given if len(given) > 1 else given[0], training=training).float()
         return self._inverse(raw) if self._inverse else raw
+
+    def hidden(self, inputs: Inputs, layer: str) -> Tensor:
+        every = list(_layers(self._model))
+        watched = [every[position_of(self.layers, layer, "layer") - 1]] if layer else self._heads
+        if type(watched[0]) is keras.layers.InputLayer:
+            return inputs[watched[0].name].float()
+        seen: dict[int, Tensor] = {}  # a shared layer's uses, or what several heads are given
+
+        def note(_: keras.Layer, taken: Any, result: Any) -> None:
+            values = keras.tree.flatten(result if layer else taken)[0]
+            seen[id(values)] = values
+
+        given = [inputs[name] for name in self._names]
+        with keras.device(self._device), ExitStack() as hooks:
+            for part in watched:
+                hooks.enter_context(part.register_forward_hook(note))
+            self._model(given if len(given) > 1 else given[0], training=False)
+        first, *others = (values.float() for values in seen.values())
+        return torch.cat([part.flatten(1) for part in (first, *others)], 1) if others else first
+
+    def freeze(self, positions: set[int]) -> None:
+        for position, layer in enumerate(_layers(self._model), 1):
+            if position in positions:
+                layer.trainable = False  # which also stops a normalisation's statistics moving
+        self._note_what_is_trained()
 
     def extra_losses(self) -> list[Tensor]:
         if self._direct and not self._penalised:
@@ -92,19 +133,19 @@ class KerasNetwork:
         return [variable.value for variable in self._model.trainable_weights]
 
     def state(self) -> dict[str, Tensor]:
-        # Keras's own names count the layers that the process has made so far, so positions serve.
-        named = {
-            id(variable): (f"{position}.{index}.{variable.name}", variable.value)
-            for position, layer in enumerate(_layers(self._model), 1)
-            for index, variable in enumerate(layer.weights)
-        }
-        return dict(named.values())
+        return {name: variable.value for name, variable in named_weights(self._model).items()}
 
     def reseed(self, seed: int) -> None:
         generators = [v for v in self._model.variables if v.name == "seed_generator_state"]
         with keras.device(self._device):
             for index, generator in enumerate(generators):
                 generator.assign([(seed + 1_000_003 * index) % 2**31, 0])
+
+    def _note_what_is_trained(self) -> None:
+        trained = self._model.trainable_weights
+        self._penalised = [v for v in trained if v.regularizer is not None]
+        self._constrained = [v for v in trained if v.constraint is not None]
+        self.output_bias = None if self._inverse else logit_bias(self._model)
 
 
 def _layers(model: keras.Model) -> Iterator[keras.Layer]:
