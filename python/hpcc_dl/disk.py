@@ -1,5 +1,6 @@
-"""Writes files so that none is ever seen half-written."""
+"""Where and how files are written, so that none is ever seen half-written."""
 
+import math
 import os
 from pathlib import Path
 
@@ -15,3 +16,12 @@ def write_whole(path: Path, content: bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def spool_folder() -> Path:
+    """Where rows that outgrow memory are kept. /tmp is often in memory itself."""
+    return Path(os.environ.get("HPCC_DL_SPOOL") or os.environ.get("TMPDIR") or "/var/tmp")
+
+
+def megabytes(size: int) -> str:
+    return f"{math.ceil(size / 2**20):,} MB"

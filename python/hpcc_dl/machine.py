@@ -2,8 +2,19 @@
 
 import math
 import os
+import re
+import resource
+import sys
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
+
+# The files of limits and of usage, and how memory.stat starts its totals: cgroups 2, then 1.
+_CGROUP_FILES = {
+    "": (("memory.max", "memory.high"), "memory.current", ""),
+    "memory": (("memory.limit_in_bytes",), "memory.usage_in_bytes", "total_"),
+}
 
 
 def cores() -> int:
@@ -21,3 +32,72 @@ def allowed_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
             if quota > 0:
                 return min(usable, math.ceil(quota / period))
     return usable
+
+
+def free_memory(root: Path = Path("/")) -> int:
+    """The bytes that this process can take without taking any that Thor has reserved."""
+    unused = _unused_memory(root)
+    # Two Thors on one node can reserve more than there is, and neither then uses all its share.
+    return min(max(unused - thor_reservation(root), unused // 10), _own_allowance(root))
+
+
+def available_memory(root: Path = Path("/")) -> int:
+    """The bytes that this process can take now, within its container's limits and its own."""
+    return min(_unused_memory(root), _own_allowance(root))
+
+
+def thor_reservation(root: Path = Path("/")) -> int:
+    """The bytes that this node's Thor workers have reserved and not yet touched.
+
+    The system counts them as free. A worker reserves its heap when it runs its first job.
+    """
+    reserved = 0
+    for process in (root / "proc").glob("[0-9]*"):
+        with suppress(OSError, KeyError):  # it has just ended
+            if (process / "comm").read_bytes().startswith(b"thorslave"):
+                sizes = _sizes(process / "status")
+                reserved += max(0, sizes["VmData"] - sizes["RssAnon"])
+    return reserved
+
+
+def mapped_memory() -> int:
+    """The bytes of mapped files that count as this process's resident memory."""
+    return _sizes(Path("/proc/self/status"))["RssFile"]
+
+
+def _unused_memory(root: Path) -> int:
+    return max(0, min([_sizes(root / "proc/meminfo")["MemAvailable"], *_cgroup_rooms(root)]))
+
+
+def _cgroup_rooms(root: Path) -> Iterator[int]:
+    """What is left under each limit on this process's cgroup and on those above it."""
+    memberships = root / "proc/self/cgroup"
+    for line in memberships.read_text().splitlines() if memberships.exists() else []:
+        _, controllers, group = line.split(":", 2)
+        if controllers not in _CGROUP_FILES:
+            continue
+        limits, usage, prefix = _CGROUP_FILES[controllers]
+        # A container may see its own group as the top, under a path that is the host's.
+        own = Path(group.lstrip("/"))
+        for place, limit in product([own, *own.parents], limits):
+            folder = root / "sys/fs/cgroup" / controllers / place
+            with suppress(OSError, ValueError):  # no such group here, or no limit
+                most, used = (int((folder / name).read_text()) for name in (limit, usage))
+                sizes = _sizes(folder / "memory.stat")
+                cached = (sizes.get(f"{prefix}{age}_file", 0) for age in ("active", "inactive"))
+                yield most - used + sum(cached)
+
+
+def _own_allowance(root: Path) -> int:
+    """What is left under `ulimit -d` and `-v`, which batch schedulers set."""
+    sizes, rooms = _sizes(root / "proc/self/status"), [sys.maxsize]
+    for kind, used in ((resource.RLIMIT_DATA, "VmData"), (resource.RLIMIT_AS, "VmSize")):
+        if (most := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            rooms.append(max(0, most - sizes[used]))
+    return min(rooms)
+
+
+def _sizes(path: Path) -> dict[str, int]:
+    """Reads the kernel's lines of a name and a size, such as `MemAvailable: 512 kB`."""
+    lines = re.findall(r"^(\w+):?\s+(\d+)( kB)?$", path.read_text(errors="replace"), re.MULTILINE)
+    return {name: int(number) * (1024 if unit else 1) for name, number, unit in lines}

@@ -19,6 +19,7 @@ class Problems:
     found: dict[int, str] = field(default_factory=dict)  # by position among the rows
     name: str = ""
     lengths: Array | None = None  # of each row's list, where the values are elements of lists
+    files: pa.Array | None = None  # the name of the file that each row came from
 
     def of_field(self, name: str) -> "Problems":
         return replace(self, name=f"{self.name}.{name}" if self.name else name)
@@ -26,12 +27,17 @@ class Problems:
     def of_elements(self, lengths: Array) -> "Problems":
         return replace(self, lengths=lengths)
 
+    def of_files(self, files: pa.Array | None) -> "Problems":
+        return replace(self, files=files)
+
     def flag(self, bad: Array, why: Callable[[int], str]) -> None:
         """Reports each value where `bad` is true. `why` words the complaint about one."""
         indexes = np.flatnonzero(bad)
         rows = indexes if self.lengths is None else self.lengths.cumsum().searchsorted(indexes + 1)
         for index, row in zip(indexes.tolist(), rows.tolist(), strict=True):
-            self._report(row, f'Field "{self.name}", row {self.ordinals[row]:,}: {why(index)}')
+            file = "" if self.files is None else f", file {str(self.files[row]).rstrip()}"
+            place = f'Field "{self.name}", row {self.ordinals[row]:,}{file}'
+            self._report(row, f"{place}: {why(index)}")
 
     def flag_rows(self, bad: Array, why: str) -> None:
         """Reports rows that no one field is to blame for."""

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from hpcc_dl.errors import DataError, did_you_mean, listing
 from hpcc_dl.records.columns import Array
-from hpcc_dl.records.selection import Selection
+from hpcc_dl.records.selection import FILE_NAME, Selection
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,14 @@ class Chunk:
     def filter(self, wanted: Array) -> "Chunk":
         return self if wanted.all() else Chunk(self.ordinals[wanted], self.columns.filter(wanted))
 
+    def slice(self, start: int, end: int) -> "Chunk":
+        if start == 0 and end >= len(self):
+            return self
+        return Chunk(self.ordinals[start:end], self.columns[start:end])
+
+    def take(self, rows: Array) -> "Chunk":
+        return Chunk(self.ordinals[rows], self.columns.take(rows))
+
     def __len__(self) -> int:
         return int(self.columns.num_rows)
 
@@ -37,6 +45,10 @@ class Chunk:
             hint = did_you_mean(name, present) or f"They have: {listing(present)}."
             raise DataError(f'The model needs the field "{name}", which the records lack. {hint}')
         return self.columns.column(self._positions[name.lower()])
+
+    @property
+    def file_names(self) -> pa.Array | None:
+        return self.column(FILE_NAME) if FILE_NAME in self._positions else None
 
     @cached_property
     def _positions(self) -> dict[str, int]:

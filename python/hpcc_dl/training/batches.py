@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -11,13 +12,16 @@ from torch import Tensor
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.encoders.base import Feed
 from hpcc_dl.records.preprocessing import Examples
-from hpcc_dl.training import devices
+from hpcc_dl.training import devices, transfers
 
 
 class Batch(NamedTuple):
     inputs: dict[str, Tensor]
     targets: Tensor | None
     weights: Tensor | None
+
+
+Pick = tuple[Batch, Tensor]  # many rows as they are held, and those of them that make a batch
 
 
 class Source(Protocol):
@@ -57,17 +61,7 @@ class Resident:
     ) -> "Resident":
         size = sum(values.nbytes for values in examples.inputs.values())
         home = device if devices.has_room(device, size) else torch.device("cpu")
-
-        def placed(values: Array) -> Tensor:
-            narrow = np.float32 if values.dtype == np.float64 else values.dtype
-            return torch.from_numpy(np.require(values, narrow, "W")).to(home)
-
-        held = Batch(
-            {name: placed(values) for name, values in examples.inputs.items()},
-            None if examples.targets is None else placed(examples.targets),
-            None if examples.weights is None else placed(examples.weights),
-        )
-        return cls(held, feeds, device, np.arange(len(examples)), ordinals)
+        return cls(as_batch(examples, home), feeds, device, np.arange(len(examples)), ordinals)
 
     @property
     def home(self) -> torch.device:
@@ -84,21 +78,48 @@ class Resident:
 
     def batches(self, plan: Sequence[Array], epoch: int = 0) -> Iterator[Batch]:
         if not plan:
-            return
-        inputs, targets, weights = self.held
+            return iter(())
         order = torch.from_numpy(self.rows[np.concatenate(plan)]).to(self.home)
-        for rows in order.split([len(positions) for positions in plan]):
-            yield Batch(
-                {
-                    name: widen(self._take(inputs[name], rows), feed)
-                    for name, feed in self.feeds.items()
-                },
-                None if targets is None else self._take(targets, rows),
-                None if weights is None else self._take(weights, rows),
-            )
+        picks = ((self.held, rows) for rows in order.split([len(positions) for positions in plan]))
+        return deliver(picks, self.feeds, self.device)
 
-    def _take(self, values: Tensor, rows: Tensor) -> Tensor:
-        return values.index_select(0, rows).to(self.device, non_blocking=True)
+
+def as_batch(examples: Examples, home: torch.device) -> Batch:
+    """Rows as they are held. On the CPU it shares the arrays' memory."""
+
+    def placed(values: Array) -> Tensor:
+        narrow = np.float32 if values.dtype == np.float64 else values.dtype
+        return torch.from_numpy(np.require(values, narrow, "W")).to(home)
+
+    return Batch(
+        {name: placed(values) for name, values in examples.inputs.items()},
+        None if examples.targets is None else placed(examples.targets),
+        None if examples.weights is None else placed(examples.weights),
+    )
+
+
+def deliver(
+    picks: Iterator[Pick], feeds: Mapping[str, Feed], device: torch.device
+) -> Iterator[Batch]:
+    """Gives each batch widened, on the device. Only those that must travel take a thread."""
+    if (first := next(picks, None)) is None:
+        return
+    has_targets, has_weights = (part is not None for part in first[0][1:])
+    listed = (
+        ([*(held.inputs[name] for name in feeds), *(t for t in held[1:] if t is not None)], rows)
+        for held, rows in chain([first], picks)
+    )
+    taken: Iterator[list[Tensor]]
+    if first[1].device.type == device.type:
+        taken = ([tensor.index_select(0, rows) for tensor in tensors] for tensors, rows in listed)
+    else:
+        taken = transfers.to_device(listed, device)
+    for tensors in taken:
+        yield Batch(
+            {name: widen(t, feed) for (name, feed), t in zip(feeds.items(), tensors, strict=False)},
+            tensors[len(feeds)] if has_targets else None,
+            tensors[-1] if has_weights else None,
+        )
 
 
 def widen(values: Tensor, feed: Feed) -> Tensor:

@@ -1,0 +1,95 @@
+"""Keeps rows on a local disk, in files that have no name and that only their owner can read.
+
+The system removes such a file when its last user ends, however that happens.
+"""
+
+import errno
+import mmap
+import os
+import tempfile
+import threading
+import time
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+from typing import IO
+
+import pyarrow as pa
+
+from hpcc_dl import disk, machine
+from hpcc_dl.errors import TrainingError
+from hpcc_dl.records import parcels
+from hpcc_dl.records.source import Chunk
+
+_MOST_MAPPED_BYTES, _SECONDS_BETWEEN_LOOKS = 64 * 2**20, 0.02
+_REMEDY = "or set HPCC_DL_SPOOL to another folder on a local disk."
+
+
+def spooled(chunks: Iterable[Chunk]) -> list[Chunk]:
+    """The same rows, which are read from the disk as they are used."""
+    bounds = [0]
+    with _new_file() as file:
+        for chunk in chunks:
+            parcel = memoryview(parcels.of_chunks([chunk]))
+            bounds.append(bounds[-1] + len(parcel))
+            with _explained(f"at least {disk.megabytes(bounds[-1])}"):
+                while parcel:
+                    parcel = parcel[file.write(parcel) :]
+        if len(bounds) == 1:
+            return []
+        whole = pa.py_buffer(_mapped(file, mmap.ACCESS_READ))
+    return parcels.chunks_in(whole[start:end] for start, end in pairwise(bounds))
+
+
+def space(size: int) -> mmap.mmap:
+    """Bytes on the disk that are written and read as memory is."""
+    with _new_file() as file, _explained(disk.megabytes(size)):
+        # A disk that filled up under a mapping would kill the process with a bus error.
+        os.posix_fallocate(file.fileno(), 0, size)
+        return _mapped(file, mmap.ACCESS_WRITE)
+
+
+def _new_file() -> IO[bytes]:
+    with _explained("a file"):
+        return tempfile.TemporaryFile(buffering=0, dir=disk.spool_folder())
+
+
+@contextmanager
+def _explained(needed: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        place = f"The spool folder {disk.spool_folder()} on {os.uname().nodename}"
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            problem = f"is full: expected room for {needed} ({error.strerror}). Make room,"
+        else:
+            problem = f"cannot be used by user {os.getuid()} ({error.strerror}). Mend that,"
+        raise TrainingError(f"{place} {problem} {_REMEDY}") from error
+
+
+def _mapped(file: IO[bytes], access: int) -> mmap.mmap:
+    try:
+        mapping = mmap.mmap(file.fileno(), 0, access=access)
+    except OSError as error:
+        raise TrainingError(
+            f"The spool cannot be mapped ({error.strerror}). It takes no memory, but counts "
+            "against a limit on address space, such as `ulimit -v`."
+        ) from error
+    threading.Thread(target=_shed, args=[weakref.ref(mapping)], daemon=True).start()
+    return mapping
+
+
+def _shed(reference: weakref.ref[mmap.mmap]) -> None:
+    """Hands used pages back to the file cache, for as long as the mapping lives.
+
+    They would count as resident memory, by which schedulers kill a job and people judge it.
+    """
+    least = machine.mapped_memory()
+    while (mapping := reference()) is not None:
+        if machine.mapped_memory() > least + _MOST_MAPPED_BYTES:
+            mapping.madvise(mmap.MADV_DONTNEED)
+            least = machine.mapped_memory()
+        del mapping
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
+        least = min(least, machine.mapped_memory())
