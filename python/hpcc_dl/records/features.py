@@ -11,6 +11,7 @@ import pyarrow as pa
 from hpcc_dl.errors import DataError, OptionError, listing
 from hpcc_dl.records import roles
 from hpcc_dl.records.columns import SCALARS, Array, blank_out, elements, kind_of, owners, places
+from hpcc_dl.records.encoders import subwords
 from hpcc_dl.records.encoders.arrays import Raw, Vector
 from hpcc_dl.records.encoders.base import Encoder, Feed, Seen
 from hpcc_dl.records.encoders.categories import (
@@ -21,6 +22,7 @@ from hpcc_dl.records.encoders.categories import (
     covering_length,
 )
 from hpcc_dl.records.encoders.numbers import Date, Number
+from hpcc_dl.records.encoders.pictures import Picture
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.retyping import as_kind
 from hpcc_dl.records.selection import ELEMENT_TYPES, Role
@@ -78,6 +80,8 @@ class Feature:
         if stored["role"] == "sequence":
             members = [Feature.from_json(member) for member in settings["members"]]
             encoder = Sequence(members, settings["length"])
+        elif stored["role"] == subwords.ROLE:
+            encoder = subwords.Subwords(**settings)
         else:
             encoder = _ENCODERS.get(stored["role"], Raw)(**settings)
         return cls(**{**stored, "encoder": encoder})
@@ -168,13 +172,14 @@ def _member_role(member: Seen, wished: Role | None) -> Role:
 
 
 # Every other role names an element type, and is `Raw`.
-_ENCODERS: dict[str, type[Number | Date | Category | Tokens | Vector | Raw]] = {
+_ENCODERS: dict[str, type[Number | Date | Category | Tokens | Vector | Picture | Raw]] = {
     "number": Number,
     "date": Date,
     "category": Category,
     "text": Text,
     "tokens": Tokens,
     "vector": Vector,
+    "image": Picture,
 }
 
 # The kinds of type that each role can read.
@@ -187,5 +192,6 @@ _KINDS: dict[str, tuple[str, ...]] = {
     "vector": _NUMERIC_SETS,
     "sequence": ("child dataset", *(f"set of {kind}" for kind in SCALARS)),
     "pixels": ("data", "set of number"),
+    "image": ("data",),
     **dict.fromkeys(ELEMENT_TYPES, ("data",)),
 }

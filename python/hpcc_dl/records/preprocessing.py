@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -25,7 +24,7 @@ from hpcc_dl.records.targets import Reconstruction, Target, TargetField, target_
 _POOLED = ("numbers", "flags", "ids")
 
 # Fits a feature for a network that reads fields in its own way, given the role that was wished.
-Reader = Callable[[Seen, Role | None], Feature]
+Reader = Callable[[Seen, Role | None, Wishes], Feature]
 
 
 @dataclass(frozen=True)
@@ -53,10 +52,15 @@ class Preprocessing:
 
     @cached_property
     def feeds_by_group(self) -> list[dict[str, Feed]]:
-        return [{name: _feed_of(pool) for name, pool in pools.items()} for pools in self._pools]
+        return [{name: _feed_of(pool) for name, pool in pools.items()} for pools in self.pools]
 
     @cached_property
-    def _pools(self) -> list[dict[str, list[Feature]]]:
+    def features_by_feed(self) -> dict[str, list[Feature]]:
+        """The fields that lie side by side in each of the network's inputs."""
+        return {name: pool for pools in self.pools for name, pool in pools.items()}
+
+    @cached_property
+    def pools(self) -> list[dict[str, list[Feature]]]:
         by_name = {feature.name: feature for feature in self.features}
         return [
             _pooled([by_name[name] for name in group], f"input{number}_")
@@ -64,8 +68,8 @@ class Preprocessing:
         ] or [_pooled(self.features, "")]
 
     def inputs(self, chunk: Chunk, problems: Problems) -> dict[str, Array]:
-        encoded = {}
-        for name, features in chain.from_iterable(pools.items() for pools in self._pools):
+        encoded, problems = {}, problems.of_files(chunk.file_names)
+        for name, features in self.features_by_feed.items():
             feed = self.feeds[name]
             parts = [feature.encode(chunk.column(feature.name), problems) for feature in features]
             if feed.kind in ("flags", "ids"):
@@ -104,14 +108,15 @@ def fit_features(
     """Fits each feature to the training rows, and gives it with what it saw."""
     table = pa.Table.from_batches([chunk.columns for chunk in chunks])
     owners = _owners(table.schema)
-    chosen = selection.feature_fields(list(owners))
+    has_files = any(kind_of(field.type) == "data" for field in table.schema)
+    chosen = selection.feature_fields(list(owners), has_files)
     roles = selection.roles_by_field(list(dict.fromkeys([*table.column_names, *owners])))
     wishes = Wishes(set(chosen), roles, unknown_values(table.schema, selection))
 
     def fit(name: str) -> tuple[Feature, Seen]:
         seen = Seen(table.field(name), table[name], training, wishes.unknown.get(name, []))
         role = wishes.roles.get(name)
-        return reader(seen, role) if reader else Feature.fit(seen, role, wishes), seen
+        return (reader or Feature.fit)(seen, role, wishes), seen
 
     return in_order(fit, dict.fromkeys(owners[name] for name in chosen))
 

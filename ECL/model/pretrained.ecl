@@ -1,0 +1,16 @@
+IMPORT $.^.Internal.description;
+IMPORT $.^.Internal.json;
+
+/**
+ * A text or image encoder that others have trained, with its own preprocessing and a new head.
+ * The trained model holds all of it, and scores without the hub or the folder.
+ *
+ * Needs `scripts/install --with pretrained`. See docs/pretrained.md.
+ *
+ * @param name  A model on Hugging Face, such as 'facebook/dinov2-small', or the absolute path of a
+ *              folder that has its files on every node.
+ * @param tune  Train the encoder too. By default it is frozen, and sees each row only once.
+ * @return      A whole network, to which no layers can be added.
+ */
+EXPORT STRING pretrained(UTF8 name, BOOLEAN tune = FALSE) :=
+    description.append(description.empty, 'pretrained', json.text('name', name) + json.flag('tune', tune));

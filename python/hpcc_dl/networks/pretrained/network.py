@@ -1,0 +1,152 @@
+"""An encoder and a linear head, behind the interface that the training loop uses."""
+
+import math
+from collections.abc import Callable, Mapping
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from hpcc_dl.networks.interface import Inputs, LayerSummary, Link, RowMeasure
+from hpcc_dl.networks.naming import position_of
+from hpcc_dl.networks.pretrained import library
+from hpcc_dl.networks.pretrained.encoder import Encoder, masked_mean
+from hpcc_dl.records.preprocessing import Preprocessing
+from hpcc_dl.records.targets import Classes, Labels
+
+_CODE_WIDTH = 16
+# A rate that is gentle enough for the encoder would hardly move a new head, so it steps this much
+# further. With `training.fine_tuning`'s default rate, that is as far as a frozen encoder's head.
+_HEAD_GAIN = 50.0
+_VECTORS = "{}_vectors"
+
+
+class PretrainedNetwork:
+    """The `encoded` feeds go through the encoder. The others join their vectors at the head."""
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        encoded: list[str],
+        preprocessing: Preprocessing,
+        tune: bool,
+        device: torch.device,
+    ) -> None:
+        target, feeds = preprocessing.target, preprocessing.feeds
+        encoder.module.to(device).requires_grad_(tune)
+        self._encoder, self._encoded, self._feeds = encoder, encoded, feeds
+        self._gain = _HEAD_GAIN if tune else 1.0
+        self._encoder_state = library.lasting_state(encoder.module)
+        self._tables = {
+            name: torch.empty(feed.codes, _CODE_WIDTH).uniform_(-0.05, 0.05).to(device)
+            for name, feed in feeds.items()
+            if feed.is_embedded and name not in encoded
+        }
+        row = {
+            name: torch.ones(1, *feed.network_shape, device=device).to(
+                torch.long if feed.is_embedded else torch.float32
+            )
+            for name, feed in feeds.items()
+        }
+        with torch.no_grad():
+            outputs = self._outputs_by_stage(row)
+            vectors = outputs[-1].chunk(len(encoded), 1)
+            row |= dict(zip(map(_VECTORS.format, encoded), vectors, strict=True))
+            width = self._head_input(row).shape[1]
+        # A head of zeros sends the encoder no gradient until it has learnt something itself.
+        self._weight = torch.zeros(target.width, width, device=device)
+        self._bias = torch.zeros(target.width, device=device)
+        head = [self._weight, self._bias, *self._tables.values()]
+        for weight in head:
+            weight.requires_grad_()
+        self._weights_by_layer = [*(stage.weights for stage in encoder.stages), head]
+        named = [*((stage.name, stage.kind) for stage in encoder.stages), ("head", "Dense")]
+        shapes = [*(list(output.shape[1:]) for output in outputs), [target.width]]
+        self.layers = [
+            LayerSummary(position, name, kind, shape, sum(math.prod(w.shape) for w in weights))
+            for position, ((name, kind), shape, weights) in enumerate(
+                zip(named, shapes, self._weights_by_layer, strict=True), 1
+            )
+        ]
+        self.link: Link | None = None
+        if isinstance(target, Classes | Labels):
+            self.link = "softmax" if isinstance(target, Classes) else "sigmoid"
+        self.optimisations: list[str] = []
+        self.own_loss: RowMeasure | None = None
+        self.own_metrics: Mapping[str, RowMeasure] = {}
+        self.output_bias: Tensor | None = self._bias
+        self.fixed_part: Callable[[Inputs], dict[str, Tensor]] | None = None
+        self.freeze(set())
+
+    def forward(self, inputs: Inputs, training: bool) -> Tensor:
+        features = self._head_input(self._through_encoder(inputs, training))
+        return functional.linear(features, self._amplified(self._weight), self._bias).float()
+
+    def hidden(self, inputs: Inputs, layer: str) -> Tensor:
+        if not layer:
+            return self._head_input(self._through_encoder(inputs))
+        position = position_of(self.layers, layer, "layer")
+        if position == len(self.layers):
+            raw = self.forward(inputs, training=False)
+            return raw.softmax(1) if self.link == "softmax" else raw.sigmoid() if self.link else raw
+        return self._outputs_by_stage(inputs)[position - 1]
+
+    def freeze(self, positions: set[int]) -> None:
+        for position in positions:
+            for weight in self._weights_by_layer[position - 1]:
+                weight.requires_grad_(False)
+        if not self._bias.requires_grad:
+            self.output_bias = None
+        if not any(weight.requires_grad for weight in self._encoder.module.parameters()):
+            self.fixed_part = self._through_encoder
+
+    def extra_losses(self) -> list[Tensor]:
+        return []
+
+    def after_step(self) -> None:
+        pass
+
+    def parameters(self) -> list[Tensor]:
+        return [w for weights in self._weights_by_layer for w in weights if w.requires_grad]
+
+    def state(self) -> dict[str, Tensor]:
+        return {
+            **{f"encoder.{name}": weight for name, weight in self._encoder_state.items()},
+            **{f"head.{name}": table for name, table in self._tables.items()},
+            "head.weight": self._weight,
+            "head.bias": self._bias,
+        }
+
+    def reseed(self, seed: int) -> None:
+        pass
+
+    def _through_encoder(self, inputs: Inputs, training: bool = False) -> dict[str, Tensor]:
+        """Puts vectors in place of the texts or images. Its own result passes unchanged."""
+        self._encoder.set_training(training and not self.fixed_part)
+        passed = dict(inputs)
+        for name in filter(inputs.__contains__, self._encoded):
+            passed[_VECTORS.format(name)] = self._encoder.vectors(passed.pop(name)).float()
+        return passed
+
+    def _outputs_by_stage(self, inputs: Inputs) -> list[Tensor]:
+        self._encoder.set_training(False)
+        by_feed = [self._encoder.outputs_by_stage(inputs[name]) for name in self._encoded]
+        return [torch.cat(outputs, 1) for outputs in zip(*by_feed, strict=True)]
+
+    def _head_input(self, passed: Inputs) -> Tensor:
+        # Encoders differ tenfold in their vectors' size, and one learning rate must suit them all.
+        vectors = [passed[_VECTORS.format(name)] for name in self._encoded]
+        parts = [functional.rms_norm(vector, vector.shape[1:]) for vector in vectors]
+        for name, feed in self._feeds.items():
+            if name in self._tables:
+                codes = passed[name]
+                values = functional.embedding(codes, self._tables[name])
+                values = masked_mean(values, codes > 0) if feed.kind == "tokens" else values
+                parts.append(values.flatten(1))
+            elif name not in self._encoded:
+                parts.append(passed[name].flatten(1))
+        return torch.cat(parts, 1)
+
+    def _amplified(self, weight: Tensor) -> Tensor:
+        """Multiplies the weight but not its gradient, so any optimizer's step grows by the gain."""
+        return weight if self._gain == 1 else weight + (self._gain - 1) * weight.detach()
