@@ -44,9 +44,14 @@ EXPORT layers := MODULE
         description.append(modelIn, 'Dense',
             json.whole('units', neurons) + json.text('activation', activation) + sizes('shape', shape));
 
-    /** The last layer: a dense one whose size and activation follow from the target. */
-    EXPORT STRING head(STRING modelIn) :=
-        description.append(modelIn, 'head');
+    /**
+     * The last layer: a dense one whose size and activation follow from the target.
+     *
+     * @param targets  In a network of several outputs, the target fields that this one predicts, with
+     *                 commas between. The next layer then takes what this head took.
+     */
+    EXPORT STRING head(STRING modelIn, STRING targets = '') :=
+        description.append(modelIn, 'head', json.text('targets', targets));
 
     /**
      * A learnt vector for each token of a text or tokens field.
@@ -221,7 +226,7 @@ EXPORT layers := MODULE
     EXPORT STRING input(STRING modelIn, STRING fields, SET OF INTEGER shape = []) :=
         description.append(modelIn, 'input', json.text('fields', fields) + sizes('shape', shape));
 
-    /** Labels the last layer and its result, for the calls below. */
+    /** Labels the last layer and its result, for the calls below. It is the layer's name in model.summary too. */
     EXPORT STRING label(STRING modelIn, STRING name) :=
         description.append(modelIn, 'label', json.text('name', name));
 

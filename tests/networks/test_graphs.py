@@ -90,6 +90,55 @@ def test_a_skip_connection_and_a_branch_compute_what_they_say():
     )
 
 
+def head(targets):
+    return {"type": "head", "targets": targets}
+
+
+def test_each_head_predicts_its_own_fields_in_the_order_of_the_targets():
+    rows = table()
+    rows |= {"x": 10 * rows["a"], "y": rows["b"] + 5, "z": -rows["a"]}
+    # Each head sees only the field that its targets follow from, so a mix-up could not learn.
+    text = network(fields("b"), dense(3), head("Y"), fields("a"), head("z, x"))
+
+    model = fit(records(rows, target="x, y, z"), text, epochs=15, learning_rate=0.05)
+
+    answers = score(from_bytes(to_bytes(model)), {"a": [1.0], "b": [-2.0]}).answers
+    np.testing.assert_allclose(answers.outputs, [[10, 3, -1]], rtol=0.05)
+
+
+def test_heads_of_flags_share_a_trunk_which_is_the_body():
+    rows = table()
+    rows["z"] = rows["c"] > 0
+    text = network(dense(6), head("y"), dense(4), head("z"))
+
+    first = fit(records(rows, target="y, z"), text, epochs=8, learning_rate=0.05)
+    second = fit(records(rows, target="y, z"), start_from=first, freeze="body", epochs=1)
+
+    said = score(first, {"a": [2.0, 0.0], "b": [0.0, 2.0], "c": [-2.0, 2.0]}).answers.prediction
+    assert said == ["y", "z"]
+    before, after = first.member.weights, second.member.weights
+    changed = [before[name].shape for name in before if (before[name] != after[name]).any()]
+    assert sorted(changed) == [(1,), (1,), (4, 1), (6, 1)]
+
+
+@pytest.mark.parametrize(
+    ("target", "steps", "complaint"),
+    [
+        ("b, y", [head("b"), head("y")], 'received numbers for "b", flags for "y". Train a model'),
+        ("b, k", [head("b"), head("k")], 'received numbers for "b", classes for "k"'),
+        ("b, c", [head("b")], "expected a head for every target, but none names c."),
+        ("b, c", [head("b, c"), head("c")], 'Layer 2 (Head): an earlier head predicts "c"'),
+        ("b, c", [head("b"), head("cc")], 'the field "cc" is unknown. Did you mean "c"?'),
+        ("b, c", [head("b"), dense(2)], "Layer 2 (Dense): expected a head that names its targets"),
+    ],
+    ids=lambda value: value[:30] if isinstance(value, str) else "",
+)
+def test_heads_that_do_not_match_the_targets_are_refused(target, steps, complaint):
+    rows = {**table(40), "k": ["p", "q", "r", "s"] * 10}
+    with pytest.raises(OptionError, match=re.escape(complaint)):
+        preview(network(*steps), records(rows, target=target))
+
+
 def test_a_regularizer_and_an_initializer_reach_the_layer_before_them():
     def kernel(*amendments):
         text = network(dense(8), *amendments, HEAD)
@@ -193,6 +242,16 @@ def test_an_autoencoder_finds_the_row_that_is_off_the_line():
             [dense(2), move("label", "x"), dense(3), join("Add", "x")],
             "Layer 4 (Add) does not fit its input of shape [3] and [2]",
         ),
+        (
+            [dense(2), {"type": "LSTM", "units": 2}, HEAD],
+            "Layer 2 (LSTM) does not fit its input of shape [2]. Expected rows of shape [any, any]",
+        ),
+        (
+            [dense(2), move("label", "x"), move("again", "x")],
+            "Layer 3 (again) does not fit its input of shape [2]. Expected rows of shape [3]",
+        ),
+        ([dense(2, shape=[5])], "Layer 1 (Dense): The network takes rows of shape [5], but the"),
+        ([dense(2), {"type": "RepeatVector", "n": 2}], "Layer 2 (RepeatVector): The network gives"),
         ([move("label", "x"), dense(2), move("label", "x")], 'the label "x" is already taken'),
         (
             [fields("a"), dense(2), fields("b"), HEAD],

@@ -31,7 +31,7 @@ def test_a_layer_is_found_by_name_by_position_or_as_what_feeds_the_head(network)
 
 
 def test_a_layer_that_is_not_there_is_refused(network):
-    with pytest.raises(OptionError, match='"frist" is unknown. Did you mean "first"'):
+    with pytest.raises(OptionError, match=r'"frist" is unknown\. Did you mean "first"'):
         network.hidden({"x": ROWS}, "frist")
     with pytest.raises(OptionError, match="a position from 1 to 5, received 6"):
         network.hidden({"x": ROWS}, "6")

@@ -2,20 +2,22 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 from keras import KerasTensor
 
-from hpcc_dl.errors import OptionError, unknown
+from hpcc_dl.errors import OptionError, listing, unknown
 from hpcc_dl.networks import blocks, catalog
 from hpcc_dl.networks.description import Blueprint, Step, at
 from hpcc_dl.networks.keras_json import first_cause
 from hpcc_dl.networks.stems import Opening
+from hpcc_dl.records.selection import resolve
 
 # Gives the numbered input's values, as its first layer takes them, and how many codes it has.
 Inputs = Callable[[int, Opening], tuple[KerasTensor, int]]
 
+_NEEDS_DATA = "this network takes its output's size from the data, so pass the data too."
 _FINAL_ACTIVATIONS = {"binary": "softmax", "multiclass": "softmax", "multilabel": "sigmoid"}
 _BLOCKS: dict[str, Callable[..., KerasTensor]] = {
     "residual": blocks.residual,
@@ -35,25 +37,38 @@ _TAKING_A_LIST = (
 _ATTENDING_TO_A_LIST = ("AdditiveAttention", "Attention")
 
 
-def assemble(blueprint: Blueprint, inputs: Inputs, task: str, width: int) -> KerasTensor:
-    """`width` is the size of the target, for a head that has none of its own."""
+class Wanted(NamedTuple):
+    """What a head that states no size must give."""
+
+    task: str
+    width: int
+    fields: list[str]
+
+
+class Assembled(NamedTuple):
+    output: KerasTensor  # the last layer's result, or the heads' in the targets' order
+    labelled: dict[str, keras.Layer]
+
+
+def assemble(blueprint: Blueprint, inputs: Inputs, wanted: Wanted) -> Assembled:
     if (body := blueprint.body) is not None:
         embeds = any(isinstance(layer, keras.layers.Embedding) for layer in body.layers)
         values, _ = inputs(
             0, Opening("Embedding" if embeds else "", tuple(body.inputs[0].shape[1:]))
         )
-        return _through("The network", body, values)
-    graph = _Graph(blueprint.steps, inputs, task, width)
+        return Assembled(_through("The network", body, values), {})
+    graph = _Graph(blueprint.steps, inputs, wanted)
     for index, step in enumerate(blueprint.steps):
         graph.follow(index, step)
-    return graph.values
+    return graph.finish()
 
 
 class _Graph:
-    def __init__(self, steps: list[Step], inputs: Inputs, task: str, width: int) -> None:
-        self._steps, self._inputs, self._task, self._width = steps, inputs, task, width
+    def __init__(self, steps: list[Step], inputs: Inputs, wanted: Wanted) -> None:
+        self._steps, self._inputs, self._wanted = steps, inputs, wanted
+        self._predicted: dict[str, KerasTensor] = {}  # by the heads that name their targets
         self._labelled: dict[str, tuple[KerasTensor, keras.Layer | None]] = {}
-        self.values: KerasTensor = None
+        self._values: KerasTensor = None
         self._layer: keras.Layer | None = None  # the one that made `values`
         self._opened = 0
         if steps[0].kind != "input":
@@ -67,25 +82,64 @@ class _Graph:
         elif step.kind == "label":
             if arguments["name"] in self._labelled:
                 raise OptionError(f'{place}: the label "{arguments["name"]}" is already taken.')
-            self._labelled[arguments["name"]] = self.values, self._layer
+            self._labelled[arguments["name"]] = self._values, self._layer
         elif step.kind == "branch":
-            self.values, self._layer = self._find(step, arguments["name"])
+            self._values, self._layer = self._find(step, arguments["name"])
+        elif step.targets:
+            with at(step.position, step.kind):
+                self._predict(step.targets)
         elif step.kind in _BLOCKS:
             block = partial(_BLOCKS[step.kind], name=name, **arguments)
-            self.values, self._layer = _through(place, block, self.values), None
+            self._values, self._layer = _through(place, block, self._values), None
         else:
-            self._layer = self._layer_of(step, name)
+            is_again = step.kind == "again"
+            self._layer = self._labelled_layer(step) if is_again else self._new_layer(step, name)
             others = [self._find(step, other)[0] for other in step.others]
-            self.values = _through(place, partial(_call, self._layer, others), self.values, others)
+            self._values = _through(
+                place, partial(_call, self._layer, others), self._values, others
+            )
+
+    def finish(self) -> Assembled:
+        output = self._joined_heads() if self._predicted else self._values
+        return Assembled(output, {name: one for name, (_, one) in self._labelled.items() if one})
+
+    def _predict(self, targets: list[str]) -> None:
+        fields = self._wanted.fields
+        if not self._wanted.width:
+            raise OptionError(_NEEDS_DATA)
+        if len(self._values.shape) != 2:
+            raise OptionError(
+                f"expected rows of one dimension, received {list(self._values.shape[1:])}. "
+                "Flatten or pool before a head."
+            )
+        for field in resolve("targets", targets, fields):
+            if field in self._predicted:
+                raise OptionError(f'an earlier head predicts "{field}".')
+            # One unit for each field is the same sum as one wider layer, and joins in any order.
+            layer = self._head({}) if len(fields) == 1 else {"type": "Dense", "units": 1}
+            head = catalog.make(layer, f"head_{fields.index(field) + 1}")
+            self._predicted[field] = head(self._values)
+
+    def _joined_heads(self) -> KerasTensor:
+        task, _, fields = self._wanted
+        if missing := [field for field in fields if field not in self._predicted]:
+            raise OptionError(
+                f"The network: expected a head for every target, but none names {listing(missing)}."
+            )
+        parts = [self._predicted[field] for field in fields]
+        if len(parts) == 1:
+            return parts[0]
+        joined = keras.layers.Concatenate(name="heads")(parts)
+        final = _FINAL_ACTIVATIONS.get(task)
+        return keras.layers.Activation(final, name="heads_activation")(joined) if final else joined
 
     def _open(self, index: int) -> None:
         steps = [step for step in self._steps[index:] if step.kind not in ("input", "label")]
         first = steps[0] if steps else self._steps[index]
-        kind = first.kind
-        if kind == "again":
-            kind = type(self._find(first, first.layer["name"])[1]).__name__
+        kind = type(self._labelled_layer(first)).__name__ if first.kind == "again" else first.kind
         opening = Opening(kind, self._steps[index].shape or first.shape)
-        self.values, self._codes = self._inputs(self._opened, opening)
+        with at(first.position, first.kind):
+            self._values, self._codes = self._inputs(self._opened, opening)
         self._layer = None
         self._opened += 1
 
@@ -95,32 +149,30 @@ class _Graph:
                 raise OptionError(unknown("The label", name, self._labelled))
         return self._labelled[name]
 
-    def _layer_of(self, step: Step, name: str) -> keras.Layer:
-        if step.kind == "again":
-            _, layer = self._find(step, step.layer["name"])
+    def _labelled_layer(self, step: Step) -> keras.Layer:
+        _, layer = self._find(step, step.layer["name"])
         with at(step.position, step.kind):
-            if step.kind == "again":
-                if layer is None:
-                    raise OptionError(
-                        "expected the label of one layer, not of an input or a block."
-                    )
-                return layer
+            if layer is None:
+                raise OptionError("expected the label of one layer, not of an input or a block.")
+        return layer
+
+    def _new_layer(self, step: Step, name: str) -> keras.Layer:
+        with at(step.position, step.kind):
             if step.kind == "Head":
                 return catalog.make(self._head(step.layer), name.replace("head", "dense"))
             if step.kind == "Embedding" and step.layer.get("input_dim") is None:
-                if not self._codes or self.values.dtype != "int32":
+                if not self._codes or self._values.dtype != "int32":
                     raise OptionError("expected an input of one text or tokens field before it.")
                 return catalog.make({**step.layer, "input_dim": self._codes}, name)
             return catalog.make(step.layer, name)
 
     def _head(self, stated: catalog.Layer) -> catalog.Layer:
-        is_binary, activation = self._task == "binary", stated.get("activation")
-        units = stated.get("units") or (1 if is_binary and activation == "sigmoid" else self._width)
+        task, width, _ = self._wanted
+        is_binary, activation = task == "binary", stated.get("activation")
+        units = stated.get("units") or (1 if is_binary and activation == "sigmoid" else width)
         if not units:
-            raise OptionError(
-                "this network takes its output's size from the data, so pass the data too."
-            )
-        usual = "sigmoid" if is_binary and units == 1 else _FINAL_ACTIVATIONS.get(self._task)
+            raise OptionError(_NEEDS_DATA)
+        usual = "sigmoid" if is_binary and units == 1 else _FINAL_ACTIVATIONS.get(task)
         return {"type": "Dense", "units": units, "activation": activation or usual}
 
 
@@ -135,7 +187,21 @@ def _call(layer: keras.Layer, others: list[KerasTensor], values: KerasTensor) ->
         return layer(given) if kind in _ATTENDING_TO_A_LIST else layer(*given)
     if others:
         raise ValueError("Expected one input.")
+    if wanted := _other_shape(layer, values.shape[1:]):
+        raise ValueError(f"Expected rows of shape [{', '.join(wanted)}].")
     return layer(values)
+
+
+def _other_shape(layer: keras.Layer, given: tuple[int, ...]) -> list[str]:
+    """The shape of a row that the layer declares, unless `given` is such a one."""
+    spec = layer.input_spec
+    if not isinstance(spec, keras.InputSpec):
+        return []
+    rank = spec.ndim - 1 if spec.ndim else max(len(given), (spec.min_ndim or 0) - 1)
+    channels = spec.axes.get(-1)  # known once the layer has weights, as a shared one has
+    if rank == len(given) and channels in (None, given[-1]):
+        return []
+    return [*["any"] * (rank - 1), str(channels or "any")]
 
 
 def _through(

@@ -1,14 +1,16 @@
 """Builds the Keras model that joins a blueprint to the records' inputs and target."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 
 import keras
 
 from hpcc_dl.errors import OptionError
 from hpcc_dl.networks import stems
-from hpcc_dl.networks.assembly import assemble
-from hpcc_dl.networks.description import Blueprint, from_layers
+from hpcc_dl.networks.assembly import Assembled, Wanted, assemble
+from hpcc_dl.networks.description import Blueprint, at, from_layers
 from hpcc_dl.networks.ending import final_activation
 from hpcc_dl.networks.graph import trace
 from hpcc_dl.records.encoders.base import Feed
@@ -50,8 +52,11 @@ def build(blueprint: Blueprint, feeds: Sequence[Mapping[str, Feed]], target: Tar
         codes = sum(feed.codes for feed in feeds[number].values())
         return stems.attach(opening, feeds[number], inputs), codes
 
-    model = _model(list(inputs.values()), assemble(blueprint, opened, target.task, target.width))
-    _check_output(model, target)
+    wanted = Wanted(target.task, target.width, [field.name for field in target.fields])
+    model = _model(list(inputs.values()), assemble(blueprint, opened, wanted))
+    last = blueprint.steps[-1] if blueprint.steps else None
+    with at(last.position, last.kind) if last else nullcontext():
+        _check_output(model, target)
     _check_embeddings(model, list(every.values()))
     return model
 
@@ -69,12 +74,15 @@ def alone(blueprint: Blueprint) -> keras.Model:
 
     if blueprint.is_empty:
         raise needs_data
-    output = assemble(blueprint, opened, "multiclass", width=0)
-    return _model(inputs, output)
+    return _model(inputs, assemble(blueprint, opened, Wanted("multiclass", 0, [])))
 
 
-def _model(inputs: list[keras.KerasTensor], output: keras.KerasTensor) -> keras.Model:
-    model = keras.Model(inputs, output, name="network")
+def _model(inputs: list[keras.KerasTensor], assembled: Assembled) -> keras.Model:
+    model = keras.Model(inputs, assembled.output, name="network")
+    taken = {operation.name for operation in model.operations}
+    for label, layer in assembled.labelled.items():  # so that the user can name it by its label
+        if label not in taken and re.fullmatch(r"[A-Za-z]\w*", label, re.ASCII):
+            layer.name = label
     used = {source for call in trace(model) for source in call.sources}
     if not used >= set(range(len(inputs))):
         raise OptionError(

@@ -42,7 +42,7 @@ _OWN: dict[str, tuple[dict[str, Rule], dict[str, Rule]]] = {
     "text_classifier": ({}, {"width": COUNT, "filters": COUNT, "dropout": SHARE}),
     "recurrent": ({}, {"hidden": _SIZES, "dropout": SHARE}),
     "autoencoder": ({"hidden": _SOME_SIZES}, {}),
-    "head": ({}, {}),
+    "head": ({}, {"targets": TEXT}),
     "residual": ({"filters": COUNT}, {"stride": COUNT}),
     "transformer": ({"heads": COUNT, "hidden": COUNT}, {"dropout": SHARE}),
     "positions": ({}, {}),
@@ -60,7 +60,7 @@ _READY_MADE: dict[str, Callable[..., list[Layer]]] = {
     "text_classifier": ready_made.text_classifier,
     "recurrent": ready_made.recurrent,
     "autoencoder": ready_made.autoencoder,
-    "head": lambda: [{"type": "Head"}],
+    "head": lambda **named: [{"type": "Head", **named}],
 }
 # The weights that a regularizer or an initializer applies to, in whichever layer has them.
 _MAIN_WEIGHTS = ("kernel", "embeddings", "depthwise", "pointwise")
@@ -79,6 +79,11 @@ class Step:
     def kind(self) -> str:
         return self.layer["type"]
 
+    @property
+    def targets(self) -> list[str]:
+        """The fields that a head predicts, where it names them."""
+        return items(self.layer.get("targets", "")) if self.kind == "Head" else []
+
 
 @dataclass(frozen=True)
 class Blueprint:
@@ -95,7 +100,14 @@ class Blueprint:
     @property
     def inputs(self) -> list[list[str]]:
         """The fields that feed each input. With none, the one input is fed by every feature."""
+        if self.foreign:
+            return [items(fields) for fields in self.foreign.get("inputs") or []]
         return [items(step.layer["fields"]) for step in self.steps if step.kind == "input"]
+
+    @property
+    def heads(self) -> list[list[str]]:
+        """The target fields of each output, where the network names them."""
+        return [step.targets for step in self.steps if step.targets]
 
     @property
     def outputs(self) -> int | None:
@@ -139,6 +151,11 @@ def from_layers(described: list[Layer]) -> Blueprint:
             steps += _steps(position, layer, steps[-1] if steps else None)
     if any(step.kind == "input" for step in steps) and steps[0].kind != "input":
         raise OptionError("Layer 1: expected an input, since the network names its inputs' fields.")
+    if any(step.targets for step in steps) and not steps[-1].targets:
+        raise OptionError(
+            f"Layer {steps[-1].position} ({steps[-1].kind}): expected a head that names its "
+            "targets at the end, since an earlier head names its own."
+        )
     return Blueprint(steps)
 
 

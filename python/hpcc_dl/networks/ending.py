@@ -64,24 +64,6 @@ def logit_bias(model: keras.Model) -> Tensor | None:
     return layer.bias.value if is_linear and layer.use_bias and layer.trainable else None
 
 
-def heads(model: keras.Model) -> list[Call]:
-    """The calls of the last layers with weights: those that only weightless ones follow."""
-    calls = trace(model)
-    found, waiting = set(), {len(calls) - 1}
-    while waiting:
-        call = calls[place := waiting.pop()]
-        if getattr(call.layer, "weights", None):
-            found.add(place)
-        else:
-            waiting.update(call.sources)
-    # A skip connection can lead to the output from a layer that feeds another with weights too.
-    feeding: set[int] = set()
-    for place in reversed(range(len(calls))):
-        if place in found or place in feeding:
-            feeding.update(calls[place].sources)
-    return [calls[place] for place in sorted(found - feeding)]
-
-
 def _final_call(calls: list[Call]) -> Call:
     call = calls[-1]
     while isinstance(call.layer, _PASSING):

@@ -3,6 +3,7 @@
 Keras has no public way to tell, so this is the one place that reads its private records.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,6 +46,46 @@ def trace(model: keras.Model) -> list[Call]:
 
     follow(model.outputs[0], {id(call.result): n for n, call in enumerate(calls)}, True)
     return calls
+
+
+def flat_layers(model: keras.Model) -> Iterator[keras.Layer]:
+    """The layers in order, with those of any model inside. A subclassed model counts as one."""
+    for layer in model.layers:
+        if isinstance(layer, keras.Model) and hasattr(layer, "outputs"):
+            yield from (
+                part for part in flat_layers(layer) if type(part) is not keras.layers.InputLayer
+            )
+        else:
+            yield layer
+
+
+def named_weights(model: keras.Model) -> dict[str, keras.Variable]:
+    """Every weight once, under the name that a stored model gives it."""
+    # Keras's own names count the layers that the process has made so far, so positions serve.
+    named = {
+        id(variable): (f"{position}.{index}.{variable.name}", variable)
+        for position, layer in enumerate(flat_layers(model), 1)
+        for index, variable in enumerate(layer.weights)
+    }
+    return dict(named.values())
+
+
+def heads(model: keras.Model) -> list[Call]:
+    """The calls of the last layers with weights: those that only weightless ones follow."""
+    calls = trace(model)
+    found, waiting = set(), {len(calls) - 1}
+    while waiting:
+        call = calls[place := waiting.pop()]
+        if getattr(call.layer, "weights", None):
+            found.add(place)
+        else:
+            waiting.update(call.sources)
+    # A skip connection can lead to the output from a layer that feeds another with weights too.
+    feeding: set[int] = set()
+    for place in reversed(range(len(calls))):
+        if place in found or place in feeding:
+            feeding.update(calls[place].sources)
+    return [calls[place] for place in sorted(found - feeding)]
 
 
 def padding_mask(tensor: keras.KerasTensor) -> keras.KerasTensor | None:

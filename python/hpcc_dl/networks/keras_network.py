@@ -1,7 +1,7 @@
 """A Keras model behind the interface that the training loop uses."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -11,7 +11,8 @@ from torch import Tensor
 
 from hpcc_dl.errors import ModelError
 from hpcc_dl.networks import keras_json
-from hpcc_dl.networks.ending import detach_link, heads, logit_bias
+from hpcc_dl.networks.ending import detach_link, logit_bias
+from hpcc_dl.networks.graph import flat_layers, heads, named_weights
 from hpcc_dl.networks.interface import Inputs, LayerSummary, RowMeasure
 from hpcc_dl.networks.lowering import lower
 from hpcc_dl.networks.naming import position_of
@@ -32,19 +33,8 @@ def summary(model: keras.Model) -> list[LayerSummary]:
             [size or 0 for size in keras.tree.flatten(layer.output)[0].shape[1:]],
             layer.count_params(),
         )
-        for position, layer in enumerate(_layers(model), 1)
+        for position, layer in enumerate(flat_layers(model), 1)
     ]
-
-
-def named_weights(model: keras.Model) -> dict[str, keras.Variable]:
-    """Every weight once, under the name that a stored model gives it."""
-    # Keras's own names count the layers that the process has made so far, so positions serve.
-    named = {
-        id(variable): (f"{position}.{index}.{variable.name}", variable)
-        for position, layer in enumerate(_layers(model), 1)
-        for index, variable in enumerate(layer.weights)
-    }
-    return dict(named.values())
 
 
 def loss_function(name: str, device: torch.device) -> Callable[[Tensor, Tensor], Tensor]:
@@ -60,12 +50,19 @@ def loss_function(name: str, device: torch.device) -> Callable[[Tensor, Tensor],
 
 class KerasNetwork:
     def __init__(
-        self, described: Mapping[str, Any], device: torch.device, logits: bool, lowered: bool = True
+        self,
+        described: Mapping[str, Any] | keras.Model,
+        device: torch.device,
+        logits: bool,
+        lowered: bool = True,
     ) -> None:
         """Builds the network with new weights. With `logits`, a final `Link` is left off."""
         self._device = str(device)
         with keras.device(self._device):
-            self._model = model = keras_json.load(described, ModelError, "The model's network")
+            model: Any = described
+            if not isinstance(model, keras.Model):
+                model = keras_json.load(described, ModelError, "The model's network")
+            self._model = model
             _mend(model)
             self.link, self._inverse = detach_link(model) if logits else (None, None)
             self.layers = summary(model)
@@ -80,7 +77,7 @@ class KerasNetwork:
 
     @property
     def head_positions(self) -> set[int]:
-        return {n for n, layer in enumerate(_layers(self._model), 1) if layer in self._heads}
+        return {n for n, layer in enumerate(flat_layers(self._model), 1) if layer in self._heads}
 
     def forward(self, inputs: Mapping[str, Tensor], training: bool) -> Tensor:
         given = [inputs[name] for name in self._names]
@@ -92,7 +89,7 @@ class KerasNetwork:
         return self._inverse(raw) if self._inverse else raw
 
     def hidden(self, inputs: Inputs, layer: str) -> Tensor:
-        every = list(_layers(self._model))
+        every = list(flat_layers(self._model))
         watched = [every[position_of(self.layers, layer, "layer") - 1]] if layer else self._heads
         if type(watched[0]) is keras.layers.InputLayer:
             return inputs[watched[0].name].float()
@@ -111,7 +108,7 @@ class KerasNetwork:
         return torch.cat([part.flatten(1) for part in (first, *others)], 1) if others else first
 
     def freeze(self, positions: set[int]) -> None:
-        for position, layer in enumerate(_layers(self._model), 1):
+        for position, layer in enumerate(flat_layers(self._model), 1):
             if position in positions:
                 layer.trainable = False  # which also stops a normalisation's statistics moving
         self._note_what_is_trained()
@@ -148,21 +145,11 @@ class KerasNetwork:
         self.output_bias = None if self._inverse else logit_bias(self._model)
 
 
-def _layers(model: keras.Model) -> Iterator[keras.Layer]:
-    for layer in model.layers:
-        if isinstance(layer, keras.Model):
-            yield from (
-                part for part in _layers(layer) if type(part) is not keras.layers.InputLayer
-            )
-        else:
-            yield layer
-
-
 def _mend(model: keras.Model) -> None:
     # Fused kernels and safetensors read memory in order, and some initialisers transpose.
     for variable in model.weights:
         variable.value.data = variable.value.data.contiguous()
-    for layer in _layers(model):
+    for layer in flat_layers(model):
         is_mean = type(layer) is keras.layers.GlobalAveragePooling1D
         if is_mean and layer.data_format == "channels_last" and not layer.keepdims:
             layer.call = _masked_mean

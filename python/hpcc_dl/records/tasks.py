@@ -20,10 +20,11 @@ from hpcc_dl.records.columns import (
     kind_of,
 )
 from hpcc_dl.records.problems import Problems
-from hpcc_dl.records.selection import Selection
+from hpcc_dl.records.selection import Selection, resolve
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.records.targets import Classes, Labels, Target, TargetField, Values, read_values
 
+_CLASSES = {"binary", "multiclass"}
 _LABEL_SETS = ("set of number", "set of boolean", "set of string")
 # Integers are classes when there are this few different ones and each is seen often enough.
 _MOST_INTEGER_CLASSES, _ROWS_A_CLASS = 50, 5
@@ -119,6 +120,70 @@ def fit_values(fields: list[TargetField], chunks: list[Chunk], training: Array) 
     return Values(
         fields, values.mean(axis=0).tolist(), np.where(varies, values.std(axis=0), 1).tolist()
     )
+
+
+def with_new_classes(
+    target: Target, chunks: list[Chunk], selection: Selection
+) -> tuple[Target, list[str]]:
+    """Puts the classes that a trained model lacks after its own. Gives any warnings too."""
+    if (
+        selection.task
+        and selection.task != target.task
+        and {selection.task, target.task} != _CLASSES
+    ):
+        raise OptionError(
+            f"task: expected {target.task}, which is the starting model's, received "
+            f"{selection.task}."
+        )
+    if not isinstance(target, Classes | Labels) or (
+        isinstance(target, Labels) and target.are_flags
+    ):
+        return target, []
+    field, old = target.fields[0], target.labels
+    column = _column(field, chunks)
+    present = _sorted_labels(field, elements(column)[0] if isinstance(target, Labels) else column)
+    stated, known, met = _stated_classes(selection), set(old), set(present)
+    new = [label for label in stated or present if label not in known]
+    labels = old + new
+    if len(labels) > (most := 2 if selection.task == "binary" else limits.CLASSES):
+        raise DataError(
+            f'Field "{field.name}": expected at most {most:,} classes with the starting model\'s, '
+            f"received {len(labels):,}: {listing(labels)}."
+        )
+    warnings = []
+    if new:
+        warnings.append(f"The model gains classes, after its own {len(old):,}: {listing(new)}.")
+    if stated != labels[: len(stated)] and known <= set(stated):
+        warnings.append(f"classes: the starting model's keep their places: {listing(labels)}.")
+    if absent := [label for label in old if label not in met]:
+        warnings.append(
+            f'Field "{field.name}": no row has these classes of the starting model, so it may '
+            f"forget them: {listing(absent)}. Add some of their rows."
+        )
+    if new and isinstance(target, Classes):
+        return Classes(target.fields, labels, target.weights + [1.0] * len(new)), warnings
+    return dataclasses.replace(target, labels=labels), warnings
+
+
+def check_one_task(
+    heads: list[list[str]], fields: list[TargetField], chunks: list[Chunk], selection: Selection
+) -> None:
+    """Several heads share one loss, so a class among them would be learnt as a number."""
+    if len(heads) < 2 or selection.task:
+        return
+    names = [field.name for field in fields]
+    tasks = {}
+    for head in heads:
+        own = [fields[names.index(name)] for name in resolve("head", head, names)]
+        are_flags = all(f.kind in NUMERIC and _is_flag(_column(f, chunks)) for f in own)
+        task = "flags" if are_flags else _likely_task(own, chunks, selection, None)
+        tasks[", ".join(head)] = {"regression": "numbers", "flags": "flags"}.get(task, "classes")
+    if set(tasks.values()) not in ({"numbers"}, {"flags"}):
+        found = listing(f'{kind} for "{head}"' for head, kind in tasks.items())
+        raise OptionError(
+            "The network's heads: expected all of them to predict numbers, or all of them flags, "
+            f"received {found}. Train a model for each, or give the task regression."
+        )
 
 
 def with_class_weights(target: Target, wanted: str, codes: Array | None) -> Target:

@@ -1,20 +1,23 @@
 """Fits a model's preprocessing: first its target and the split, then its inputs."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
 from hpcc_dl.errors import DataError, OptionError
-from hpcc_dl.networks import frameworks
+from hpcc_dl.models.model import Member
+from hpcc_dl.networks import frameworks, growth
 from hpcc_dl.networks.description import Blueprint
-from hpcc_dl.records import advice, splits, tasks
+from hpcc_dl.records import advice, extending, splits, tasks
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.preprocessing import Preprocessing, arrange, fit_features, target_fields
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Selection, one_field
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.records.targets import Classes, Labels, Reconstruction, Target, Values
+from hpcc_dl.training.departures import departures
 from hpcc_dl.training.settings import FitOptions
 
 _VALIDATION_SHARE = 0.1
@@ -25,21 +28,24 @@ def fit_target(
     selection: Selection,
     options: FitOptions,
     blueprint: Blueprint,
-    earlier: Preprocessing | None,
+    earlier: Member | Preprocessing | None,
 ) -> tuple[Target, Array, list[str]]:
     """Gives the target, which rows are held out, and any warnings.
 
     `chunks` has every row in order, but may have only the fields to predict, weigh and split by.
     """
+    warnings: list[str] = []
     if earlier is None:
-        target, codes, held_out = _new_target(chunks, selection, options, blueprint.outputs)
+        target, codes, held_out = _new_target(chunks, selection, options, blueprint)
     else:
-        check_same_target(earlier.target, selection)
-        target, codes = earlier.target, _codes(earlier.target, chunks)
+        before = earlier.preprocessing if isinstance(earlier, Member) else earlier
+        check_same_target(before.target, selection)
+        target, warnings = tasks.with_new_classes(before.target, chunks, selection)
+        codes = _codes(target, chunks)
         held_out = _split(chunks, codes, options)
     trained = None if codes is None else codes[~held_out]
     target = tasks.with_class_weights(target, options.class_weights, trained)
-    return tasks.with_threshold(target, options.threshold), held_out, []
+    return tasks.with_threshold(target, options.threshold), held_out, warnings
 
 
 def fit_inputs(
@@ -48,14 +54,16 @@ def fit_inputs(
     training: Array,
     target: Target,
     blueprint: Blueprint,
-    earlier: Preprocessing | None,
+    earlier: Member | Preprocessing | None,
 ) -> tuple[Preprocessing, list[str]]:
     """Gives the whole preprocessing, and any warnings.
 
     `chunks` has every field, but may be a sample of the rows. Those to look at are `training`.
     """
-    if earlier is not None:
+    if isinstance(earlier, Preprocessing):
         return Preprocessing(earlier.features, target, earlier.groups), []
+    if earlier is not None:
+        return _carried_on(earlier, chunks, selection, training, target)
     truth = None if isinstance(target, Reconstruction) else _encoded(target, chunks)
     features, warnings = [], []
     for feature, seen in fit_features(chunks, selection, training, frameworks.reader(blueprint)):
@@ -75,10 +83,28 @@ def check_same_target(target: Target, selection: Selection) -> None:
     )
 
 
+def _carried_on(
+    earlier: Member, chunks: list[Chunk], selection: Selection, training: Array, target: Target
+) -> tuple[Preprocessing, list[str]]:
+    before = earlier.preprocessing
+    warnings = departures(before, chunks[0].columns.schema, selection)
+    # An input that is reconstructed is an output too, so it keeps its size.
+    feeds = {
+        name: feed
+        for name, feed in before.feeds.items()
+        if feed.is_embedded or not isinstance(target, Reconstruction)
+    }
+    is_keras = earlier.framework == "keras"
+    growable = growth.growable_inputs(earlier.network, feeds) if is_keras else set()
+    features, left_out = extending.with_new_values(before, chunks, selection, training, growable)
+    return replace(before, features=features, target=target), warnings + left_out
+
+
 def _new_target(
-    chunks: list[Chunk], selection: Selection, options: FitOptions, outputs: int | None
+    chunks: list[Chunk], selection: Selection, options: FitOptions, blueprint: Blueprint
 ) -> tuple[Target, Array | None, Array]:
-    fields = target_fields(chunks[0].columns.schema, selection)
+    fields, outputs = target_fields(chunks[0].columns.schema, selection), blueprint.outputs
+    tasks.check_one_task(blueprint.heads, fields, chunks, selection)
     task = tasks.infer_task(fields, chunks, selection, outputs)
     target: Target = Reconstruction([], 0)  # its width follows from the inputs
     if task in ("binary", "multiclass"):
