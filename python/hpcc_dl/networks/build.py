@@ -56,7 +56,7 @@ def build(blueprint: Blueprint, feeds: Sequence[Mapping[str, Feed]], target: Tar
     model = _model(list(inputs.values()), assemble(blueprint, opened, wanted))
     last = blueprint.steps[-1] if blueprint.steps else None
     with at(last.position, last.kind) if last else nullcontext():
-        _check_output(model, target)
+        check_output(model, target)
     _check_embeddings(model, list(every.values()))
     return model
 
@@ -103,7 +103,7 @@ def _check_embeddings(model: keras.Model, feeds: list[Feed]) -> None:
                 )
 
 
-def _check_output(model: keras.Model, target: Target) -> None:
+def check_output(model: keras.Model, target: Target) -> None:
     shape, activation, task = model.outputs[0].shape[1:], final_activation(model), target.task
     if task == "reconstruction":
         fits = math.prod(shape) == target.width
