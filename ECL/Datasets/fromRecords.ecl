@@ -7,11 +7,12 @@
  *
  * @param records   The records.
  * @param target    The field to predict, or several. '' for the task 'reconstruction'.
- * @param features  The fields to learn from. By default, all but the target and the weight.
+ * @param features  The fields to learn from. By default, all but the target, the weight, and a
+ *                  `filename` beside a DATA field.
  * @param exclude   Fields to leave out.
  * @param weight    A field that says how much each row counts.
  * @param roles     Roles that overrule the inferred ones, as in
- *                  'postcode: category; notes: text; scan: float32[64, 64]'.
+ *                  'postcode: category; notes: text; scan: float32[64, 64]; photo: image[96, 96]'.
  * @param unknown   Values that mean "unknown", as in 'age: 0, -1; town: "n/a"', or '*: -1'.
  * @param task      binary, multiclass, multilabel, regression or reconstruction. By default it
  *                  follows from the target.

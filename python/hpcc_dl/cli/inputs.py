@@ -19,6 +19,8 @@ def open_records(
     path: Path, arguments: argparse.Namespace, selection: Selection, model: Model | None = None
 ) -> Records:
     """With a model, each column is read as the type that it had in training."""
+    if _holds_pictures(path, arguments):
+        return _open_pictures(path, selection, model)
     if model is None:
         kinds = _kinds_of_roles(selection, getattr(arguments, "split_by", None))
         return _open(path, arguments, selection, arguments.layout, kinds)
@@ -28,7 +30,9 @@ def open_records(
 
 def open_unlabelled(arguments: argparse.Namespace, model: Model) -> Records:
     """Rows to score. A target among them is only passed on, so it may hold anything."""
-    targets = {field.name: "string" for field in model.member.preprocessing.target.fields}
+    if _holds_pictures(arguments.file, arguments):
+        return _open_pictures(arguments.file, Selection(), model, is_scoring=True)
+    targets = {field.name: "string" for field in model.members[0].preprocessing.target.fields}
     layout = arguments.layout or _layout(model, arguments.file)
     return _open(arguments.file, arguments, Selection(), layout, _kinds(model) | targets)
 
@@ -40,11 +44,36 @@ def open_training(
     data = open_records(arguments.file, arguments, selection, model)
     if not arguments.validation:
         return data, None
+    if _holds_pictures(arguments.validation, arguments):
+        return data, _open_pictures(arguments.validation, data.selection, model)
     chunks = iter(data.chunks)
     head = list(islice(chunks, 1))
     kinds = {field.name: kind_of(field.type) for chunk in head for field in chunk.columns.schema}
     validation = _open(arguments.validation, arguments, selection, data.layout, kinds)
     return dataclasses.replace(data, chunks=chain(head, chunks)), validation
+
+
+def _holds_pictures(path: Path, arguments: argparse.Namespace) -> bool:
+    return not arguments.layout and files.holds_pictures(path)
+
+
+def _open_pictures(
+    path: Path, selection: Selection, model: Model | None, is_scoring: bool = False
+) -> Records:
+    """The subfolders are the target. The columns take the names that a model knows them by."""
+    label, image = selection.target or "label", "image"
+    is_labelled = selection.task != "reconstruction"
+    if model:
+        preprocessing = model.members[0].preprocessing
+        targets = [field.name for field in preprocessing.target.fields]
+        label, is_labelled = selection.target or next(iter(targets), label), bool(targets)
+        image = next((f.name for f in preprocessing.features if f.kind == "data"), image)
+    if is_labelled:
+        selection = dataclasses.replace(selection, target=label)
+    elif not selection.features:
+        selection = dataclasses.replace(selection, features=image)
+    batches = files.read_pictures(path, label, image, is_labelled and not is_scoring)
+    return Records(selection, numbered(batches))
 
 
 def _open(
@@ -99,9 +128,9 @@ def _layout(model: Model, path: Path) -> str:
 
 
 def _kinds(model: Model) -> dict[str, str]:
-    preprocessing = model.member.preprocessing
-    kinds = {feature.name: feature.kind for feature in preprocessing.features}
-    return kinds | {field.name: field.kind for field in preprocessing.target.fields}
+    features = [feature for member in model.members for feature in member.preprocessing.features]
+    targets = model.members[0].preprocessing.target.fields
+    return {each.name: each.kind for each in features} | {each.name: each.kind for each in targets}
 
 
 def _kinds_of_roles(selection: Selection, split_by: str | None) -> dict[str, str]:

@@ -18,6 +18,7 @@ from hpcc_dl.records.columns import (
     kind_of,
 )
 from hpcc_dl.records.encoders.numbers import as_days
+from hpcc_dl.records.encoders.pictures import Picture
 from hpcc_dl.records.features import Sequence, members_of
 from hpcc_dl.records.preprocessing import fit_features, target_fields, unknown_values
 from hpcc_dl.records.selection import Selection
@@ -53,6 +54,8 @@ def _roles(chunks: list[Chunk], selection: Selection) -> dict[str, str]:
         roles[weight] = "weight"
     for feature, _ in fit_features(chunks, selection, np.ones(sum(map(len, chunks)), bool)):
         roles[feature.name] = feature.role
+        if isinstance(feature.encoder, Picture):
+            roles[feature.name] += str(feature.encoder.shape)
         if isinstance(feature.encoder, Sequence):
             roles |= {f"{feature.name}.{m.name}": m.role for m in feature.encoder.members}
     if targets := target_fields(schema, selection):
@@ -65,6 +68,9 @@ def _roles(chunks: list[Chunk], selection: Selection) -> dict[str, str]:
 
 def _columns(table: pa.Table) -> Iterator[tuple[str, pa.Array]]:
     for name in table.column_names:
+        if kind_of(table[name].type) == "data":  # files may be too large for one array
+            yield name, table[name]
+            continue
         column = table[name].combine_chunks()
         yield name, column
         if kind_of(column.type) == "child dataset":
@@ -86,6 +92,9 @@ def _summarise(name: str, role: str, column: pa.Array) -> FieldSummary:
         labels, codes = distinct_labels(column)
         lengths = pc.utf8_length(labels).to_numpy()
         sizes, distinct = lengths[codes], int(np.count_nonzero(lengths))
+        missing = sizes == 0
+    elif kind == "data":
+        sizes, distinct = pc.binary_length(column).fill_null(0).to_numpy(), 0
         missing = sizes == 0
     else:
         content, sizes = elements(column)

@@ -8,6 +8,7 @@ from hpcc_dl.records.encoders.arrays import usual_length
 from hpcc_dl.records.encoders.base import Seen
 from hpcc_dl.records.encoders.categories import MOST_ONE_HOT, words
 from hpcc_dl.records.encoders.numbers import as_days
+from hpcc_dl.records.encoders.pictures import holds_images
 
 _GLANCE = 2_000
 # From 1800 to 2200. Eight-digit integers beyond that are likelier to be amounts or keys.
@@ -27,6 +28,8 @@ def infer(seen: Seen) -> str:
         return "date"
     if kind == "string":
         return "text" if _holds_text(seen.sample) else "category"
+    if kind == "data" and holds_images(seen):
+        return "image"
     if kind == "data":
         return "pixels" if usual_length(seen)[1] >= _NEARLY_ALL else "tokens"
     if kind in ("set of number", "set of boolean"):

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hpcc_dl.errors import DataError, OptionError, unknown
-from hpcc_dl.options import TEXT, Options, entries, items, one_of, option, whole
+from hpcc_dl.options import COUNT, TEXT, Options, entries, items, one_of, option, whole
 from hpcc_dl.records import limits
 
+FILE_NAME = "filename"  # the field that names a row's file, as in the platform's BLOB layout
 TASKS = ("binary", "multiclass", "multilabel", "regression", "reconstruction")
 ELEMENT_TYPES = ("uint8", "int8", "uint16", "int16", "int32", "float16", "float32", "float64")
 
@@ -22,9 +23,15 @@ _ROLES: dict[str, tuple[str, ...]] = {
     "sequence": ("length",),
     "vector": ("shape",),
     "pixels": ("shape",),
+    "image": ("shape", "fit", "page"),
     **dict.fromkeys(ELEMENT_TYPES, ("shape",)),
 }
-_SETTINGS = {"vocabulary": whole(1, limits.VOCABULARY), "length": whole(1, limits.SEQUENCE_LENGTH)}
+_SETTINGS = {
+    "vocabulary": whole(1, limits.VOCABULARY),
+    "length": whole(1, limits.SEQUENCE_LENGTH),
+    "fit": one_of("resize", "crop", "pad"),
+    "page": COUNT,
+}
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,8 @@ class Role:
     shape: tuple[int, ...] = ()
     vocabulary: int | None = None
     length: int | None = None
+    fit: str | None = None
+    page: int | None = None
 
 
 @dataclass(frozen=True)
@@ -56,7 +65,8 @@ class Selection(Options):
     def weight_field(self, names: Sequence[str]) -> str | None:
         return one_field("weight", self.weight, names) if self.weight else None
 
-    def feature_fields(self, names: Sequence[str]) -> list[str]:
+    def feature_fields(self, names: Sequence[str], has_files: bool = False) -> list[str]:
+        """Beside the files themselves, their names are learnt from only on request."""
         if len(names) > limits.FIELDS:
             raise DataError(f"Expected at most {limits.FIELDS:,} fields, received {len(names):,}.")
         targets = self.target_fields(names)
@@ -65,6 +75,8 @@ class Selection(Options):
         left_out = {*targets, *resolve("exclude", items(self.exclude), names)}
         if not named:
             left_out.add(self.weight_field(names) or "")
+        if has_files and not named:
+            left_out |= {name for name in names if self._only_names_files(name)}
         chosen = [name for name in named or names if name not in left_out]
         if not chosen:
             raise OptionError("No field is left to learn from. Check features and exclude.")
@@ -93,6 +105,10 @@ class Selection(Options):
             for name in covered:
                 found[name] += items(values)
         return found
+
+    def _only_names_files(self, name: str) -> bool:
+        with_roles = items(",".join(entries("roles", self.roles, ";", "postcode: category")))
+        return name.lower() == FILE_NAME and FILE_NAME not in map(str.lower, with_roles)
 
     def _refuse_target(self, argument: str, listed: str, names: Sequence[str], why: str) -> None:
         targets = {name.lower() for name in self.target_fields(names)}
@@ -137,6 +153,11 @@ def _parse_role(field: str, text: str) -> Role:
         raise OptionError(unknown(f"{place}: the role", name, _ROLES))
     if shape and ("shape" not in _ROLES[name] or not 0 < math.prod(shape) <= limits.ROW_BYTES):
         raise OptionError(f"{place}: the role {name} cannot have the shape {list(shape)}.")
+    if name == "image" and (len(shape) == 1 or shape[2:] not in ((), (1,), (3,))):
+        raise OptionError(
+            f"{place}: expected an image's [height, width] or [height, width, channels], with 1 or "
+            f"3 channels, received {list(shape)}."
+        )
     settings = {}
     for setting in items(parts[3] or ""):
         key, _, value = map(str.strip, setting.partition("="))

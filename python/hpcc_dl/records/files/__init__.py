@@ -1,7 +1,8 @@
 """Reads the command line's files as Arrow batches, and writes scored rows as CSV."""
 
 from hpcc_dl.records.files.dialect import Dialect
+from hpcc_dl.records.files.folder import holds_pictures, read_pictures
 from hpcc_dl.records.files.formats import has_known_suffix, read
 from hpcc_dl.records.files.writer import write_csv
 
-__all__ = ["Dialect", "has_known_suffix", "read", "write_csv"]
+__all__ = ["Dialect", "has_known_suffix", "holds_pictures", "read", "read_pictures", "write_csv"]

@@ -1,0 +1,1 @@
+"""Turns image files into pixels of one size."""
