@@ -12,9 +12,10 @@ from hpcc_dl.models.model import Member
 from hpcc_dl.networks import frameworks
 from hpcc_dl.networks.interface import Network
 from hpcc_dl.records.columns import Array
+from hpcc_dl.training import transfers
 from hpcc_dl.training.batches import Batch, Source, in_order
 from hpcc_dl.training.metrics import Outcomes
-from hpcc_dl.training.objectives import Objective
+from hpcc_dl.training.objectives import Objective, own_figures
 
 _VALUES_A_BATCH = 2**21
 
@@ -48,19 +49,28 @@ def raw_outputs(network: Network, source: Source) -> Iterator[tuple[Tensor, Batc
 
 
 def outcomes(network: Network, objective: Objective, sources: Iterable[Source]) -> Outcomes:
-    parts = []
-    for source in sources:
-        for raw, batch in raw_outputs(network, source):
-            expected = objective.expected(batch)
-            losses = objective.losses(raw, expected)
-            weights = torch.ones_like(losses) if batch.weights is None else batch.weights
-            parts.append(
-                [part.cpu() for part in (objective.outputs(raw), expected, losses, weights)]
-            )
+    raws: list[Tensor] = []
+
+    def measured() -> Iterator[list[Tensor]]:
+        for source in sources:
+            for raw, batch in raw_outputs(network, source):
+                expected = objective.expected(batch)
+                losses = objective.losses(raw, expected)
+                weights = torch.ones_like(losses) if batch.weights is None else batch.weights
+                if network.own_metrics:
+                    raws.append(raw)
+                yield [objective.outputs(raw), expected, losses, weights]
+
+    parts = transfers.to_host(measured())
     outputs, expected_rows, row_losses, row_weights = map(_joined, zip(*parts, strict=True))
-    if not row_weights.any():
+    check_some_weight(row_weights)
+    own = own_figures(network, raws, expected_rows, row_weights)
+    return Outcomes(outputs, expected_rows, row_losses, row_weights.astype(np.float64), own)
+
+
+def check_some_weight(weights: Array) -> None:
+    if not weights.any():
         raise DataError("Expected some rows to measure, but every one has a weight of 0.")
-    return Outcomes(outputs, expected_rows, row_losses, row_weights.astype(np.float64))
 
 
 def _joined(parts: tuple[Tensor, ...]) -> Array:

@@ -1,29 +1,37 @@
 """The jobs that use a trained model: evaluate and score."""
 
+import copy
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
+from typing import Self
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from hpcc_dl.errors import DataError, OptionError
-from hpcc_dl.models.model import Model
+from hpcc_dl.models.combining import Blend, target_of
+from hpcc_dl.models.model import Member, Model
 from hpcc_dl.records import tasks
 from hpcc_dl.records.columns import Array
-from hpcc_dl.records.preprocessing import Examples
+from hpcc_dl.records.preprocessing import Examples, row_weights
 from hpcc_dl.records.problems import Problems
+from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk, Records, no_rows
-from hpcc_dl.records.targets import Answers, Classes, Labels, Reconstruction
-from hpcc_dl.training import devices, inference
-from hpcc_dl.training.batches import Resident
-from hpcc_dl.training.metrics import Metrics, measure
+from hpcc_dl.records.targets import Answers, Classes, Labels, Reconstruction, Target
+from hpcc_dl.training import devices, inference, transfers
+from hpcc_dl.training.batches import Batch, Resident, in_order
+from hpcc_dl.training.metrics import Metrics, Outcomes, measure
 from hpcc_dl.training.objectives import objective_of
 from hpcc_dl.training.preparation import check_same_target
 from hpcc_dl.training.settings import EvaluateOptions
 
+Encoded = dict[str, Array]  # some rows, as one member's network takes them
+
 _TOO_LARGE = "its values are too large for the network."
+_LEAST_PROBABILITY = 1e-30
 
 
 @dataclass(frozen=True)
@@ -33,63 +41,150 @@ class Scored:
 
 
 def with_threshold(model: Model, threshold: float | None) -> Model:
-    preprocessing = model.member.preprocessing
-    target = tasks.with_threshold(preprocessing.target, threshold)
-    preprocessing = dataclasses.replace(preprocessing, target=target)
-    member = dataclasses.replace(model.member, preprocessing=preprocessing)
-    return dataclasses.replace(model, members=[member])
+    tasks.with_threshold(target_of(model), threshold)  # which refuses a task that has none
+    first, *others = model.members  # an ensemble's threshold is its first member's
+    target = tasks.with_threshold(first.preprocessing.target, threshold)
+    preprocessing = dataclasses.replace(first.preprocessing, target=target)
+    first = dataclasses.replace(first, preprocessing=preprocessing)
+    return dataclasses.replace(model, members=[first, *others])
+
+
+class ReadyMember:
+    """One network on its device."""
+
+    def __init__(self, member: Member, loss: str | None, device: torch.device) -> None:
+        self.preprocessing, self._device = member.preprocessing, device
+        self._network = inference.restore(member, device)
+        self._objective = objective_of(self._network, self.preprocessing, loss, device)
+
+    def outputs(self, inputs: Encoded) -> Array:
+        """Probabilities or standardised values. A reconstruction has its error in front."""
+        pairs = inference.raw_outputs(self._network, self._source(Examples(inputs)))
+        return _gathered(self._outputs(raw, batch) for raw, batch in pairs)
+
+    @torch.no_grad()
+    def hidden(self, inputs: Encoded, layer: str) -> Array:
+        batches = in_order(self._source(Examples(inputs)), inference.batch_size(self._network))
+        parts = (self._network.hidden(batch.inputs, layer) for batch in batches)
+        return _gathered(part.reshape(len(part), -1).float() for part in parts)
+
+    def outcomes(self, chunks: Iterable[Chunk], selection: Selection) -> Outcomes:
+        sources = (
+            self._source(self.preprocessing.examples(chunk, _weight_field(chunk, selection)))
+            for chunk in chunks
+        )
+        return inference.outcomes(self._network, self._objective, sources)
+
+    def _outputs(self, raw: Tensor, batch: Batch) -> Tensor:
+        outputs = self._objective.outputs(raw)
+        if not isinstance(self.preprocessing.target, Reconstruction):
+            return outputs
+        errors = (outputs - self._objective.expected(batch)).square().mean(1, keepdim=True)
+        return torch.cat([errors, outputs], 1)
+
+    def _source(self, examples: Examples) -> Resident:
+        feeds = self.preprocessing.feeds
+        return Resident.of(examples, np.arange(len(examples)), feeds, self._device)
 
 
 class Scorer:
     """A model that is ready on its device."""
 
     def __init__(self, model: Model, options: EvaluateOptions) -> None:
-        member = with_threshold(model, options.threshold).member
-        self._device = devices.choose(options.device)
-        self._preprocessing, self._target = member.preprocessing, member.preprocessing.target
-        self._network = inference.restore(member, self._device)
-        loss = model.provenance.options["loss"]
-        self._objective = objective_of(self._network, self._preprocessing, loss, self._device)
+        self.target = tasks.with_threshold(target_of(model), options.threshold)
+        device = devices.choose(options.device)
+        loss = model.provenance.options["loss"] if len(model.members) == 1 else None
+        self.members = [ReadyMember(member, loss, device) for member in model.members]
+        self._blend = Blend(model)
+
+    def at(self, threshold: float | None) -> Self:
+        """The same networks, with another threshold."""
+        other = copy.copy(self)
+        other.target = tasks.with_threshold(self.target, threshold)
+        return other
 
     def evaluate(self, data: Records) -> Metrics:
-        check_same_target(self._target, data.selection)
+        check_same_target(self.target, data.selection)
         chunks, ordinals = filter(len, data.chunks), []
         if (first := next(chunks, None)) is None:
             raise no_rows("evaluate")
 
-        def sources() -> Iterator[Resident]:
+        def noted() -> Iterator[Chunk]:
             for chunk in chain([first], chunks):
                 ordinals.append(chunk.ordinals)
-                weight_field = data.selection.weight_field(chunk.columns.schema.names)
-                yield self._resident(self._preprocessing.examples(chunk, weight_field), chunk)
+                yield chunk
 
-        outcomes = inference.outcomes(self._network, self._objective, sources())
+        if len(self.members) == 1:
+            outcomes = self.members[0].outcomes(noted(), data.selection)
+        else:
+            outcomes = self._joint_outcomes(noted(), data.selection)
         for row in np.flatnonzero(~np.isfinite(outcomes.losses))[:1]:
             raise DataError(f"Row {np.concatenate(ordinals)[row]:,}: {_TOO_LARGE}")
-        return measure(self._target, outcomes)
+        return measure(self.target, outcomes)
 
     def score(self, chunk: Chunk, keep_bad_rows: bool = False) -> Scored:
         problems = Problems(chunk.ordinals, keep_bad_rows)
-        source = self._resident(Examples(self._preprocessing.inputs(chunk, problems)), chunk)
-        parts, errors = [], []
-        for raw, batch in inference.raw_outputs(self._network, source):
-            parts.append(self._objective.outputs(raw))
-            if isinstance(self._target, Reconstruction):
-                errors.append((parts[-1] - self._objective.expected(batch)).square().mean(1))
-        outputs = torch.cat(parts).cpu().numpy()
-        problems.flag_rows(~np.isfinite(outputs).all(axis=1), _TOO_LARGE)
-        if isinstance(self._target, Reconstruction):
-            blank, error = np.zeros(len(chunk)), torch.cat(errors).cpu().numpy()
-            return Scored(Answers([""] * len(chunk), error, blank, outputs), problems.found)
-        return Scored(self._target.answer(outputs), problems.found)
+        return self.answer(self.outputs(self.encode(chunk, problems)), problems)
+
+    def features(self, chunk: Chunk, layer: str, keep_bad_rows: bool = False) -> Scored:
+        """A layer's vectors in the place of outputs. An ensemble's members' lie end to end."""
+        problems = Problems(chunk.ordinals, keep_bad_rows)
+        pairs = zip(self.members, self.encode(chunk, problems), strict=True)
+        vectors = np.hstack([member.hidden(inputs, layer) for member, inputs in pairs])
+        problems.flag_rows(~np.isfinite(vectors).all(axis=1), _TOO_LARGE)
+        blank = np.zeros(len(chunk))
+        return Scored(Answers([""] * len(chunk), blank, blank, vectors), problems.found)
 
     def one_hot(self, outputs: Array) -> Array:
         """A 1 for each row's class, or for each of its labels."""
-        target = self._target
+        target = self.target
         if not isinstance(target, Classes | Labels):
             raise OptionError(f"predict needs a classifier, received a {target.task}. Use score.")
         chosen = target.decide(outputs)
         return chosen if isinstance(target, Labels) else chosen[:, None] == np.arange(target.width)
 
-    def _resident(self, examples: Examples, chunk: Chunk) -> Resident:
-        return Resident.of(examples, chunk.ordinals, self._preprocessing.feeds, self._device)
+    def encode(self, chunk: Chunk, problems: Problems) -> list[Encoded]:
+        return [member.preprocessing.inputs(chunk, problems) for member in self.members]
+
+    def outputs(self, encoded: Sequence[Encoded]) -> Array:
+        pairs = zip(self.members, encoded, strict=True)
+        return self._blend([member.outputs(inputs) for member, inputs in pairs])
+
+    def answer(self, outputs: Array, problems: Problems) -> Scored:
+        problems.flag_rows(~np.isfinite(outputs).all(axis=1), _TOO_LARGE)
+        if isinstance(self.target, Reconstruction):
+            rows = len(outputs)
+            answers = Answers([""] * rows, outputs[:, 0], np.zeros(rows), outputs[:, 1:])
+            return Scored(answers, problems.found)
+        return Scored(self.target.answer(outputs), problems.found)
+
+    def _joint_outcomes(self, chunks: Iterable[Chunk], selection: Selection) -> Outcomes:
+        target, parts = self.target, []
+        assert not isinstance(target, Reconstruction)
+        for chunk in chunks:
+            problems, field = Problems(chunk.ordinals), _weight_field(chunk, selection)
+            outputs = self.outputs(self.encode(chunk, problems))
+            weights = row_weights(field, chunk, problems) if field else np.ones(len(chunk))
+            parts.append((outputs, target.encode(chunk, problems), weights))
+        outputs, expected, weights = map(np.concatenate, zip(*parts, strict=True))
+        inference.check_some_weight(weights)
+        return Outcomes(outputs, expected, _usual_losses(target, outputs, expected), weights)
+
+
+def _gathered(parts: Iterable[Tensor]) -> Array:
+    return torch.cat([part for (part,) in transfers.to_host([part] for part in parts)]).numpy()
+
+
+def _weight_field(chunk: Chunk, selection: Selection) -> str | None:
+    return selection.weight_field(chunk.columns.schema.names)
+
+
+def _usual_losses(target: Target, outputs: Array, expected: Array) -> Array:
+    """The task's own loss, since an ensemble's members may each have had another."""
+    if isinstance(target, Classes):
+        likelihoods = np.take_along_axis(outputs, expected[:, None], axis=1)
+    elif isinstance(target, Labels):
+        likelihoods = np.where(expected, outputs, 1 - outputs)
+    else:
+        return np.square(outputs - expected).mean(axis=1)
+    return -np.log(likelihoods.clip(min=_LEAST_PROBABILITY)).mean(axis=1)
