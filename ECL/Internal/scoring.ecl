@@ -12,6 +12,12 @@ EXPORT scoring := MODULE
         REAL8 confidence;
         SET OF REAL8 outputs;
         UTF8 problem;
+        UTF8 detail;        // JSON: the row's reasons, or the model's overview
+    END;
+
+    SHARED reasonsRec := RECORD
+        REAL8 baseline;
+        DATASET({UTF8 field; REAL8 effect}) reasons {XPATH('reasons')};
     END;
 
     SHARED STREAMED DATASET(answerRec) embeddedScore(
@@ -27,10 +33,32 @@ EXPORT scoring := MODULE
     ENDEMBED;
 
     /** An answer for each row, in order, from the worker that holds the row. */
-    EXPORT DATASET(answerRec) answers(DATASET(types.modelPart) parts, DATASET(types.np) blocks, UTF8 options) :=
-        embeddedScore(DISTRIBUTE(parts, ALL), blocks, requests.of('score', options), requests.missing)(ordinal > 0);
+    EXPORT DATASET(answerRec) answers(DATASET(types.modelPart) parts, DATASET(types.np) blocks, UTF8 options) := FUNCTION
+        // The version is at the model's end, and a runtime that has it loaded reads no further.
+        endFirst := SORT(DISTRIBUTE(parts, ALL), part > 0, -part, LOCAL);
+        published := json.flag('published', __TARGET_PLATFORM__ = 'roxie' AND WORKUNIT = '');
+        RETURN embeddedScore(endFirst, blocks, requests.of('score', options + published), requests.missing)(ordinal > 0);
+    END;
+
+    /** The options that every way of answering has. */
+    EXPORT UTF8 usual(STRING badRows, STRING device, REAL seconds) :=
+        json.text('bad_rows', badRows) + json.text('device', device) + json.number('seconds', seconds);
+
+    /** Loads a model for the requests to come, and gives the JSON of a trainedModel. */
+    EXPORT UTF8 overview(DATASET(types.modelPart) parts) :=
+        answers(parts, DATASET([], types.np), json.text('wanted', 'overview'))[1].detail;
+
+    EXPORT features(DATASET(types.modelPart) parts, DATASET(types.np) blocks, UTF8 options) :=
+        PROJECT(answers(parts, blocks, options + json.text('wanted', 'features')),
+                TRANSFORM({SET OF REAL4 features; UTF8 problem},
+                          SELF.features := (SET OF REAL4)LEFT.outputs, SELF := LEFT));
+
+    EXPORT reasons(DATASET(types.modelPart) parts, DATASET(types.np) blocks, UTF8 options) :=
+        PROJECT(answers(parts, blocks, options + json.text('wanted', 'reasons')),
+                TRANSFORM({answerRec - detail; reasonsRec},
+                          SELF := LEFT, SELF := FROMJSON(reasonsRec, IF(LEFT.detail = U8'', U8'{}', LEFT.detail))));
 
     EXPORT DATASET(types.oneHot) oneHots(DATASET(types.modelPart) parts, DATASET(types.np) blocks) :=
-        PROJECT(answers(parts, blocks, json.flag('one_hot', TRUE)),
+        PROJECT(answers(parts, blocks, json.text('wanted', 'one_hot')),
                 TRANSFORM(types.oneHot, SELF.class := (SET OF INTEGER)LEFT.outputs));
 END;

@@ -8,6 +8,7 @@
  * @param badRows    'fail', or 'keep' to return a bad row with its problem and no prediction.
  * @param threshold  Overrules the model's own.
  * @param device     auto, cpu or gpu.
+ * @param seconds    Fails the call if it takes longer than this, as a Roxie query should.
  * @return           The same rows in the same order, with these fields added:
  *                   UTF8 prediction, the target's own label or value;
  *                   REAL8 value, a regression's result or the positive class's probability;
@@ -16,12 +17,13 @@
  *                   UTF8 problem, empty unless the row is bad.
  */
 EXPORT score(trained, records, prefix = '\'\'', badRows = '\'\'', threshold = -2147483648,
-             device = '\'\'') := FUNCTIONMACRO
+             device = '\'\'', seconds = -2147483648) := FUNCTIONMACRO
     IMPORT #$.^.Internal AS dlInternal;
     LOCAL dlOptions := dlInternal.json.text('bad_rows', badRows) +
                        dlInternal.json.number('threshold', threshold) +
-                       dlInternal.json.text('device', device);
+                       dlInternal.json.text('device', device) + dlInternal.json.number('seconds', seconds);
     LOCAL dlRows := UNGROUP(records);
     LOCAL dlAnswers := dlInternal.scoring.answers(trained.parts, dlInternal.pack(dlRows, U8''), dlOptions);
-    RETURN dlInternal.withAnswers(dlRows, dlAnswers, prefix);
+    RETURN dlInternal.withAnswers(dlRows, dlAnswers, prefix,
+        'UTF8 prediction; REAL8 value; REAL8 confidence; SET OF REAL8 outputs; UTF8 problem;');
 ENDMACRO;

@@ -8,17 +8,21 @@ import struct
 import subprocess
 import sys
 import tempfile
+import time
 from collections import namedtuple
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from ecl.workunits import wait_for
 from hpcc_dl import __version__
-from hpcc_dl.embed import activities, job
+from hpcc_dl.embed import activities, answering, job
 from hpcc_dl.errors import DeepLearningError, WorkerError
+from hpcc_dl.worker import supervisor
 
 Block = namedtuple("Block", "ordinal sizes bytes")
 Part = namedtuple("Part", "part bytes")
@@ -38,7 +42,7 @@ def request(name, version=__version__, **options):
 
 
 def fit(**options):
-    return activities.run(0, request("fit", **options), [], [], BLOCKS)
+    return activities.run(0, 1, request("fit", **options), [], [], [], BLOCKS)
 
 
 def until_training(events):
@@ -68,23 +72,79 @@ def node(monkeypatch, shared_folder):
     monkeypatch.setattr(tempfile, "tempdir", str(shared_folder))
 
 
-def test_only_scoring_processes_stay_warm():
-    parts = [Part(part, content) for kind, part, _, content in fit(epochs=40) if kind == "part"]
+@pytest.fixture
+def parts():
+    """A model in small parts, last first. Its version lies across two of them."""
+    content = b"".join(content for kind, _, _, content in fit(epochs=40) if kind == "part")
+    cuts = [0, 1_000, 2_000, len(content) - 10, len(content)]
+    yield [Part(n, content[start:end]) for n, (start, end) in enumerate(pairwise(cuts), 1)][::-1]
+    for process in processes("dl-score"):
+        process.kill()
+
+
+def score(parts, blocks=BLOCKS, **options):
+    return [row for row in answering.score(request("score", **options), parts, blocks) if row[0]]
+
+
+def test_a_model_stays_loaded_and_is_not_read_again_until_its_process_dies(parts):
     assert processes("dl-fit") == []
-
-    def score():
-        answers = [row for row in activities.score(request("score"), parts, BLOCKS) if row[0]]
-        return answers, processes("dl-score")
-
-    answers, warm = score()
+    answers = score(parts)
     assert [row[0] for row in answers] == list(range(1, 101))
     assert (answers[0][1], answers[-1][1]) == ("false", "true")
-    assert len(warm) == 1
-    assert score() == (answers, warm)
+    (warm,) = processes("dl-score")
 
-    warm[0].kill()
-    wait_for(lambda: not warm[0].is_running(), "the supervisor to notice")
-    assert score()[0] == answers
+    with pytest.raises(DeepLearningError, match='needs the field "x"'):
+        score(parts, [Block(0, b"", BLOCKS[0].bytes.replace(b" x", b" z")), BLOCKS[1]])
+    assert {row[1] for row in score(parts[:2], threshold=0.0)} == {"true"}
+    assert score(unread := iter(parts)) == answers
+    assert (list(unread), processes("dl-score")) == (parts[2:], [warm])
+
+    warm.kill()
+    wait_for(lambda: not warm.is_running(), "the supervisor to notice")
+    with pytest.raises(DeepLearningError, match="Expected a trained model"):
+        score(parts[:2])
+    assert score(parts) == answers
+
+
+def test_a_process_that_hangs_is_timed_out_and_replaced(parts):
+    answers = score(parts, published=True)
+    (warm,) = processes("dl-score")
+    warm.suspend()
+
+    with pytest.raises(WorkerError, match=r"no answer within the limit of 0\.2 s"):
+        score(parts, published=True, seconds=0.2)
+
+    wait_for(lambda: not warm.is_running(), "the supervisor to end it")
+    assert score(parts, published=True, seconds=60) == answers
+    with pytest.raises(DeepLearningError, match="seconds: expected a number above 0, received 0"):
+        score(parts, seconds=0)
+
+
+def test_a_published_model_goes_on_loading_after_its_request_has_timed_out(parts):
+    def suspending():
+        yield from parts
+        processes("dl-score")[0].suspend()
+
+    with pytest.raises(WorkerError, match="no answer"):
+        score(suspending(), published=True, seconds=3)
+    (loading,) = processes("dl-score")
+    loading.resume()
+
+    assert len(score(parts[:2], published=True)) == 100
+    assert processes("dl-score") == [loading]
+
+
+def test_one_process_of_a_published_model_outlasts_the_rest_while_roxie_runs():
+    def idle(minutes, model, publisher):
+        last_used = time.monotonic() - 60 * minutes
+        return SimpleNamespace(caller=None, last_used=last_used, model=model, publisher=publisher)
+
+    gone = 2**22 + 1  # above any process's id
+    kept = [idle(0.5, "a", None), idle(0.5, "b", os.getpid()), idle(600, "c", os.getpid())]
+    ended = [idle(2, "b", os.getpid()), idle(2, "d", None), idle(2, "e", gone)]
+    ended.append(idle(25 * 60, "f", os.getpid()))
+
+    assert supervisor.expired(kept + ended) == ended
 
 
 def test_jobs_run_side_by_side_and_each_ends_when_its_caller_goes():
@@ -103,12 +163,12 @@ def test_an_error_reaches_a_caller_that_is_still_sending():
     endless = (BLOCKS[min(n, 1)] for n in range(10**9))
 
     with pytest.raises(DeepLearningError, match='Did you mean "adam"'):
-        list(activities.run(0, request("fit", optimizer="adamm"), [], [], endless))
+        list(activities.run(0, 1, request("fit", optimizer="adamm"), [], [], [], endless))
 
 
 def test_each_pair_of_versions_is_checked(monkeypatch):
     with pytest.raises(WorkerError, match=rf"is version 0\.1.*{__version__}.*scripts/install"):
-        list(activities.run(0, request("fit", version="0.1"), [], [], BLOCKS))
+        list(activities.run(0, 1, request("fit", version="0.1"), [], [], [], BLOCKS))
 
     monkeypatch.setattr(job, "__version__", "0.2")
     with pytest.raises(WorkerError, match=r"loaded version 0\.2.*Restart Thor and Roxie"):
@@ -169,9 +229,10 @@ def test_the_embed_runs_on_python_3_10_with_the_standard_library_alone():
     program = f"""
 import collections, sys
 sys.path.append({str(Path(job.__file__).parents[2])!r})
-from hpcc_dl.embed import activities, startup
+from hpcc_dl.embed import activities, answering, startup
 Block = collections.namedtuple("Block", "ordinal sizes bytes")
-print(*(event[0] for event in activities.run(0, {request("fit", epochs=1)!r}, [], [], {BLOCKS!r})))
+events = activities.run(0, 1, {request("fit", epochs=1)!r}, [], [], [], {BLOCKS!r})
+print(*(event[0] for event in events))
 """
     variables = {**os.environ, "TMPDIR": tempfile.gettempdir()}
     printed = subprocess.check_output([python, "-I", "-B", "-c", program], env=variables, text=True)

@@ -1,11 +1,14 @@
 """The platform's end of one job."""
 
 import json
+import math
 import socket
+import struct
+import time
 import weakref
 from collections.abc import Generator, Iterator
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from hpcc_dl import __version__
 from hpcc_dl.embed import launch, wire
@@ -26,16 +29,25 @@ class Job:
     The platform notices an abort only between rows, so every wait yields `tick` each second.
     """
 
-    def __init__(self, request: dict[str, Any]) -> None:
-        self._request, self._abort = request, AbortWatch()
+    def __init__(
+        self, request: dict[str, Any], seconds: float | None = None, is_published: bool = False
+    ) -> None:
+        """The job fails after `seconds`. A published Roxie query's model stays loaded for long."""
+        self._request, self._abort, self._seconds = request, AbortWatch(), seconds
+        self._deadline = time.monotonic() + (seconds or math.inf)
         self._control = launch.connect()
         self._line, theirs = socket.socketpair()
         # The platform ends an activity by dropping its iterator, and with it this object.
         for connection in (self._line, self._control):
             weakref.finalize(self, connection.close)
-        hello = json.dumps({"version": __version__, "job": request["job"]}).encode()
+        if seconds:  # for a process that stalls in the middle of a frame
+            for option in (socket.SO_SNDTIMEO, socket.SO_RCVTIMEO):
+                limit = struct.pack("ll", math.ceil(seconds), 0)
+                self._line.setsockopt(socket.SOL_SOCKET, option, limit)
+        hello = {"version": __version__, "job": request["job"], "model": request.get("model")}
+        text = json.dumps(hello | {"is_published": is_published}).encode()
         with theirs:
-            socket.send_fds(self._control, [wire.encode(Kind.HELLO, hello)], [theirs.fileno()])
+            socket.send_fds(self._control, [wire.encode(Kind.HELLO, text)], [theirs.fileno()])
 
     def start(self, tick: Tick) -> Iterator[Tick]:
         yield from self._waiting(self._control, tick)
@@ -51,6 +63,8 @@ class Job:
         self._abort.check()
         try:
             wire.send(self._line, kind, *pieces)
+        except BlockingIOError:
+            self._time_out()
         except ConnectionError:
             while True:  # until the job's last words raise its error
                 self._read()
@@ -71,17 +85,28 @@ class Job:
         wire.readable([self._control.fileno()], _PARTING_SECONDS)
 
     def _waiting(self, connection: socket.socket, tick: Tick) -> Iterator[Tick]:
-        self._abort.check()
-        while not wire.readable([connection.fileno()], TICK_SECONDS):
-            yield tick
+        while (left := self._deadline - time.monotonic()) > 0:
             self._abort.check()
+            if wire.readable([connection.fileno()], min(TICK_SECONDS, left)):
+                return
+            yield tick
+        self._time_out()
+
+    def _time_out(self) -> NoReturn:
+        self._control.close()
+        self._line.close()
+        raise WorkerError(f"The model gave no answer within the limit of {self._seconds:g} s.")
 
     def _read(self) -> Frame:
         try:
             frame = wire.receive(self._line)
+        except BlockingIOError:
+            self._time_out()
         except ConnectionError:
             raise WorkerError(self._from_supervisor().decode()) from None
         if frame.kind == Kind.ERROR:
+            if "model" in self._request:
+                self.finish()  # or one bad request would cost the next its loaded model
             raise DeepLearningError(frame.payload.decode())
         return frame
 

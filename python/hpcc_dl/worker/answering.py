@@ -1,43 +1,125 @@
-"""Scores rows for the platform, with a model that stays loaded."""
+"""Answers rows for the platform, with a model that stays loaded."""
 
 import json
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from hpcc_dl.embed import wire
 from hpcc_dl.embed.wire import Kind
-from hpcc_dl.models import model as stored
+from hpcc_dl.options import COUNT, TEXT, one_of, option
 from hpcc_dl.records import packed
-from hpcc_dl.records.layout import parse
+from hpcc_dl.records.layout import Layout, parse
+from hpcc_dl.records.source import Chunk
 from hpcc_dl.training import devices
-from hpcc_dl.training.settings import ScoreOptions
-from hpcc_dl.worker import scoring
+from hpcc_dl.training.settings import EvaluateOptions, ScoreOptions
+from hpcc_dl.worker import reports
 from hpcc_dl.worker.caller import Caller
+from hpcc_dl.worker.explaining import Explained, Explainer
+from hpcc_dl.worker.scoring import Scored, Scorer
 
-_warm: dict[tuple[str, bool, ScoreOptions], scoring.Scorer] = {}  # the last model scored with
+_VERSION_BYTES = 64
+
+
+@dataclass(frozen=True)
+class _Options(ScoreOptions):
+    wanted: str = option(
+        "scores", one_of("scores", "one_hot", "features", "reasons", "overview"), "the answers"
+    )
+    layer: str = option("", TEXT, "features: a name or position (default: what feeds the head)")
+    most: int = option(5, COUNT, "reasons: how many a row")
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    key: tuple[str, bool, str]  # the version, the leave to run its source, and the device
+    overview: str
+    scorer: Scorer
+
+
+_loaded: list[_Loaded] = []  # the last model, once there is one
 
 
 def answer(caller: Caller, request: dict[str, Any], running_jobs: Callable[[], int]) -> None:
-    """Answers each group of blocks that an END closes, until an empty one."""
-    as_one_hot = request["options"].pop("one_hot", False)
-    options, sent = ScoreOptions.of(request["options"]), caller.model()
-    key = stored.verify(sent.content), sent.allows_code, options
-    if key not in _warm:
-        _warm.clear()
-        _warm[key] = scoring.Scorer(sent.open(), options)
-    scorer = _warm[key]
+    """Asks for the model if it is another, then answers each group of blocks until an empty one."""
+    options = _Options.of(request["options"])
+    loaded = _load(caller, (request["model"], request["allows_code"], options.device))
+    if options.wanted == "overview":
+        caller.say(Kind.RESULT, loaded.overview)
+        return
+    work = _work(loaded, options)
     header, *group = caller.blocks()
-    layout = parse(packed.read_header(header)[0])
+    layout = _layout(header)
     while group:
         devices.share_cores(running_jobs())
-        scored = scorer.score(packed.join(layout, group), options.bad_rows == "keep")
+        scored, details = work(packed.join(layout, group))
         prediction, value, confidence, outputs = scored.answers
-        if as_one_hot:
-            outputs = scorer.one_hot(outputs)
-        words = {"predictions": prediction, "problems": list(scored.problems.items())}
+        problems = list(scored.problems.items())
+        words = {"predictions": prediction, "problems": problems, "details": details}
         caller.say(Kind.RESULT, json.dumps(words))
         numbers = np.column_stack([value, confidence, outputs]).astype(np.float64)
         wire.send(caller.line, Kind.ANSWERS, numbers.tobytes())
         group = list(caller.blocks())
+
+
+def _load(caller: Caller, key: tuple[str, bool, str]) -> _Loaded:
+    is_loaded = bool(_loaded) and _loaded[0].key == key
+    caller.say(Kind.RESULT, json.dumps({"is_loaded": is_loaded}))
+    if not is_loaded:
+        _loaded.clear()
+        sent, device = caller.model(), key[-1]
+        model = sent.open()
+        # The caller only claims a version. This one has been checked.
+        version = sent.content[-_VERSION_BYTES:].decode()
+        overview = reports.for_ecl(reports.overview(model) | {"version": version})
+        scorer = Scorer(model, EvaluateOptions(device=device))
+        _loaded.append(_Loaded((version, sent.allows_code, device), overview, scorer))
+    return _loaded[0]
+
+
+@lru_cache(maxsize=16)
+def _layout(header: packed.Block) -> Layout:
+    return parse(packed.read_header(header)[0])
+
+
+def _work(loaded: _Loaded, options: _Options) -> Callable[[Chunk], tuple[Scored, list[str]]]:
+    """What gives a chunk's answers, with any details of each row's as JSON."""
+    scorer, keep = loaded.scorer.at(options.threshold), options.bad_rows == "keep"
+    explainer = Explainer(scorer) if options.wanted == "reasons" else None
+
+    def work(chunk: Chunk) -> tuple[Scored, list[str]]:
+        if explainer:
+            explained = explainer.explain(chunk, keep)
+            return explained.scored, _reasons(explained, explainer.fields, options.most)
+        if options.wanted == "features":
+            return scorer.features(chunk, options.layer, keep), []
+        scored = scorer.score(chunk, keep)
+        if options.wanted == "one_hot":
+            answers = scored.answers._replace(outputs=scorer.one_hot(scored.answers.outputs))
+            return Scored(answers, scored.problems), []
+        return scored, []
+
+    return work
+
+
+def _reasons(explained: Explained, fields: list[str], most: int) -> list[str]:
+    ranked = np.argsort(-np.abs(explained.effects), axis=1, kind="stable")[:, :most]
+    effects = np.take_along_axis(explained.effects, ranked, axis=1)
+    return [
+        json.dumps(
+            {
+                "baseline": baseline,
+                "reasons": [
+                    {"field": fields[index], "effect": effect}
+                    for index, effect in zip(indexes, own, strict=True)
+                    if effect
+                ],
+            }
+        )
+        for baseline, indexes, own in zip(
+            explained.baselines.tolist(), ranked.tolist(), effects.tolist(), strict=True
+        )
+    ]

@@ -4,6 +4,7 @@ import ctypes
 import os
 import signal
 import socket
+import struct
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -25,7 +26,11 @@ class Process:
     ) -> None:
         self.job = job
         self.caller: socket.socket | None = None  # the control socket of the job in progress
-        self.idle_since = time.monotonic()
+        self.unfinished = 0  # more than one where a caller has left a model loading
+        self.last_used = time.monotonic()
+        self.model: str | None = None  # the version that it has loaded, or is loading
+        self.loading_since: float | None = None
+        self.publisher: int | None = None  # the id of the Roxie whose query has that model
         # The process writes a byte here after each job, and its end closes when it dies.
         self.channel, theirs = socket.socketpair()
         self.pid = os.fork()
@@ -33,10 +38,23 @@ class Process:
             _live(job, serve, theirs, [self.channel, *not_its_own])
         theirs.close()
 
-    def hand(self, line: socket.socket, caller: socket.socket) -> None:
-        self.caller = caller
+    def hand(
+        self, line: socket.socket, caller: socket.socket, model: str | None, is_published: bool
+    ) -> None:
+        self.caller, self.last_used = caller, time.monotonic()
+        self.unfinished += 1
+        if model != self.model:
+            self.model, self.loading_since = model, time.monotonic()
+        if is_published:
+            credentials = caller.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+            (self.publisher,) = struct.unpack_from("i", credentials)
         with suppress(ConnectionError):  # it has just died, which the channel will show
             socket.send_fds(self.channel, [b"."], [line.fileno()])
+
+    def part_from_caller(self) -> None:
+        if self.caller:
+            self.caller.close()
+        self.caller, self.last_used = None, time.monotonic()
 
     def end(self) -> str:
         """Kills the process if it still lives, and says how it ended."""

@@ -18,6 +18,8 @@ from hpcc_dl.worker.process import Process, name_this_process
 
 _WARM_JOB = "score"
 _WARM_SECONDS = 60.0
+_PUBLISHED_SECONDS = 24 * 3600.0  # nothing tells when a query has been withdrawn
+_LOADING_SECONDS = 600.0
 _HELLO_SECONDS = 5.0
 
 
@@ -36,11 +38,10 @@ class Supervisor:
         self._import_jobs()
         last_active = time.monotonic()
         while True:
-            if self._handle_next() or any(process.caller for process in self._processes):
+            if self._handle_next() or any(p.caller or p.publisher for p in self._processes):
                 last_active = time.monotonic()
-            for process in self._processes[:]:
-                if not process.caller and time.monotonic() - process.idle_since > _WARM_SECONDS:
-                    self._end(process)
+            for process in expired(self._processes):
+                self._end(process)
             is_idle = time.monotonic() - last_active > self._idle_seconds
             if (is_idle or self._fault) and self._withdraw():
                 return
@@ -60,7 +61,7 @@ class Supervisor:
         for process in self._processes:
             handlers[process.channel.fileno()] = partial(self._hear, process)
             if process.caller:  # it sends nothing after its hello, so this means that it has gone
-                handlers[process.caller.fileno()] = partial(self._end, process)
+                handlers[process.caller.fileno()] = partial(self._abandoned, process)
         ready = wire.readable(handlers, seconds=0.5)
         if ready:
             # One at a time, as handlers close sockets. New callers are last, to find warm jobs.
@@ -80,16 +81,22 @@ class Supervisor:
                 wire.send(caller, Kind.HELLO, json.dumps({"version": __version__}).encode())
                 if hello["version"] != __version__:
                     raise OSError("The versions differ.")
-                self._process_for(hello["job"], self._serve, [caller, line]).hand(line, caller)
+                job, model = hello["job"], hello["model"]
+                process = self._free(job, model) or self._fork(job, self._serve, [caller, line])
+                process.hand(line, caller, model, hello["is_published"])
         except (OSError, ValueError, LookupError) as error:
             _part_with(caller, str(error))
 
-    def _process_for(
+    def _free(self, job: str, model: str | None) -> Process | None:
+        """The one that last had this model, so that those which a burst has left can expire."""
+        free = [p for p in self._processes if p.job == job and not p.caller]
+        if own := [process for process in free if process.model == model]:
+            return max(own, key=lambda process: (not process.unfinished, process.last_used))
+        return next((process for process in free if not process.publisher), None)
+
+    def _fork(
         self, job: str, serve: Callable[[socket.socket], None], held: list[socket.socket]
     ) -> Process:
-        for process in self._processes:
-            if process.job == job and not process.caller:
-                return process
         for process in self._processes:
             held += [process.channel, process.caller] if process.caller else [process.channel]
         self._processes.append(Process(job, serve, [self._listener, *held]))
@@ -99,9 +106,19 @@ class Supervisor:
         has_finished = False
         with suppress(ConnectionError):
             has_finished = bool(process.channel.recv(1))
-        if has_finished and process.caller and process.job == _WARM_JOB:
-            process.caller.close()
-            process.caller, process.idle_since = None, time.monotonic()
+        if not has_finished or process.job != _WARM_JOB:
+            self._end(process)
+            return
+        process.unfinished -= 1
+        if not process.unfinished:
+            process.loading_since = None
+            process.part_from_caller()
+
+    def _abandoned(self, process: Process) -> None:
+        """A model must come to be loaded even if that takes longer than a request may wait."""
+        since = process.loading_since
+        if process.publisher and since and time.monotonic() - since < _LOADING_SECONDS:
+            process.part_from_caller()
         else:
             self._end(process)
 
@@ -121,6 +138,20 @@ class Supervisor:
                 return False
             self._path.unlink()
         return True
+
+
+def expired(processes: list[Process]) -> list[Process]:
+    """Those that have been idle too long. Each published model keeps one for longer."""
+
+    def has_expired(process: Process) -> bool:
+        idle = time.monotonic() - process.last_used
+        if process.caller or idle < _WARM_SECONDS:
+            return False
+        is_served = process.publisher and Path(f"/proc/{process.publisher}").exists()
+        latest = max(other.last_used for other in processes if other.model == process.model)
+        return not (is_served and process.last_used == latest and idle < _PUBLISHED_SECONDS)
+
+    return list(filter(has_expired, processes))
 
 
 def _part_with(caller: socket.socket, why: str) -> None:
