@@ -3,15 +3,10 @@
 from __future__ import annotations
 
 import argparse
-import getpass
-import os
-import sys
 from pathlib import Path
 
+from hpcc_dl.cli import platform
 from hpcc_dl.datasets import catalog, store
-from hpcc_dl.datasets.dfuplus import Dfuplus
-from hpcc_dl.datasets.spray import Sprayer
-from hpcc_dl.errors import OptionError
 
 
 def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
@@ -26,24 +21,7 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
 
     spray = actions.add_parser("spray", help="get data sets, and load them as logical files")
     _add_selection(spray)
-    spray.add_argument(
-        "--server", default="http://127.0.0.1:8010", help="ECL Watch (default: %(default)s)"
-    )
-    spray.add_argument(
-        "--cluster", default="mythor", help="the group to spray to (default: %(default)s)"
-    )
-    spray.add_argument(
-        "--drop-zone",
-        type=Path,
-        default="/var/lib/HPCCSystems/mydropzone",
-        metavar="FOLDER",
-        help="a drop zone on this machine (default: %(default)s)",
-    )
-    spray.add_argument(
-        "--username",
-        default=os.environ.get("ECL_USER_NAME", ""),
-        help="the password is taken from $ECL_PASSWORD, or asked for (default: $ECL_USER_NAME)",
-    )
+    platform.add_flags(spray)
     spray.set_defaults(run=_spray)
 
 
@@ -79,20 +57,9 @@ def _get(arguments: argparse.Namespace) -> None:
 
 def _spray(arguments: argparse.Namespace) -> None:
     data_sets = catalog.select(arguments.names)
-    dfuplus = Dfuplus(arguments.server, arguments.username, _password(arguments.username))
-    sprayer = Sprayer(dfuplus, arguments.cluster, arguments.drop_zone)
+    sprayer = platform.sprayer(arguments)
     for data_set in data_sets:
         paths = store.get(data_set, arguments.origin, arguments.folder)
         for path, file in zip(paths, data_set.files, strict=True):
             sprayer.spray(path, file)
             print(f"Sprayed {file.logical_name}", flush=True)
-
-
-def _password(username: str) -> str:
-    if not username:
-        return ""
-    if "ECL_PASSWORD" in os.environ:
-        return os.environ["ECL_PASSWORD"]
-    if not sys.stdin.isatty():
-        raise OptionError(f'No terminal to ask for the password of "{username}". Set ECL_PASSWORD.')
-    return getpass.getpass(f"Password for {username}: ")

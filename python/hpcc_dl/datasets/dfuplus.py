@@ -15,13 +15,13 @@ _POLL_SECONDS = 0.5
 _UNDER_WAY = re.compile(r"status: (queued|scheduled|unknown)$|^\d+% Done", re.MULTILINE)
 
 
-def find_program() -> str:
-    program = shutil.which("dfuplus") or shutil.which("dfuplus", path=_PLATFORM_PROGRAMS)
+def find_program(name: str = "dfuplus") -> str:
+    program = shutil.which(name) or shutil.which(name, path=_PLATFORM_PROGRAMS)
     if not program:
         raise DeepLearningError(
-            f"Spraying needs dfuplus, which is neither on the PATH nor in {_PLATFORM_PROGRAMS}.\n"
-            "Run this on a node of the cluster, or use `hpcc-dl datasets get` and spray the files "
-            "in ECL Watch."
+            f"This command needs {name}, which is neither on the PATH nor in "
+            f"{_PLATFORM_PROGRAMS}.\nRun it on a node of the cluster. A data set can also come "
+            "from `hpcc-dl datasets get`, and be sprayed in ECL Watch."
         )
     return program
 
@@ -44,6 +44,10 @@ class Dfuplus:
                 f"Check --server, --drop-zone and --username. dfuplus said:\n{answer}"
             )
         self._wait_for(submitted[1])
+
+    def remove(self, name: str) -> None:
+        """Deletes a logical file, if it is there."""
+        self._ask(action="remove", name=name)
 
     def _wait_for(self, workunit: str) -> None:
         deadline = time.monotonic() + _JOB_SECONDS

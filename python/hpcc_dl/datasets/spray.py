@@ -1,8 +1,9 @@
-"""Sprays a file to a cluster, by way of a drop zone on this machine."""
+"""Moves a file to or from a cluster, by way of a drop zone on this machine."""
 
 import os
 import shutil
 import tempfile
+import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,21 +36,33 @@ class Sprayer:
             )
 
     def spray(self, path: Path, file: SprayableFile) -> None:
+        self.spray_as(path, file.logical_name, **_OPTIONS[file.format])
+
+    def spray_as(self, path: Path, name: str, **options: object) -> None:
         """Makes the content of `path` the logical file, in place of any of that name."""
         try:
-            with tempfile.NamedTemporaryFile(dir=self.drop_zone, prefix=f"{file.name}.") as staged:
+            with tempfile.NamedTemporaryFile(dir=self.drop_zone, prefix=f"{path.name}.") as staged:
                 shutil.copyfile(path, staged.name)
                 os.fchmod(staged.fileno(), 0o644)  # The platform runs as another user.
                 self.dfuplus.run_job(
                     action="spray",
                     srcip=".",
                     srcfile=staged.name,
-                    dstname=file.logical_name,
+                    dstname=name,
                     dstcluster=self.cluster,
                     overwrite=1,
-                    **_OPTIONS[file.format],
+                    **options,
                 )
         except OSError as error:
             raise DeepLearningError(
                 f"Could not copy {path} to the drop zone {self.drop_zone}: {error.strerror}."
             ) from error
+
+    def despray(self, name: str) -> bytes:
+        """The content of a logical file."""
+        staged = self.drop_zone.absolute() / f"despray.{uuid.uuid4().hex}"
+        try:
+            self.dfuplus.run_job(action="despray", srcname=name, dstip=".", dstfile=staged)
+            return staged.read_bytes()
+        finally:
+            staged.unlink(missing_ok=True)

@@ -1,0 +1,49 @@
+"""The `hpcc-dl models` commands."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from hpcc_dl.cli import platform
+from hpcc_dl.datasets import saved_models
+from hpcc_dl.disk import write_whole
+from hpcc_dl.errors import ModelError, OptionError
+
+_NAME = "a logical file name, such as models::churn"
+
+
+def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+    models = commands.add_parser("models", help="move a model between a file and a cluster")
+    actions = models.add_subparsers(required=True, metavar="ACTION")
+
+    put = actions.add_parser("put", help="save a model's file on a cluster, for model.load")
+    put.add_argument("file", type=Path, help="a file that train wrote")
+    put.add_argument("name", help=_NAME)
+    put.add_argument("--target", default="hthor", help="runs the save (default: %(default)s)")
+    platform.add_flags(put)
+    put.set_defaults(run=_put)
+
+    get = actions.add_parser("get", help="write a model that model.save stored to a file")
+    get.add_argument("name", help=_NAME)
+    get.add_argument("file", type=Path, help="where to write the model")
+    platform.add_flags(get)
+    get.set_defaults(run=_get)
+
+
+def _put(arguments: argparse.Namespace) -> None:
+    content, sprayer = arguments.file.read_bytes(), platform.sprayer(arguments)
+    try:
+        version = saved_models.put(sprayer, content, arguments.name, arguments.target)
+    except ModelError as error:
+        raise ModelError(f"{arguments.file}: {error}") from error
+    print(f"Saved {arguments.name}, version {version}")
+
+
+def _get(arguments: argparse.Namespace) -> None:
+    file = arguments.file
+    if not file.parent.is_dir() or (file.exists() and not file.is_file()):
+        raise OptionError(f"Expected a file in a folder that exists, received {file}.")
+    content, version = saved_models.get(platform.sprayer(arguments), arguments.name)
+    write_whole(file, content)
+    print(f"Wrote {file}, version {version}")

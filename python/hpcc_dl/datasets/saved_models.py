@@ -1,0 +1,107 @@
+"""Moves a model between a file and the logical file that model.save and model.load use."""
+
+import os
+import re
+import struct
+import subprocess
+import tempfile
+import uuid
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from hpcc_dl.datasets.dfuplus import Dfuplus, find_program
+from hpcc_dl.datasets.spray import Sprayer
+from hpcc_dl.errors import DeepLearningError, ModelError, OptionError
+from hpcc_dl.models import model as stored
+
+_ROW = struct.Struct("<II")  # how a modelPart starts on disk: its number, and its bytes' count
+_PART_BYTES = 2**20
+_SAVING_SECONDS = 1_800
+# dfuplus has no transactions, so model.save does the swap. It runs no source that the model has.
+_SAVE = """
+IMPORT model FROM DeepLearning.ECL;
+#WORKUNIT('name', 'hpcc-dl models put');
+model.save(model.load('~{staged}', allowCode := TRUE), '~{name}');
+"""
+
+
+def put(sprayer: Sprayer, content: bytes, name: str, target: str) -> str:
+    """Saves a model, and gives its version. One of that name stays whole until this one is."""
+    version, name, ecl = stored.verify(content), _checked(name), find_program("ecl")
+    staged = f"hpcc_dl::staged::{uuid.uuid4().hex}"
+    with tempfile.TemporaryDirectory() as folder:
+        rows, program = Path(folder, "model"), Path(folder, "put.ecl")
+        rows.write_bytes(_as_rows(content))
+        program.write_text(_SAVE.format(staged=staged, name=name))
+        # The rows differ in size, so the file must not be cut among the nodes.
+        sprayer.spray_as(rows, staged, format="fixed", recordsize=1, nosplit=1)
+        try:
+            _run([ecl, "run", target, str(program)], sprayer.dfuplus, name)
+        finally:
+            sprayer.dfuplus.remove(staged)
+    return version
+
+
+def get(sprayer: Sprayer, name: str) -> tuple[bytes, str]:
+    """A saved model, and its version."""
+    content = _from_rows(sprayer.despray(_checked(name)))
+    try:
+        return content, stored.verify(content)
+    except ModelError as error:
+        raise ModelError(f'The logical file "{name}" is not a saved model. {error}') from error
+
+
+def _checked(name: str) -> str:
+    if not re.fullmatch(r"~?[\w.-]+(::[\w.-]+)*", name, re.ASCII):
+        raise OptionError(
+            f'Expected a logical file name of letters, digits, "_", "." and "-", such as '
+            f'"~models::churn", received "{name}".'
+        )
+    return name.removeprefix("~")
+
+
+def _as_rows(content: bytes) -> bytes:
+    pieces = (content[start : start + _PART_BYTES] for start in range(0, len(content), _PART_BYTES))
+    return b"".join(_ROW.pack(number, len(piece)) + piece for number, piece in enumerate(pieces, 1))
+
+
+def _from_rows(rows: bytes) -> bytes:
+    parts, at = [], 0
+    while at + _ROW.size <= len(rows):
+        number, size = _ROW.unpack_from(rows, at)
+        if not size:
+            return rows  # other data, which would take long to step through
+        at += _ROW.size + size
+        parts.append((number, rows[at - size : at]))
+    return b"".join(piece for _, piece in sorted(parts))
+
+
+def _run(command: list[str], login: Dfuplus, name: str) -> None:
+    server = urlsplit(login.server if "//" in login.server else f"//{login.server}")
+    settings = {
+        "ECL_WATCH_IP": server.hostname or ".",
+        "ECL_WATCH_PORT": str(server.port or 8010),
+        "ECL_SSL": str(server.scheme == "https").lower(),
+        "ECL_USER_NAME": login.username,
+        "ECL_PASSWORD": login.password,
+    }
+    try:
+        run = subprocess.run(
+            command,
+            env=os.environ | settings,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+            timeout=_SAVING_SECONDS,
+        )
+    except subprocess.TimeoutExpired as error:
+        raise DeepLearningError(
+            f'The workunit that saves "{name}" did not end within {_SAVING_SECONDS} seconds.'
+        ) from error
+    if run.returncode:
+        said = "\n".join(re.findall("<Message>(.*?)</Message>", run.stdout, re.S)) or run.stdout
+        raise DeepLearningError(
+            f'"{name}" was not saved. It needs the bundle installed here, and a --target that '
+            f"runs it. The platform said:\n{said.strip()}"
+        )
