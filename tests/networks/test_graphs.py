@@ -90,6 +90,15 @@ def test_a_skip_connection_and_a_branch_compute_what_they_say():
     )
 
 
+def test_a_label_names_its_layer_unless_it_cannot():
+    labelled = [(dense(3), "x"), (join("Add", "x"), "sum"), (dense(2), "a.b"), (HEAD, "numbers")]
+    steps = [step for layer, label in labelled for step in (layer, move("label", label))]
+
+    found = preview(network(*steps), records(table(40), target="y"))
+
+    assert [layer.name for layer in found] == ["numbers", "x", "sum", "dense_5", "dense_7"]
+
+
 def head(targets):
     return {"type": "head", "targets": targets}
 

@@ -35,11 +35,15 @@ def animals(names, seed=0, **selection):
 
 
 def outputs(model, columns):
-    return score(from_bytes(to_bytes(model)), columns).answers.outputs
+    return score(from_bytes(to_bytes(model), allow_code=True), columns).answers.outputs
 
 
 def keras_json(*layers):
     return keras.Sequential([keras.Input((2,)), *layers]).to_json()
+
+
+def custom(package, built):
+    return network({"type": "custom", "source": f"import {package}\ndef build(): return {built}"})
 
 
 @pytest.fixture(scope="module")
@@ -54,8 +58,10 @@ def two():
         lambda: mlp(8, activations=["relu", "sigmoid"], sizes=[2, 1]),
         lambda: keras_json(keras.layers.Dense(1), keras.layers.Activation("sigmoid")),
         lambda: keras_json(keras.layers.Dense(2, use_bias=False), keras.layers.Softmax()),
+        lambda: custom("torch.nn as nn", "nn.Sequential(nn.Linear(2, 5), nn.Linear(5, 1))"),
+        lambda: custom("keras", "keras.Sequential([keras.layers.Dense(2, 'softmax')])"),
     ],
-    ids=["chosen", "one sigmoid", "an activation of its own", "a stated size"],
+    ids=["chosen", "one sigmoid", "own activation", "stated size", "PyTorch", "custom Keras"],
 )
 def test_two_classes_become_four_and_keep_their_places_and_their_odds(described):
     first, rows = fit(animals("bee dog"), described(), epochs=1), clusters("ant bee", 2)
@@ -141,6 +147,32 @@ def test_new_categories_and_words_start_as_unknown_and_change_no_prediction():
         if old.name != "a":
             assert new.encoder.vocabulary[:-2] == old.encoder.vocabulary
     np.testing.assert_allclose(outputs(grown, shops(True)), outputs(first, shops(True)), atol=1e-5)
+
+
+def embedding_json():
+    parts = [keras.layers.Embedding(50, 3, mask_zero=True), keras.layers.GlobalAveragePooling1D()]
+    return keras.Sequential([keras.Input((None,)), *parts, keras.layers.Dense(2)]).to_json()
+
+
+@pytest.mark.parametrize(
+    "described",
+    [
+        embedding_json,
+        lambda: network({"type": "positions"}, {"type": "Flatten"}, {"type": "head"}),
+    ],
+    ids=["Keras's JSON", "positions"],
+)
+def test_a_new_word_can_mean_a_new_class(described):
+    def notes(*words):
+        columns = {"note": [f"it is {word}" for word in words] * 20, "y": list(words) * 20}
+        return records(columns, target="y", roles="note: text")
+
+    first = fit(notes("good", "bad"), described(), epochs=1)
+
+    # The two new words would be one unknown word, if they had no places of their own.
+    grown = fit(notes("good", "bad", "odd", "dull"), start_from=first, **QUICK)
+
+    assert evaluate(grown, notes("good", "bad", "odd", "dull"))["accuracy"] == 1
 
 
 def colours(names, **selection):

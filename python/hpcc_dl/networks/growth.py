@@ -113,7 +113,9 @@ def _rebuilt(described: Any) -> dict[str, Any]:
 
     def unbuilt(part: Any) -> Any:
         if isinstance(part, dict):
-            return {key: unbuilt(inner) for key, inner in part.items() if key != "build_config"}
+            # A Sequential states its own input, and without this would refuse a more exact one.
+            stale = None if part.get("class_name") == "Sequential" else "build_config"
+            return {key: unbuilt(inner) for key, inner in part.items() if key != stale}
         return list(map(unbuilt, part)) if isinstance(part, list) else part
 
     return configuration(_load(unbuilt(described)))

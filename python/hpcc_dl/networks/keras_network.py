@@ -73,6 +73,8 @@ class KerasNetwork:
         self.fixed_part: Callable[[Inputs], dict[str, Tensor]] | None = None
         self._names = [tensor.name for tensor in model.inputs]
         self._heads = [call.layer for call in heads(model)]
+        variables = [] if self._direct else model.variables  # direct calls draw from torch
+        self._generators = [v for v in variables if v.name == "seed_generator_state"]
         self._note_what_is_trained()
 
     @property
@@ -133,9 +135,8 @@ class KerasNetwork:
         return {name: variable.value for name, variable in named_weights(self._model).items()}
 
     def reseed(self, seed: int) -> None:
-        generators = [v for v in self._model.variables if v.name == "seed_generator_state"]
-        with keras.device(self._device):
-            for index, generator in enumerate(generators):
+        for index, generator in enumerate(self._generators):
+            with keras.device(self._device):
                 generator.assign([(seed + 1_000_003 * index) % 2**31, 0])
 
     def _note_what_is_trained(self) -> None:

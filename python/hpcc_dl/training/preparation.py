@@ -28,7 +28,7 @@ def fit_target(
     selection: Selection,
     options: FitOptions,
     blueprint: Blueprint,
-    earlier: Member | Preprocessing | None,
+    earlier: Member | None,
 ) -> tuple[Target, Array, list[str]]:
     """Gives the target, which rows are held out, and any warnings.
 
@@ -38,9 +38,8 @@ def fit_target(
     if earlier is None:
         target, codes, held_out = _new_target(chunks, selection, options, blueprint)
     else:
-        before = earlier.preprocessing if isinstance(earlier, Member) else earlier
-        check_same_target(before.target, selection)
-        target, warnings = tasks.with_new_classes(before.target, chunks, selection)
+        check_same_target(earlier.preprocessing.target, selection)
+        target, warnings = tasks.with_new_classes(earlier.preprocessing.target, chunks, selection)
         codes = _codes(target, chunks)
         held_out = _split(chunks, codes, options)
     trained = None if codes is None else codes[~held_out]
@@ -54,14 +53,12 @@ def fit_inputs(
     training: Array,
     target: Target,
     blueprint: Blueprint,
-    earlier: Member | Preprocessing | None,
+    earlier: Member | None,
 ) -> tuple[Preprocessing, list[str]]:
     """Gives the whole preprocessing, and any warnings.
 
     `chunks` has every field, but may be a sample of the rows. Those to look at are `training`.
     """
-    if isinstance(earlier, Preprocessing):
-        return Preprocessing(earlier.features, target, earlier.groups), []
     if earlier is not None:
         return _carried_on(earlier, chunks, selection, training, target)
     truth = None if isinstance(target, Reconstruction) else _encoded(target, chunks)
