@@ -14,7 +14,10 @@ from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Role
 
 # Within this many spreads of the centre, scaling is nearly linear. Beyond, it is logarithmic.
-_LINEAR_RANGE = 3.0
+LINEAR_RANGE = 3.0
+# In place of a spread: a network that was trained elsewhere takes the values as they are.
+UNSCALED = -1.0
+YEAR_AND_WEEK = (365.2425, 7)
 _NORMAL_IQR = 1.349
 # The day on which each month starts, from the year 0 to the year 10000.
 _MONTH_STARTS = (
@@ -37,11 +40,14 @@ def centre_and_spread(values: Array) -> tuple[float, float]:
 
 def scaled(values: Array, centre: float | Array, spread: float | Array) -> Array:
     """Scales values so that no tail can swamp the rest. A missing value becomes the centre."""
+    if np.all(np.equal(spread, UNSCALED)):
+        with np.errstate(over="ignore"):
+            return np.nan_to_num(np.where(np.isnan(values), centre, values).astype(np.float32))
     # A network has learnt nothing about a field that never varied, so it must stay at zero.
-    unit = np.where(np.greater(spread, 0), np.multiply(spread, _LINEAR_RANGE), np.inf)
+    unit = np.where(np.greater(spread, 0), np.multiply(spread, LINEAR_RANGE), np.inf)
     with np.errstate(over="ignore", invalid="ignore"):
         distances = np.nan_to_num(((values - centre) / unit).astype(np.float32), copy=False)
-    result: Array = np.arcsinh(distances) * np.float32(_LINEAR_RANGE)
+    result: Array = np.arcsinh(distances) * np.float32(LINEAR_RANGE)
     return result
 
 
@@ -98,7 +104,7 @@ class Date:
             ),
         )
         turns = [
-            (days % period * (math.tau / period)).astype(np.float32) for period in (365.2425, 7)
+            (days % period * (math.tau / period)).astype(np.float32) for period in YEAR_AND_WEEK
         ]
         cycles = [wave(turn) * (self.spread > 0) for turn in turns for wave in (np.sin, np.cos)]
         gaps = [np.isnan(days)] if self.marks_missing else []

@@ -1,0 +1,1 @@
+"""Takes models to other frameworks, and brings theirs in."""

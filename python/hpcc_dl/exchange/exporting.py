@@ -1,0 +1,51 @@
+"""Chooses the writer for a file, and says which networks it cannot hold."""
+
+import dataclasses
+
+import torch
+
+from hpcc_dl.errors import ModelError, OptionError
+from hpcc_dl.exchange import keras_file, onnx_file, safetensors_file
+from hpcc_dl.exchange.origin import Origin
+from hpcc_dl.models.model import Member, Model
+from hpcc_dl.networks import frameworks
+from hpcc_dl.training import inference
+
+_WRITERS = {
+    ".keras": keras_file.to_bytes,
+    ".onnx": onnx_file.to_bytes,
+    ".safetensors": safetensors_file.to_bytes,
+}
+
+
+def export(model: Model, suffix: str) -> bytes:
+    """The content of a file whose name ends in `suffix`."""
+    if suffix not in _WRITERS:
+        raise OptionError(
+            f'--out: expected a name that ends in {", ".join(_WRITERS)}, received "{suffix}".'
+        )
+    if len(model.members) > 1:
+        raise ModelError(
+            f"An ensemble of {len(model.members)} networks cannot be exported. Export each of the "
+            "models that it was made from, and average their outputs."
+        )
+    member = model.member
+    if member.framework == frameworks.TENSORFLOW:
+        on_torch = frameworks.on_backend(member.framework, member.network, "torch")
+        member = dataclasses.replace(member, framework=on_torch)
+    kind, suffixes = _forms(member)
+    if suffix not in suffixes:
+        raise ModelError(
+            f"{kind} cannot be exported as {suffix}. Export it as {' or '.join(suffixes)}."
+        )
+    return _WRITERS[suffix](member, Origin.of(model))
+
+
+def _forms(member: Member) -> tuple[str, list[str]]:
+    if member.framework == "keras":
+        return "A network of Keras layers", [".keras", ".onnx"]
+    if member.framework == "pretrained":
+        return "A pretrained network", [".onnx"]
+    if hasattr(inference.restore(member, torch.device("cpu")), "module"):
+        return "A custom PyTorch network", [".safetensors", ".onnx"]
+    return "A custom Keras network, which needs its source to load,", [".onnx"]

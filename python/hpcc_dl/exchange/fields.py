@@ -1,0 +1,78 @@
+"""The inputs of an exported file: one for each field, as near to the records as a tensor can be."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from hpcc_dl.records.columns import Array
+from hpcc_dl.records.encoders.arrays import Vector
+from hpcc_dl.records.encoders.numbers import UNSCALED, Date, Number
+from hpcc_dl.records.features import Feature, Sequence
+from hpcc_dl.records.preprocessing import Preprocessing
+
+# An exported file's own parts, whose names no input may have.
+ENCODING, NETWORK, ANSWER = "encoding", "network", "answer"
+OUTPUTS = ("outputs", "reconstruction_error")
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str  # in the file, where few characters are allowed
+    field: str  # `parent.field` for one of a child dataset's
+    feature: Feature
+    shape: tuple[int, ...]  # of a row
+    dtype: str
+
+    def sample(self, rows: int, rng: np.random.Generator) -> Array:
+        """Values that the field might have."""
+        encoder, size = self.feature.encoder, (rows, *self.shape)
+        if isinstance(encoder, Number | Date):
+            return _around([encoder.centre], [encoder.spread], size, rng)
+        if isinstance(encoder, Vector):
+            return _around(encoder.centres, encoder.spreads, size, rng)
+        if self.dtype == "float32":
+            return rng.random(size, np.float32).round()
+        values = rng.integers(0, encoder.feed.codes or 256, size).astype(self.dtype)
+        if encoder.feed.kind == "tokens":  # padding follows the last token
+            is_token = np.arange(size[1]) <= rng.integers(0, size[1], (rows, 1))
+            return values.clip(1) * is_token
+        return values
+
+
+def inputs_of(preprocessing: Preprocessing) -> list[Input]:
+    inputs: list[Input] = []
+    taken = {ENCODING, NETWORK, ANSWER, *OUTPUTS}
+
+    def add(field: str, feature: Feature, steps: tuple[int, ...] = ()) -> None:
+        name = re.sub(r"\W+", "_", field, flags=re.ASCII).strip("_") or f"field_{len(inputs) + 1}"
+        while name in taken:
+            name += "_"
+        taken.add(name)
+        shape, dtype = _form(feature)
+        inputs.append(Input(name, field, feature, (*steps, *shape), dtype))
+
+    for feature in preprocessing.features:
+        add(feature.name, feature)
+        if isinstance(feature.encoder, Sequence):
+            for member in feature.encoder.members:
+                add(f"{feature.name}.{member.name}", member, (feature.encoder.length,))
+    return inputs
+
+
+def _form(feature: Feature) -> tuple[tuple[int, ...], str]:
+    feed = feature.encoder.feed
+    if feed.kind == "array":
+        return feed.shape, "uint8" if feed.dtype == "uint8" else "float32"
+    shape = feed.shape[:1] if feed.kind in ("tokens", "steps") else ()
+    return shape, "int32" if feed.codes else "float32"
+
+
+def _around(
+    centres: list[float], spreads: list[float], size: tuple[int, ...], rng: np.random.Generator
+) -> Array:
+    # Unscaled values may be ids, and one between 0 and the median is surely in range.
+    values = (
+        rng.random(size) * centres if UNSCALED in spreads else rng.normal(centres, spreads, size)
+    )
+    return values.astype(np.float32)

@@ -1,0 +1,98 @@
+"""Writes and reads `.keras` files."""
+
+import json
+import tempfile
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from hpcc_dl.errors import ModelError
+from hpcc_dl.exchange import legend
+from hpcc_dl.exchange.answering import answer
+from hpcc_dl.exchange.encoding import encode
+from hpcc_dl.exchange.fields import ANSWER, ENCODING, NETWORK, Input, inputs_of
+from hpcc_dl.exchange.origin import Origin
+from hpcc_dl.models.model import Member
+from hpcc_dl.networks import keras_json
+from hpcc_dl.networks.ending import final_activation
+from hpcc_dl.networks.graph import named_weights
+
+_LEGEND = f"{legend.KEY}.json"
+
+
+def bare(member: Member) -> keras.Model:
+    """The network with its weights, and without the changes that the training loop makes."""
+    network = keras_json.load(member.network, ModelError, "The model's network")
+    for name, variable in named_weights(network).items():
+        variable.assign(member.weights[name])
+    return network
+
+
+def whole(member: Member) -> keras.Model:
+    """A model of three parts, which goes from fields to outputs with Keras's own layers alone."""
+    preprocessing, network = member.preprocessing, bare(member)
+    network.name, inputs = NETWORK, inputs_of(preprocessing)
+    names = [tensor.name for tensor in network.inputs]
+
+    inner = [_input(each, f"field_{place}") for place, each in enumerate(inputs)]
+    encoded = encode(preprocessing, {e.field: t for e, t in zip(inputs, inner, strict=True)})
+    encoding = keras.Model(inner, [encoded[name] for name in names], name=ENCODING)
+
+    outer = [_input(each, each.name) for each in inputs]
+    fed = keras.tree.flatten(encoding(_unwrapped(outer)))
+    given = network(_unwrapped(fed))
+
+    taken = [given, *fed] if preprocessing.target.task == "reconstruction" else [given]
+    result, *others = copies = [keras.Input(t.shape[1:], dtype=t.dtype) for t in taken]
+    by_name = dict(zip(names, others, strict=False))
+    outputs = answer(preprocessing, by_name, result, final_activation(network))
+    answering = keras.Model(_unwrapped(copies), _unwrapped(outputs), name=ANSWER)
+    return keras.Model(
+        {tensor.name: tensor for tensor in outer}, answering(_unwrapped(taken)), name="hpcc-dl"
+    )
+
+
+def to_bytes(member: Member, origin: Origin) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.keras")
+        whole(member).save(path)
+        with zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr(_LEGEND, legend.write(origin))
+        return path.read_bytes()
+
+
+def read(path: Path) -> tuple[keras.Model, Origin | None]:
+    """The file's model, and its origin if it is as `to_bytes` left it. No code in it is run."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            described = json.loads(archive.read("config.json"))
+            text = archive.read(_LEGEND) if _LEGEND in archive.namelist() else None
+    except (zipfile.BadZipFile, KeyError, ValueError) as error:
+        raise ModelError(f"Expected a file that Keras 3's model.save wrote. {error}") from error
+    model = keras_json.load(described, ModelError, "Its network")
+    if not isinstance(model, keras.Model) or not hasattr(model, "inputs"):
+        raise ModelError("Expected a Keras model that knows its input. Start it with keras.Input.")
+    try:
+        model.load_weights(path)
+    except Exception as error:  # Keras and h5py raise many kinds for a damaged file
+        raise ModelError(
+            f"Keras cannot read its weights. {keras_json.first_cause(error)}"
+        ) from error
+    return model, legend.origin_in(text) if text else None
+
+
+def network_in(model: keras.Model) -> keras.Model | None:
+    """The middle part of a model that `whole` made, which Keras may have trained further."""
+    parts: Mapping[str, Any] = {layer.name: layer for layer in model.layers}
+    return parts[NETWORK] if parts.keys() >= {ENCODING, NETWORK, ANSWER} else None
+
+
+def _input(each: Input, name: str) -> keras.KerasTensor:
+    return keras.Input(each.shape, dtype=each.dtype, name=name)
+
+
+def _unwrapped(tensors: list[Any]) -> Any:
+    return tensors if len(tensors) > 1 else tensors[0]

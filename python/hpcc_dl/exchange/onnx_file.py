@@ -1,0 +1,158 @@
+"""Writes ONNX, and runs what it wrote before it lets anyone else have it."""
+
+import io
+import logging
+import warnings
+from collections.abc import Callable, Sequence
+from importlib.util import find_spec
+
+import keras
+import numpy as np
+import torch
+from torch import Tensor
+
+from hpcc_dl.errors import ModelError, OptionError
+from hpcc_dl.exchange import keras_file, legend
+from hpcc_dl.exchange.answering import answer
+from hpcc_dl.exchange.encoding import encode
+from hpcc_dl.exchange.fields import OUTPUTS, inputs_of
+from hpcc_dl.exchange.origin import Origin
+from hpcc_dl.models.model import Member
+from hpcc_dl.networks.keras_json import first_cause
+from hpcc_dl.records.columns import Array
+from hpcc_dl.training import inference
+
+Forward = Callable[[Sequence[Tensor]], list[Tensor]]
+
+_OPSET = 18
+# These differ, so that the check finds a batch size that was taken for a constant.
+_TRACED_ROWS, _CHECKED_ROWS = 2, 5
+_TOLERANCE = 1e-3  # of the largest output
+_UNKNOWN_TO_TRACING: dict[str, Callable[..., object]] = {
+    "aten::asinh": lambda graph, x: graph.op("Asinh", x),
+    "aten::ravel": lambda graph, x: graph.op(
+        "Reshape", x, graph.op("Constant", value_t=torch.tensor([-1]))
+    ),
+}
+
+
+def to_bytes(member: Member, origin: Origin) -> bytes:
+    if lacking := [name for name in ("onnx", "onnxruntime", "onnxscript") if not find_spec(name)]:
+        raise OptionError(f"ONNX needs the package {lacking[0]}. Run scripts/install --with onnx.")
+    import onnx
+
+    inputs, rng = inputs_of(member.preprocessing), np.random.default_rng(0)
+    traced, checked = (
+        {each.name: each.sample(rows, rng) for each in inputs}
+        for rows in (_TRACED_ROWS, _CHECKED_ROWS)
+    )
+    ours = _as_scored(member)
+    with torch.no_grad():
+        expected = [part.numpy() for part in ours(_tensors(checked))]
+    # The loop's own form of a Keras network has operations that only torch can run.
+    module = _Module(_through_keras(member) if member.framework == "keras" else ours)
+    # Tracing takes a tenth of the time, but it knows fewer operations.
+    for export in (_traced, _captured):
+        try:
+            with warnings.catch_warnings(action="ignore"), torch.no_grad():
+                content = export(module, traced, list(OUTPUTS[: len(expected)]))
+            _check(content, checked, expected)
+        except Exception as error:  # the exporters and the runtime raise many kinds
+            failure = error
+        else:
+            exported = onnx.load_from_string(content)
+            onnx.helper.set_model_props(exported, {legend.KEY: legend.write(origin)})
+            return exported.SerializeToString()
+    raise ModelError(f"The network cannot be written as ONNX. {first_cause(failure)}") from failure
+
+
+class _Module(torch.nn.Module):
+    """To the exporters, weights that a closure holds are constants."""
+
+    def __init__(self, forward: Forward) -> None:
+        super().__init__()
+        self._forward = forward
+        self.eval()
+
+    def forward(self, *fields: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self._forward(fields))
+
+
+def _as_scored(member: Member) -> Forward:
+    preprocessing, network = member.preprocessing, inference.restore(member, torch.device("cpu"))
+    names = [each.field for each in inputs_of(preprocessing)]
+    for weight in network.state().values():
+        weight.requires_grad_(False)
+
+    def forward(fields: Sequence[Tensor]) -> list[Tensor]:
+        encoded = {
+            name: values.long() if preprocessing.feeds[name].is_embedded else values
+            for name, values in encode(preprocessing, dict(zip(names, fields, strict=True))).items()
+        }
+        raw = network.forward(encoded, training=False)
+        if network.link == "sigmoid":
+            return answer(preprocessing, encoded, raw.sigmoid(), "sigmoid")
+        return answer(preprocessing, encoded, raw, "linear")
+
+    return forward
+
+
+def _through_keras(member: Member) -> Forward:
+    model = keras_file.whole(member)
+    model.requires_grad_(False)
+    names = [each.name for each in inputs_of(member.preprocessing)]
+    return lambda fields: keras.tree.flatten(
+        model(dict(zip(names, fields, strict=True)), training=False)
+    )
+
+
+def _traced(module: _Module, rows: dict[str, Array], outputs: list[str]) -> bytes:
+    for name, spelling in _UNKNOWN_TO_TRACING.items():
+        torch.onnx.register_custom_op_symbolic(name, spelling, _OPSET)
+    content = io.BytesIO()
+    torch.onnx.export(
+        module,
+        _tensors(rows),
+        content,  # type: ignore[arg-type]
+        input_names=list(rows),
+        output_names=outputs,
+        dynamic_axes={name: {0: "rows"} for name in (*rows, *outputs)},
+        opset_version=_OPSET,
+        dynamo=False,
+    )
+    return content.getvalue()
+
+
+def _captured(module: _Module, rows: dict[str, Array], outputs: list[str]) -> bytes:
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    program = torch.onnx.export(
+        module,
+        _tensors(rows),
+        input_names=list(rows),
+        output_names=outputs,
+        dynamic_shapes=(tuple({0: "rows"} for _ in rows),),
+        opset_version=_OPSET,
+        verbose=False,
+    )
+    assert program is not None
+    return program.model_proto.SerializeToString()
+
+
+def _check(content: bytes, rows: dict[str, Array], expected: list[Array]) -> None:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4  # a failure is raised too
+    session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+    taken = {each.name: rows[each.name] for each in session.get_inputs()}
+    for found, wanted in zip(session.run(None, taken), expected, strict=True):
+        allowed = _TOLERANCE * np.abs(wanted).max()
+        if found.shape != wanted.shape or not np.allclose(found, wanted, rtol=0, atol=allowed):
+            raise ValueError(
+                "ONNX Runtime gave other outputs than the model's. Does the network branch on "
+                "its values, or draw random numbers when it scores?"
+            )
+
+
+def _tensors(rows: dict[str, Array]) -> tuple[Tensor, ...]:
+    return tuple(map(torch.from_numpy, rows.values()))
