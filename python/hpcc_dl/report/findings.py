@@ -1,0 +1,94 @@
+"""Reads labelled rows once, and keeps what a report shows of them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from hpcc_dl.records.columns import Array
+from hpcc_dl.records.problems import Problems
+from hpcc_dl.records.source import Chunk, Records
+from hpcc_dl.records.splits import lots
+from hpcc_dl.records.targets import Answers, Classes, Labels, Target, Values
+from hpcc_dl.training.metrics import Metrics
+
+_MISTAKES = 12
+_SAMPLE_ROWS = 2_000
+_SAMPLE_BYTES = 32 * 2**20
+
+
+class _Scored(Protocol):
+    @property
+    def answers(self) -> Answers: ...
+
+
+class Scorer(Protocol):
+    """The part of the worker's scorer that a report needs."""
+
+    def evaluate(self, data: Records) -> Metrics: ...
+
+    def score(self, chunk: Chunk) -> _Scored: ...
+
+
+@dataclass(frozen=True)
+class Findings:
+    metrics: Metrics  # of every row
+    sample: Chunk  # rows drawn at random
+    worst: Chunk  # the most confident mistakes, or the largest errors, worst first
+
+
+def examine(scorer: Scorer, target: Target, data: Records) -> Findings:
+    sample, worst = _Lowest(), _Lowest()
+
+    def watched() -> Iterator[Chunk]:
+        for chunk in filter(len, data.chunks):
+            yield chunk
+            row_bytes = 1 + chunk.columns.nbytes // len(chunk)
+            size = int(np.clip(_SAMPLE_BYTES // row_bytes, 100, _SAMPLE_ROWS))
+            sample.offer(chunk, lots(chunk.ordinals, seed=0), size)
+            badness = _badness(target, chunk, scorer.score(chunk).answers)
+            worst.offer(chunk.filter(badness > 0), -badness[badness > 0], _MISTAKES)
+
+    metrics = scorer.evaluate(replace(data, chunks=watched()))
+    return Findings(metrics, sample.rows, worst.rows)
+
+
+def truth(target: Classes | Labels | Values, chunk: Chunk) -> Array:
+    """Each row's class number, its labels' flags, or its values in their own unit."""
+    encoded = target.encode(chunk, Problems(chunk.ordinals))
+    return target.restore(encoded) if isinstance(target, Values) else encoded
+
+
+def _badness(target: Target, chunk: Chunk, answers: Answers) -> Array:
+    """0 for a row that is right."""
+    if isinstance(target, Classes):
+        is_wrong = np.array(answers.prediction) != np.array(target.labels)[truth(target, chunk)]
+        return answers.confidence * is_wrong
+    if isinstance(target, Labels):
+        is_wrong = target.decide(answers.outputs) != truth(target, chunk)
+        return (np.abs(answers.outputs - truth(target, chunk)) * is_wrong).max(axis=1)
+    if isinstance(target, Values):
+        return (np.abs(answers.outputs - truth(target, chunk)) / target.deviations).max(axis=1)
+    return answers.value
+
+
+class _Lowest:
+    """The rows with the lowest keys so far, in the keys' order."""
+
+    rows: Chunk
+    _keys: Array | None = None
+
+    def offer(self, chunk: Chunk, keys: Array, most: int) -> None:
+        chunk, keys = _lowest(chunk, keys, most)
+        if self._keys is not None:
+            ordinals = np.concatenate([self.rows.ordinals, chunk.ordinals])
+            both = Chunk(ordinals, pa.concat_batches([self.rows.columns, chunk.columns]))
+            chunk, keys = _lowest(both, np.concatenate([self._keys, keys]), most)
+        self.rows, self._keys = chunk, keys
+
+
+def _lowest(chunk: Chunk, keys: Array, most: int) -> tuple[Chunk, Array]:
+    order = np.lexsort([chunk.ordinals, keys])[:most]
+    return Chunk(chunk.ordinals[order], chunk.columns.take(order)), keys[order]

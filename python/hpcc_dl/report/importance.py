@@ -1,0 +1,49 @@
+"""Permutation importance: how far the loss rises when a field is shuffled among the rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from hpcc_dl.records.selection import Selection
+from hpcc_dl.records.source import Chunk, Records
+from hpcc_dl.report.findings import Scorer
+
+# Each pass encodes every field, so the cost grows as the square of their number.
+_PASSES = 150
+_MOST_REPEATS = 5
+
+
+@dataclass(frozen=True)
+class Importance:
+    fields: list[str]  # one, unless there are so many that neighbours are shuffled together
+    rise: float
+
+
+def measure(
+    scorer: Scorer, fields: Sequence[str], rows: Chunk, selection: Selection
+) -> list[Importance]:
+    """The most important come first."""
+    groups = [group.tolist() for group in np.array_split(fields, min(len(fields), _PASSES))]
+    rng = np.random.default_rng(0)
+    orders = [rng.permutation(len(rows)) for _ in range(min(_MOST_REPEATS, _PASSES // len(groups)))]
+
+    def loss(chunks: list[Chunk]) -> float:
+        return scorer.evaluate(Records(selection, chunks))["loss"]
+
+    usual = loss([rows])
+    found = [
+        Importance(group, loss([_shuffled(rows, group, order) for order in orders]) - usual)
+        for group in groups
+    ]
+    return sorted(found, key=lambda importance: -importance.rise)
+
+
+def _shuffled(rows: Chunk, fields: list[str], order: np.ndarray) -> Chunk:
+    wanted, names = {field.lower() for field in fields}, rows.columns.schema.names
+    columns = [
+        column.take(order) if name.lower() in wanted else column
+        for name, column in zip(names, rows.columns.columns, strict=True)
+    ]
+    return Chunk(rows.ordinals, pa.RecordBatch.from_arrays(columns, schema=rows.columns.schema))

@@ -1,0 +1,134 @@
+"""Puts the report together. The template escapes everything that it is given."""
+
+import math
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from hpcc_dl.models.combining import target_of
+from hpcc_dl.models.model import Model
+from hpcc_dl.records.columns import Array
+from hpcc_dl.records.features import Feature
+from hpcc_dl.records.source import Chunk, Records
+from hpcc_dl.records.targets import Classes, Labels, Reconstruction, Values
+from hpcc_dl.report import charts, findings, importance, mistakes
+from hpcc_dl.report.findings import Scorer
+from hpcc_dl.training.metrics import Metrics
+
+_CURVES = ("loss", "accuracy")
+_MOST_CLASSES_IN_A_MATRIX = 24
+_MOST_OUTPUTS_DRAWN = 4
+_FIELDS_OF_A_MISTAKE = 5
+
+
+def render(model: Model, scorer: Scorer, data: Records | None) -> str:
+    """Without rows, the page has only what the model knows of its own training."""
+    target, provenance = target_of(model), model.provenance
+    parts: dict[str, Any] = {
+        "target": target,
+        "provenance": provenance,
+        "members": len(model.members),
+        "leaderboard": getattr(provenance, "leaderboard", []),
+    }
+    if history := provenance.history:
+        drawn = {name: charts.curve(history, name, provenance.kept_epoch) for name in _CURVES}
+        seconds = _seconds(history)
+        parts["curves"] = {name: url for name, url in drawn.items() if url}
+        parts["seconds"] = {name: part.sum() for name, part in seconds.items()}
+        parts["time_chart"] = charts.time_spent([epoch["epoch"] for epoch in history], seconds)
+    if data is not None:
+        parts |= _of_rows(model, scorer, data)
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters.update(number=_number, percent=_percent)
+    return templates.get_template("page.html").render(parts)
+
+
+def _of_rows(model: Model, scorer: Scorer, data: Records) -> dict[str, Any]:
+    target = target_of(model)
+    features: dict[str, Feature] = {
+        feature.name: feature
+        for member in model.members
+        for feature in member.preprocessing.features
+    }
+    found = findings.examine(scorer, target, data)
+    parts: dict[str, Any] = {"metrics": found.metrics, "sampled": len(found.sample)}
+    fields = list(features)
+    if len(fields) > 1:
+        parts["importances"] = importance.measure(scorer, fields, found.sample, data.selection)
+        fields = [name for each in parts["importances"] for name in each.fields]
+    if len(found.worst):
+        worded = [name for name in fields if not mistakes.picture_shape(features[name])]
+        parts["fields"] = shown = worded[:_FIELDS_OF_A_MISTAKE]
+        answers = scorer.score(found.worst).answers
+        parts["mistakes"] = mistakes.describe(
+            target, list(features.values()), shown, found.worst, answers
+        )
+    if isinstance(target, Classes):
+        parts |= _confusion(target, found.metrics)
+    elif not isinstance(target, Labels):
+        parts["residuals"] = _residuals(target, scorer, found.sample)
+    return parts
+
+
+def _confusion(target: Classes, metrics: Metrics) -> dict[str, Any]:
+    cells = metrics["confusion"]
+    if target.width > _MOST_CLASSES_IN_A_MATRIX:
+        wrong = [cell for cell in cells if cell["actual"] != cell["predicted"]]
+        return {"confusions": sorted(wrong, key=lambda cell: -cell["rows"])}
+    counts = {(cell["actual"], cell["predicted"]): cell["rows"] for cell in cells}
+    return {
+        "matrix": {
+            actual: [counts.get((actual, predicted), 0) for predicted in target.labels]
+            for actual in target.labels
+        }
+    }
+
+
+def _residuals(
+    target: Values | Reconstruction, scorer: Scorer, rows: Chunk
+) -> dict[str, list[str]]:
+    """Charts, under the name of the output that they are about."""
+    answers = scorer.score(rows).answers
+    if isinstance(target, Reconstruction):
+        return {"": [charts.errors(answers.value)]}
+    names = [field.name for field in target.fields]
+    if len(names) < target.width:
+        names = [f"{names[0]}[{place + 1}]" for place in range(target.width)]
+    pairs = zip(findings.truth(target, rows).T, answers.outputs.T, strict=True)
+    return {
+        name: [charts.agreement(*pair), charts.residuals(*pair)]
+        for name, pair in zip(names[:_MOST_OUTPUTS_DRAWN], pairs, strict=False)
+    }
+
+
+def _seconds(history: charts.History) -> dict[str, Array]:
+    """Each epoch's time by its use. An older model knows only the whole."""
+
+    def column(key: str) -> Array:
+        return np.array([epoch.get(key) or 0.0 for epoch in history])
+
+    steps = column("seconds") - column("validation_seconds")
+    waiting, exchanging = steps * column("waiting_share"), steps * column("exchange_share")
+    uses = {
+        "computing" if "waiting_share" in history[0] else "training": steps - waiting - exchanging,
+        "validating": column("validation_seconds"),
+        "waiting for data": waiting,
+        "exchanging updates": exchanging,
+    }
+    return {use: seconds for use, seconds in uses.items() if seconds.any()}
+
+
+def _number(value: float | None) -> str:
+    if value is None or not math.isfinite(value):
+        return "\N{EN DASH}"
+    return f"{value:,.0f}" if isinstance(value, int) or abs(value) >= 1000 else f"{value:#.4g}"
+
+
+def _percent(share: float | None) -> str:
+    return _number(None) if share is None else f"{share:.1%}"
