@@ -1,0 +1,1 @@
+"""Runs a command on the nodes of a batch scheduler, and follows it."""
