@@ -13,3 +13,16 @@ os.environ.update(
 os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 # Keras would import TensorFlow wherever it is installed, which is slow and can crash beside torch.
 sys.modules.setdefault("tensorflow", None)  # type: ignore[arg-type]
+
+
+def use_tensorflow() -> None:
+    """Turns all that round, in a process that has not yet imported Keras."""
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    del sys.modules["tensorflow"]
+    sys.meta_path.insert(0, _WithoutTorch())
+
+
+class _WithoutTorch:
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if name == "torch":
+            raise ModuleNotFoundError("torch cannot be loaded beside TensorFlow.", name=name)

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple, Protocol, cast
 import keras
 import torch
 
-from hpcc_dl.errors import ModelError
+from hpcc_dl.errors import ModelError, OptionError
 from hpcc_dl.networks import build, keras_network
 from hpcc_dl.networks.catalog import Layer
+from hpcc_dl.networks.custom import source
 from hpcc_dl.networks.description import FOREIGN, Blueprint
 from hpcc_dl.networks.interface import Network
 from hpcc_dl.networks.keras_network import KerasNetwork
+from hpcc_dl.networks.tensorflow.remote import TensorFlowNetwork
 from hpcc_dl.records.preprocessing import Preprocessing, Reader
 from hpcc_dl.records.targets import works_on_logits
 
@@ -46,15 +48,23 @@ def reader(blueprint: Blueprint) -> Reader | None:
 
 
 def start(
-    blueprint: Blueprint, preprocessing: Preprocessing, device: torch.device, seed: int
+    blueprint: Blueprint,
+    preprocessing: Preprocessing,
+    device: torch.device,
+    seed: int,
+    backend: str | None = None,
 ) -> Built:
     """A network that has not been trained on these records."""
+    if backend == TENSORFLOW:
+        network = TensorFlowNetwork(
+            _for_tensorflow(blueprint, preprocessing), preprocessing, device, seed
+        )
+        return Built(TENSORFLOW, network.stored, network)
     if described := blueprint.foreign:
         keras.utils.set_random_seed(seed)
         name = described["type"]
         return Built(name, *_foreign(name).start(described, preprocessing, device))
-    model = build.build(blueprint, preprocessing.feeds_by_group, preprocessing.target)
-    stored = keras_network.configuration(model)
+    stored = _configuration(blueprint, preprocessing)
     keras.utils.set_random_seed(seed)
     return Built("keras", stored, restore("keras", stored, preprocessing, device))
 
@@ -65,12 +75,43 @@ def restore(
     """A stored network's layers, ready to be given their weights."""
     if framework == "keras":
         return KerasNetwork(stored, device, works_on_logits(preprocessing.target))
-    if framework not in (*FOREIGN, TENSORFLOW):
+    if framework == TENSORFLOW:
+        return TensorFlowNetwork(stored, preprocessing, device)
+    if framework not in FOREIGN:
         raise ModelError(
             f'The model needs the framework "{framework}", which this runtime lacks. '
             "Upgrade the runtime with scripts/install."
         )
     return _foreign(framework).restore(stored, preprocessing, device)
+
+
+def needed_backend(blueprint: Blueprint) -> str | None:
+    """The one that a network cannot be built without, for a job that takes no such option."""
+    return TENSORFLOW if source.imports_tensorflow(blueprint.foreign or {}) else None
+
+
+def on_backend(framework: str, stored: Mapping[str, Any], backend: str) -> str:
+    """The framework that runs a stored network on a backend. Its weights suit either."""
+    if backend != TENSORFLOW:
+        plain = "custom" if "source" in stored else "keras"
+        return plain if framework == TENSORFLOW else framework
+    if framework not in ("keras", "custom", TENSORFLOW):
+        raise OptionError(
+            f"backend: tensorflow runs Keras networks, and model.{framework} is not one."
+        )
+    return TENSORFLOW
+
+
+def _configuration(blueprint: Blueprint, preprocessing: Preprocessing) -> dict[str, Any]:
+    model = build.build(blueprint, preprocessing.feeds_by_group, preprocessing.target)
+    return keras_network.configuration(model)
+
+
+def _for_tensorflow(blueprint: Blueprint, preprocessing: Preprocessing) -> dict[str, Any]:
+    if not blueprint.foreign:
+        return _configuration(blueprint, preprocessing)
+    on_backend(blueprint.foreign["type"], {}, TENSORFLOW)
+    return source.check(blueprint.foreign)
 
 
 def _foreign(name: str) -> _Foreign:

@@ -1,6 +1,6 @@
 """Measures outputs against the truth, by the definitions that scikit-learn uses."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -20,12 +20,15 @@ class Outcomes:
     expected: Array
     losses: Array
     weights: Array
+    own: dict[str, float | None] = field(default_factory=dict)  # the network's own metrics
 
 
 def measure(target: Target, outcomes: Outcomes, ranking: bool = True) -> Metrics:
     """A metric that the rows leave undefined is None. `ranking` adds those that need a sort."""
     loss = np.average(outcomes.losses, weights=outcomes.weights)
-    found = {"task": target.task, "rows": len(outcomes.losses), "loss": float(loss)}
+    found: Metrics = {"task": target.task, "rows": len(outcomes.losses), "loss": float(loss)}
+    if outcomes.own:
+        found["metrics"] = [{"name": name, "value": value} for name, value in outcomes.own.items()]
     if isinstance(target, Classes | Labels):
         return found | _classification(target, outcomes, ranking)
     outputs, expected = outcomes.outputs, outcomes.expected

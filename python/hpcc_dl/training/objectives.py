@@ -1,7 +1,10 @@
 """What a network's raw outputs mean for a task, and what they cost."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -9,6 +12,7 @@ from torch.nn import functional
 from hpcc_dl.errors import OptionError, unknown
 from hpcc_dl.networks.interface import Link, Network, RowMeasure
 from hpcc_dl.networks.keras_network import loss_function
+from hpcc_dl.records.columns import Array
 from hpcc_dl.records.encoders.base import Feed
 from hpcc_dl.records.preprocessing import Preprocessing
 from hpcc_dl.records.targets import Classes, Labels, Target, Values
@@ -56,6 +60,20 @@ def objective_of(
     return Objective(preprocessing.target, preprocessing.feeds, network.link, loss, device, own)
 
 
+def own_figures(
+    network: Network, raws: Sequence[Tensor], expected: Array, weights: Array
+) -> dict[str, float | None]:
+    """The network's own metrics. Each sees all the rows at once, so that it need not be a mean."""
+    if not network.own_metrics:
+        return {}
+    raw, found = torch.cat(list(raws)), {}
+    for name, metric in network.own_metrics.items():
+        with torch.no_grad():
+            each = metric(raw, torch.tensor(expected, device=raw.device))
+        found[name] = float(np.average(each.double().cpu().numpy(), weights=weights))
+    return {name: value if math.isfinite(value) else None for name, value in found.items()}
+
+
 class Objective:
     def __init__(
         self,
@@ -68,7 +86,7 @@ class Objective:
     ) -> None:
         self._target, self._link, self._own_loss = target, link, own_loss
         self._reconstructed = [name for name, feed in feeds.items() if not feed.is_embedded]
-        name = _unless_own(loss_name(loss), target.task, link)
+        self._name = name = _unless_own(loss_name(loss), target.task, link)
         self._keras_loss = loss_function(name, device) if name else None
         self._takes_scores = name in _MARGINS and link is None
         self._scale = None
@@ -77,6 +95,22 @@ class Objective:
         self._class_weights = None
         if isinstance(target, Classes) and set(target.weights) != {1}:
             self._class_weights = torch.tensor(target.weights, device=device)
+            self._check_can_weigh("class weights")
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        """What another framework needs to compute `training_losses` and `hits`, as JSON."""
+        scale, weights = self._scale, self._class_weights
+        return {
+            "task": self._target.task,
+            "link": self._link,
+            "is_own": self._own_loss is not None,
+            "name": self._name,
+            "takes_scores": self._takes_scores,
+            "scale": None if scale is None else scale.tolist(),
+            "class_weights": None if weights is None else weights.tolist(),
+            "threshold": getattr(self._target, "threshold", 0.5),
+        }
 
     def outputs(self, raw: Tensor) -> Tensor:
         """Probabilities, or standardised values."""
@@ -85,6 +119,8 @@ class Objective:
         return raw.sigmoid() if isinstance(self._target, Labels) else raw.flatten(1)
 
     def expected(self, batch: Batch) -> Tensor:
+        if batch.weights is not None:
+            self._check_can_weigh("row weights")
         if batch.targets is not None:
             return batch.targets
         return torch.cat([batch.inputs[name].flatten(1) for name in self._reconstructed], 1)
@@ -129,6 +165,13 @@ class Objective:
             return (self.outputs(raw)[:, 1] >= target.threshold) == expected
         logits, weights = self._logits(raw), self._class_weights
         return (logits if weights is None else logits + weights.log()).argmax(1) == expected
+
+    def _check_can_weigh(self, weights: str) -> None:
+        if not getattr(self._own_loss, "is_by_row", True):
+            raise OptionError(
+                f"model.custom, loss: {weights} need a number for each row, but it gives one for "
+                'the whole batch. Leave out its mean, or pass reduction="none".'
+            )
 
     def _logits(self, raw: Tensor) -> Tensor:
         if raw.shape[1] == 1:

@@ -1,0 +1,163 @@
+"""A network in TensorFlow's process, behind the interface that the rest of the runtime uses."""
+
+import itertools
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hpcc_dl.errors import ModelError
+from hpcc_dl.networks import keras_json
+from hpcc_dl.networks.ending import final_activation
+from hpcc_dl.networks.interface import Inputs, LayerSummary, Link, RowMeasure
+from hpcc_dl.networks.naming import position_of
+from hpcc_dl.networks.tensorflow import process
+from hpcc_dl.records.columns import Array
+from hpcc_dl.records.preprocessing import Preprocessing
+from hpcc_dl.records.targets import works_on_logits
+
+_numbers = itertools.count()
+
+
+class TensorFlowNetwork:
+    """`state` is a copy of the weights. What is changed in it is sent before the next request."""
+
+    def __init__(
+        self,
+        stored: Mapping[str, Any],
+        preprocessing: Preprocessing,
+        device: torch.device,
+        seed: int = 0,
+    ) -> None:
+        """`stored` is Keras's JSON, or a user's source."""
+        ending = None
+        if "source" not in stored and works_on_logits(preprocessing.target):
+            ending = final_activation(keras_json.load(stored, ModelError, "The model's network"))
+        self._number = next(_numbers)
+        self._opening = {
+            "stored": stored,
+            "preprocessing": preprocessing.to_json(),
+            "link": ending if ending in ("softmax", "sigmoid") else None,
+            "gpu": (device.index or 0) if device.type == "cuda" else None,
+            "seed": seed,
+        }
+        weights, found = self._open()
+        self._state = {name: torch.tensor(values) for name, values in weights.items()}
+        self._note_sent()
+        self._trained: list[str] = found["trained"]
+        self._bias: str | None = found["bias"]
+
+        self.stored: dict[str, Any] = found["stored"]
+        self.device_name: str = found["device"]
+        self.link: Link | None = found["link"]
+        self.optimisations: list[str] = [found["version"]]
+        self.layers = [LayerSummary(**layer) for layer in found["layers"]]
+        self.head_positions = set(found["heads"])
+        self.output_bias: Tensor | None = None
+        self.own_loss: RowMeasure | None = None
+        if found["loss_is_by_row"] is not None:
+            self.own_loss = _Measure(self, None, found["loss_is_by_row"])
+        self.own_metrics: Mapping[str, RowMeasure] = {
+            name: _Measure(self, name) for name in found["metrics"]
+        }
+        self.fixed_part: Callable[[Inputs], dict[str, Tensor]] | None = None
+        self._note_bias()
+
+    def forward(self, inputs: Inputs, training: bool) -> Tensor:
+        if training:
+            raise ValueError("A network on TensorFlow is trained by `fit_epoch`.")
+        return self.compute("forward", inputs)
+
+    def hidden(self, inputs: Inputs, layer: str) -> Tensor:
+        position = position_of(self.layers, layer, "layer") if layer else None
+        return self.compute("hidden", inputs, position=position)
+
+    def freeze(self, positions: set[int]) -> None:
+        self._trained = self._ask("freeze", {}, positions=sorted(positions))[1]
+        self._note_bias()
+
+    def extra_losses(self) -> list[Tensor]:
+        return []  # Keras's fit adds them
+
+    def after_step(self) -> None:
+        """Keras's optimizer applies the constraints."""
+
+    def parameters(self) -> list[Tensor]:
+        return [self._state[name] for name in self._trained]
+
+    def state(self) -> dict[str, Tensor]:
+        return dict(self._state)
+
+    def reseed(self, seed: int) -> None:
+        self._ask("reseed", {}, seed=seed)
+
+    def compile(self, optimizer: str, settings: dict[str, Any], recipe: dict[str, Any]) -> None:
+        self._ask("compile", {}, optimizer=optimizer, settings=settings, recipe=recipe)
+
+    def fit_epoch(self, steps: Iterable[tuple[Inputs, Tensor, Tensor, float]]) -> list[float]:
+        """Learns from each step's inputs, targets, row weights and rate.
+
+        Gives the summed loss, hits and weight.
+        """
+        stream = (
+            _arrays(
+                {**inputs, " expected": expected, " weights": weights, " rate": torch.tensor(rate)}
+            )
+            for inputs, expected, weights, rate in steps
+        )
+        found, totals = self._ask("fit_epoch", {}, stream)
+        for name, values in found.items():
+            self._state[name].copy_(torch.tensor(values))
+        self._note_sent()
+        return list(totals)
+
+    def compute(self, what: str, given: Inputs, **arguments: Any) -> Tensor:
+        found, _ = self._ask(what, _arrays(given), **arguments)
+        return torch.tensor(found["values"], device=next(iter(given.values())).device)
+
+    def _open(self) -> tuple[dict[str, Array], Any]:
+        self._process, self._sent = process.shared(), dict[str, int]()
+        weakref.finalize(self, self._process.unused.append, self._number)
+        request = {"do": "open", "network": self._number, "with": self._opening}
+        return self._process.ask(request, {})
+
+    def _ask(
+        self,
+        what: str,
+        arrays: process.Arrays,
+        stream: Iterable[process.Arrays] | None = None,
+        **arguments: Any,
+    ) -> tuple[dict[str, Array], Any]:
+        # A model that stays loaded for scoring outlives a crash there. Training cannot.
+        if not self._process.is_alive and what in ("forward", "hidden", "measure"):
+            self._open()
+        request = {"network": self._number, "with": {}}
+        if changed := {n: w for n, w in self._state.items() if w._version != self._sent.get(n)}:
+            self._process.ask(request | {"do": "assign"}, _arrays(changed))
+            self._note_sent()
+        return self._process.ask(request | {"do": what, "with": arguments}, arrays, stream)
+
+    def _note_sent(self) -> None:
+        self._sent = {name: weight._version for name, weight in self._state.items()}
+
+    def _note_bias(self) -> None:
+        is_free = self._bias is not None and self._bias in self._trained
+        self.output_bias = self._state[str(self._bias)] if is_free else None
+
+
+class _Measure:
+    """The source's loss, or one of its metrics by name."""
+
+    def __init__(
+        self, network: TensorFlowNetwork, name: str | None, is_by_row: bool = True
+    ) -> None:
+        self._network, self._name, self.is_by_row = network, name, is_by_row
+
+    def __call__(self, raw: Tensor, expected: Tensor) -> Tensor:
+        return self._network.compute("measure", {"raw": raw, "expected": expected}, name=self._name)
+
+
+def _arrays(tensors: Inputs) -> dict[str, Array]:
+    return {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
