@@ -61,8 +61,7 @@ class Fetched:
             positions = (window[:, None] + np.arange(block)).ravel()
             positions = positions[positions < len(self)]
             start, end = end, end + len(positions)
-            drawn = lots(self.ordinals[positions] - 1, seed, epoch)
-            order[start:end] = positions[np.argsort(drawn)]
+            order[start:end] = positions[np.argsort(lots(self.ordinals[positions], seed, epoch))]
         return order
 
     def batches(self, plan: Sequence[Array], epoch: int = 0) -> Iterator[Batch]:

@@ -1,0 +1,81 @@
+import pytest
+
+from hpcc_dl import disk, machine
+
+GB = 2**30
+V1, V2 = "sys/fs/cgroup/memory/", "sys/fs/cgroup/"
+
+
+def node(root, files):
+    """A node on which 16 GB is available."""
+    basics = {
+        "proc/meminfo": f"MemTotal:  {32 * 2**20} kB\nMemAvailable:   {16 * 2**20} kB\n",
+        "proc/self/status": "VmSize:\t 100 kB\nVmData:\t 100 kB\n",
+    }
+    for name, content in {**basics, **files}.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(f"{content}\n")
+    return root
+
+
+def version_1(group, limit, used, cached=0):
+    return {
+        f"{V1}{group}/memory.limit_in_bytes": limit,
+        f"{V1}{group}/memory.usage_in_bytes": used,
+        f"{V1}{group}/memory.stat": f"inactive_file 7\ntotal_inactive_file {cached}",
+    }
+
+
+def version_2(group, limit, used, cached=0, high="max"):
+    return {
+        f"{V2}{group}/memory.max": limit,
+        f"{V2}{group}/memory.high": high,
+        f"{V2}{group}/memory.current": used,
+        f"{V2}{group}/memory.stat": f"active_file {cached // 2}\ninactive_file {cached // 2}",
+    }
+
+
+def process(number, name, reserved, touched):
+    status = f"Name:\t{name}\nRssAnon:\t{touched * 2**20} kB\nVmData:\t{reserved * 2**20} kB"
+    return {f"proc/{number}/comm": name, f"proc/{number}/status": status}
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "gigabytes"),
+    [
+        ("0::/", {}, 16),
+        ("0::/pod/job", version_2("pod/job", "max", GB), 16),
+        ("0::/pod/job", version_2("pod/job", 8 * GB, 5 * GB, cached=2 * GB), 5),
+        ("0::/pod/job", version_2("pod/job", 8 * GB, GB, high=4 * GB), 3),
+        ("0::/pod/job", version_2("pod/job", 8 * GB, GB) | version_2("pod", 9 * GB, 7 * GB), 2),
+        ("4:memory:/job\n0::/", version_1("job", 2**63 - 4096, GB), 16),
+        ("4:memory:/job\n1:cpu:/", version_1("job", 4 * GB, 3 * GB, cached=GB), 2),
+        ("4:memory:/docker/abc", version_1("", 4 * GB, GB), 3),
+        ("4:memory:/job", version_1("job", 4 * GB, 5 * GB), 0),
+    ],
+)
+def test_the_tightest_container_limit_bounds_free_memory(membership, files, gigabytes, tmp_path):
+    root = node(tmp_path, {"proc/self/cgroup": membership, **files})
+    assert machine.free_memory(root) == gigabytes * GB
+
+
+def test_what_thor_has_reserved_and_not_touched_is_not_free(tmp_path):
+    workers = process(7, "thorslave_lcr", 6, 1) | process(8, "thorslave_mytho", 6, 2)
+    root = node(tmp_path, workers | process(9, "java", 50, 1))
+    assert machine.thor_reservation(root) == 9 * GB
+    assert (machine.free_memory(root), machine.available_memory(root)) == (7 * GB, 16 * GB)
+
+
+def test_thors_that_reserve_more_than_there_is_leave_a_tenth(tmp_path):
+    root = node(tmp_path, process(7, "thorslave_a", 24, 0) | process(8, "thorslave_b", 24, 0))
+    assert machine.free_memory(root) == 16 * GB // 10
+
+
+def test_the_site_chooses_the_spool_folder(monkeypatch):
+    for name in ("HPCC_DL_SPOOL", "TMPDIR"):
+        monkeypatch.delenv(name, raising=False)
+    assert str(disk.spool_folder()) == "/var/tmp"
+    monkeypatch.setenv("TMPDIR", "/scratch/job")
+    assert str(disk.spool_folder()) == "/scratch/job"
+    monkeypatch.setenv("HPCC_DL_SPOOL", "/nvme")
+    assert str(disk.spool_folder()) == "/nvme"
