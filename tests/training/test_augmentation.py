@@ -1,6 +1,7 @@
 """Each change against scikit-image's, SciPy's or Pillow's, and what a row's changes depend on."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 from PIL import Image, ImageEnhance
@@ -9,10 +10,16 @@ from skimage import transform
 
 from hpcc_dl.errors import OptionError
 from hpcc_dl.records.encoders.base import Feed
+from hpcc_dl.records.selection import Selection
+from hpcc_dl.records.source import Chunk, Records
 from hpcc_dl.training import warping
 from hpcc_dl.training.augmentation import Augmentation
 from hpcc_dl.training.batches import Batch
-from picture_files import photograph
+from hpcc_dl.training.settings import FitOptions
+from hpcc_dl.worker import fitting
+from making import Log, mlp
+from picture_files import photograph, saved
+from teams import together
 
 ALL_SIX = "crop, flip: both, translate, scale, rotate, colour"
 PHOTO = photograph(48, 64)
@@ -158,6 +165,23 @@ def test_a_row_changes_alike_in_any_batch_on_any_worker():
     assert not torch.equal(alone[0], alone[1])
     assert not torch.equal(seen([1], [[0]], seed=1)[0], alone[0])
     assert not torch.equal(seen([1], [[0]], epoch=2)[0], alone[0])
+
+
+def test_two_workers_reach_the_weights_of_one_on_augmented_files():
+    files = [saved(PHOTO.rotate(9 * row), "JPEG") for row in range(40)]
+    chunk = Chunk.at(1, pa.record_batch({"image": files, "y": ["up"] * 20 + ["down"] * 20}))
+    selection = Selection(target="y", roles="image: image[8, 8]")
+
+    def work(place, log):
+        size, rank = (place.size, place.rank) if place else (1, 0)
+        options = FitOptions(epochs=2, validation_share=0, augment=ALL_SIX, workers=size)
+        share = Records(selection, [chunk.filter((chunk.ordinals > 30) % size == rank)])
+        return fitting.fit(mlp(4, dropout=0), share, options, log, place=place)
+
+    (two,) = filter(None, together(2, work))
+
+    for name, weights in work(None, Log()).member.weights.items():
+        np.testing.assert_allclose(two.member.weights[name], weights, atol=1e-5)
 
 
 def test_nothing_changes_outside_training():

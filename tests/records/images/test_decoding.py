@@ -276,7 +276,7 @@ def test_the_role_and_shape_follow_from_the_files(files, role, shape):
     assert (image.role, image.maximum) == (f"image{shape}", max(map(len, files)))
 
 
-def test_fitting_decodes_nothing(monkeypatch):
+def test_fitting_reads_only_the_headers_of_jpegs(monkeypatch):
     monkeypatch.delattr(simplejpeg, "decode_jpeg")
     monkeypatch.delattr(Image.Image, "load")
 
