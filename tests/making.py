@@ -1,7 +1,10 @@
 """Shorthand for running the jobs on tables that a test makes."""
 
 import json
+import os
+import sys
 
+import numpy as np
 import pyarrow as pa
 
 from hpcc_dl.records.selection import Selection
@@ -20,6 +23,10 @@ class Log:
 
     def step(self, done, total):
         pass
+
+    def abandon(self, fault):
+        print(fault, file=sys.stderr, flush=True)
+        os._exit(1)
 
 
 def records(columns, chunk_rows=None, **selection):
@@ -45,3 +52,15 @@ def evaluate(model, data, **options):
 def score(model, columns, keep_bad_rows=False, **options):
     chunk = Chunk.at(1, pa.record_batch(columns))
     return Scorer(model, EvaluateOptions(**options)).score(chunk, keep_bad_rows)
+
+
+def weights(model):
+    return np.concatenate([weight.ravel() for weight in model.member.weights.values()])
+
+
+def history(model, name):
+    return [epoch[name] for epoch in model.provenance.history]
+
+
+def rows_by_worker(model):
+    return [worker["rows"] for worker in model.provenance.workers]

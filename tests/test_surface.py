@@ -24,7 +24,7 @@ def snake_case(name):
         (FitOptions, "model/fit", {"network", "prepared", "validation", "start_from"}, "train"),
         (Selection, "Datasets/fromRecords", {"records"}, "train"),
         (EvaluateOptions, "model/evaluate", {"trained", "prepared"}, "evaluate"),
-        (ScoreOptions, "model/score", {"trained", "records", "prefix"}, "score"),
+        (ScoreOptions, "model/score", {"trained", "records", "prefix", "seconds"}, "score"),
     ],
 )
 def test_an_option_has_one_name_everywhere(options, definition, inputs, command, capsys):

@@ -53,6 +53,16 @@ EXPORT data_types := MODULE
         REAL8 learningRate;  // at the epoch's last step
         REAL8 seconds;
         REAL8 rowsPerSecond;
+        REAL8 waitingShare;   // of the time in training, spent waiting for data
+        REAL8 exchangeShare;  // and spent waiting for other workers
+        REAL8 validationSeconds;
+    END;
+
+    /** A worker that took part in training. */
+    EXPORT workerRec := RECORD
+        STRING host;
+        STRING device;
+        UNSIGNED8 rowCount;  // that it trained on
     END;
 
     /** A layer of a network, with the shape of one row of its output. */
@@ -77,6 +87,8 @@ EXPORT data_types := MODULE
         UNSIGNED4 keptEpoch;        // the epoch whose weights these are
         SET OF UTF8 warnings {XPATH('warnings')};
         STRING wuid;                // the workunit that trained it
+        STRING version;             // its SHA-256 checksum
+        DATASET(workerRec) workers {XPATH('workers')};
         DATASET(epochRec) history {XPATH('history')};
         DATASET(layerRec) layers {XPATH('layers')};
         DATASET(modelPart) parts;
@@ -100,6 +112,12 @@ EXPORT data_types := MODULE
         UNSIGNED8 rowCount;
     END;
 
+    /** A metric that a custom network defines. */
+    EXPORT metricRec := RECORD
+        UTF8 name;
+        REAL8 value;
+    END;
+
     /** What model.evaluate returns. A figure that the task lacks, or the rows leave undefined, is 0. */
     EXPORT evaluation := RECORD
         STRING summary;   // the line that model.test returns
@@ -117,6 +135,7 @@ EXPORT data_types := MODULE
         REAL8 r2;
         DATASET(classRec) classes {XPATH('classes')};
         DATASET(confusionRec) confusion {XPATH('confusion')};
+        DATASET(metricRec) metrics {XPATH('metrics')};
     END;
 
     /** A row of Datasets.describe's result. */

@@ -13,17 +13,30 @@ EXPORT runtime := MODULE
         DATA bytes;
     END;
 
+    SHARED addressRec := {STRING host, UNSIGNED2 port};
+
+    SHARED STREAMED DATASET(addressRec) embeddedMeeting(STRING host, UTF8 request, STRING missing) := EMBED(Python3 : activity)
+        try:
+            from hpcc_dl.embed import activities
+        except ModuleNotFoundError:
+            raise RuntimeError(missing) from None
+        return activities.meeting(__activity__.slave, __activity__.numSlaves, host)
+    ENDEMBED;
+
     SHARED STREAMED DATASET(eventRec) embeddedRun(
+        STREAMED DATASET(addressRec) address,
         STREAMED DATASET(types.modelPart) parts,
         STREAMED DATASET(types.np) validation,
         STREAMED DATASET(types.np) blocks,
+        BOOLEAN isShared,
         UTF8 request,
         STRING missing) := EMBED(Python3 : activity)
         try:
             from hpcc_dl.embed import activities
         except ModuleNotFoundError:
             raise RuntimeError(missing) from None
-        return activities.run(__activity__.slave, request, parts, validation, blocks)
+        size = __activity__.numSlaves if isShared else 1
+        return activities.run(__activity__.slave, size, request, address, parts, validation, blocks)
     ENDEMBED;
 
     // DEFINE keeps the action inside the call. Inlined, it would be moved out of the row's stream.
@@ -34,19 +47,35 @@ EXPORT runtime := MODULE
         RETURN WHEN(TRUE, logLine);
     END;
 
-    /** Runs a job once, however often its events are used, with all its inputs on one worker. */
+    /** Logs a job's notes, and runs it once, however often its other events are used. */
+    SHARED DATASET(eventRec) once(DATASET(eventRec) events) := FUNCTION
+        isLogLine := events.kind IN ['note', 'warning'];
+        kept := events(IF(isLogLine, NOT wasLogged(kind, text), kind != 'tick')) : INDEPENDENT;
+        RETURN kept;
+    END;
+
+    /** Runs a job on one worker, with all its inputs gathered there. */
     EXPORT DATASET(eventRec) run(
+        STRING job,
+        UTF8 options = U8'',
+        DATASET(types.modelPart) parts = DATASET([], types.modelPart),
+        DATASET(types.np) blocks = DATASET([], types.np),
+        STRING network = '') :=
+        once(embeddedRun(DATASET([], addressRec), DISTRIBUTE(parts, 0), DATASET([], types.np),
+                         DISTRIBUTE(blocks, 0), FALSE, requests.of(job, options, network), requests.missing));
+
+    /** Runs a job on every worker, as one team. Each has the model, and the blocks that lie with it. */
+    EXPORT DATASET(eventRec) together(
         STRING job,
         UTF8 options = U8'',
         DATASET(types.modelPart) parts = DATASET([], types.modelPart),
         DATASET(types.np) blocks = DATASET([], types.np),
         DATASET(types.np) validation = DATASET([], types.np),
         STRING network = '') := FUNCTION
-        events := embeddedRun(DISTRIBUTE(parts, 0), DISTRIBUTE(validation, 0), DISTRIBUTE(blocks, 0),
-                              requests.of(job, options, network), requests.missing);
-        isLogLine := events.kind IN ['note', 'warning'];
-        kept := events(IF(isLogLine, NOT wasLogged(kind, text), kind != 'tick')) : INDEPENDENT;
-        RETURN kept;
+        request := requests.of(job, options, network);
+        address := embeddedMeeting(NOFOLD((STRING)Std.System.Util.ResolveHostName('.')), request, requests.missing);
+        RETURN once(embeddedRun(DISTRIBUTE(address, ALL), DISTRIBUTE(parts, ALL), validation, blocks,
+                                TRUE, request, requests.missing));
     END;
 
     EXPORT UTF8 resultOf(DATASET(eventRec) events) := events(kind = 'result')[1].text;

@@ -1,4 +1,5 @@
 IMPORT $.^.Datasets.data_types AS types;
+IMPORT $.^.Internal.dealing;
 IMPORT $.^.Internal.json;
 IMPORT $.^.Internal.runtime;
 
@@ -34,6 +35,15 @@ IMPORT $.^.Internal.runtime;
  * @param augment          Random changes to images in training, such as 'flip, rotate: 15'.
  * @param badRows          'fail', or 'skip' to leave bad rows out and count them.
  * @param hold             How the rows are held: auto, stream, cache, preload or shared.
+ * @param workers          How many train. By default, as many as make it faster.
+ * @param strategy         How they combine their updates: sync, local, elastic or server.
+ * @param compress         Under sync, sends gradients in 16 bits.
+ * @param syncEvery        Under local and elastic, the steps between exchanges.
+ * @param staleness        Under server, the most steps by which a gradient may lag.
+ * @param timeout          Seconds after which a silent worker fails the workunit.
+ * @param checkpoint       A name to save the run under. A run of that name resumes.
+ * @param checkpointSteps  Steps between checkpoints.
+ * @param checkpointMinutes  Minutes between checkpoints.
  * @return                 A data_types.trainedModel.
  */
 EXPORT types.trainedModel fit(
@@ -46,7 +56,10 @@ EXPORT types.trainedModel fit(
     REAL threshold = json.unset, STRING device = '', REAL decay = json.unset, REAL momentum = json.unset,
     BOOLEAN nesterov = FALSE, REAL rho = json.unset, REAL epsilon = json.unset, REAL beta1 = json.unset,
     REAL beta2 = json.unset, BOOLEAN amsgrad = FALSE, REAL scheduleDecay = json.unset,
-    STRING freeze = '', STRING backend = '', STRING augment = '', STRING badRows = '', STRING hold = '') := FUNCTION
+    STRING freeze = '', STRING backend = '', STRING augment = '', STRING badRows = '', STRING hold = '',
+    INTEGER workers = json.unset, STRING strategy = '', BOOLEAN compress = FALSE,
+    INTEGER syncEvery = json.unset, INTEGER staleness = json.unset, REAL timeout = json.unset,
+    STRING checkpoint = '', INTEGER checkpointSteps = json.unset, REAL checkpointMinutes = json.unset) := FUNCTION
     options :=
         json.whole('epochs', epochs) + json.whole('batch_size', batchSize) +
         json.text('optimizer', optimizer) + json.number('learning_rate', learningRate) +
@@ -61,7 +74,12 @@ EXPORT types.trainedModel fit(
         json.number('beta2', beta2) + json.flag('amsgrad', amsgrad) +
         json.number('schedule_decay', scheduleDecay) + json.text('freeze', freeze) +
         json.text('backend', backend) + json.text('augment', augment) +
-        json.text('bad_rows', badRows) + json.text('hold', hold);
-    events := runtime.run('fit', options, startFrom.parts, prepared, validation, network);
+        json.text('bad_rows', badRows) + json.text('hold', hold) + json.whole('workers', workers) +
+        json.text('strategy', strategy) + json.flag('compress', compress) +
+        json.whole('sync_every', syncEvery) + json.whole('staleness', staleness) +
+        json.number('timeout', timeout) + json.text('checkpoint', checkpoint) +
+        json.whole('checkpoint_steps', checkpointSteps) + json.number('checkpoint_minutes', checkpointMinutes);
+    events := runtime.together('fit', options, startFrom.parts, dealing.dealt(prepared, workers),
+                               dealing.dealt(validation, workers), network);
     RETURN runtime.trained(events, runtime.partsOf(events));
 END;

@@ -1,4 +1,5 @@
 IMPORT $.^.Datasets.data_types AS types;
+IMPORT $.^.Internal.dealing;
 IMPORT $.^.Internal.runtime;
 
 /**
@@ -18,6 +19,6 @@ EXPORT types.trainedModel train(STRING network, DATASET(types.optimizerRec) opti
         DATASET(types.parameterRec) parameters {XPATH('parameters')};
     END;
     options := U8', ' + TOJSON(ROW({optimizer, parameters}, keysRec));
-    events := runtime.run('train', options, blocks := prepared, network := network);
+    events := runtime.together('train', options, blocks := dealing.dealt(prepared, 0), network := network);
     RETURN runtime.trained(events, runtime.partsOf(events));
 END;

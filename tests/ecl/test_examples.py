@@ -20,6 +20,7 @@ BARS = {
     "mnist_layers": ("accuracy", 0.9),
     "reuters": ("accuracy", 0.9),
 }
+RUN_ELSEWHERE = {"mnist_mlp", "pictures", "serving"}
 EXAMPLES = sorted(path.stem for path in (CHECKOUT / "examples").glob("*.ecl"))
 MANUAL = {
     f"{page.name}-{number}": program
@@ -65,7 +66,7 @@ def sprayed(site, tmp_path_factory):
     return site
 
 
-@pytest.mark.parametrize("name", [name for name in EXAMPLES if name != "mnist_mlp"])
+@pytest.mark.parametrize("name", [name for name in EXAMPLES if name not in RUN_ELSEWHERE])
 def test_an_example_learns(sprayed, name):
     metric, bar = BARS[name]
 

@@ -1,7 +1,5 @@
 """Whole runs on small tables."""
 
-import copy
-import itertools
 import math
 import re
 from types import SimpleNamespace
@@ -15,8 +13,8 @@ from sklearn import metrics
 from hpcc_dl import machine
 from hpcc_dl.errors import DataError, OptionError, TrainingError
 from hpcc_dl.training import loop
-from hpcc_dl.worker import fitting
-from making import evaluate, fit, mlp, records, score
+from hpcc_dl.training.learner import Learner
+from making import evaluate, fit, history, mlp, records, score, weights
 
 
 def table(rows=60, seed=0):
@@ -26,14 +24,6 @@ def table(rows=60, seed=0):
 
 def data(target="y", **more):
     return records(table(**more), target=target, features="a, b")
-
-
-def history(model, name):
-    return [epoch[name] for epoch in model.provenance.history]
-
-
-def weights(model):
-    return np.concatenate([weight.ravel() for weight in model.member.weights.values()])
 
 
 def plain_network():
@@ -49,25 +39,6 @@ def test_a_seed_decides_the_run(network):
     first, again, other = (weights(fit(data(), network, epochs=2, seed=s)) for s in (1, 1, 2))
     assert (first == again).all()
     assert (first != other).any()
-
-
-@NETWORKS
-def test_a_run_carried_on_from_a_copy_of_its_state_equals_an_unbroken_one(network, monkeypatch):
-    copies, options = [], {"epochs": 3, "optimizer": "nadam", "patience": 3}
-
-    class Copying(loop.Loop):
-        def start(self):
-            return super().start(copies[0] if copies else None)
-
-        def run_epoch(self, state, listener):
-            super().run_epoch(state, listener)
-            copies.append(copy.deepcopy(state))
-
-    monkeypatch.setattr(fitting, "Loop", Copying)
-    unbroken, resumed = (fit(data(), network, **options) for _ in range(2))
-    assert len(copies) == 3 + 2
-    assert history(resumed, "loss") == history(unbroken, "loss")
-    assert (weights(resumed) == weights(unbroken)).all()
 
 
 @pytest.mark.parametrize(
@@ -95,11 +66,12 @@ def test_a_metric_that_stands_still_stops_training():
 
 
 def test_the_time_budget_ends_training_and_the_schedule_with_it(monkeypatch):
-    clock = SimpleNamespace(perf_counter=itertools.count(0.0, 5.0).__next__)
-    monkeypatch.setattr(loop, "time", clock)
+    taken, real = [], Learner.apply
+    monkeypatch.setattr(Learner, "apply", lambda *given: taken.append(real(*given)))
+    monkeypatch.setattr(loop, "time", SimpleNamespace(perf_counter=lambda: 5.0 * len(taken)))
     model = fit(data(), mlp(), epochs=1_000, minutes=1.5, batch_size=9, schedule="linear")
     seconds = history(model, "seconds")
-    assert sum(seconds[:-1]) < 90 <= sum(seconds) <= 90 + 10
+    assert sum(seconds[:-1]) < 90 <= sum(seconds) <= 90 + 5
     assert history(model, "learning_rate")[-1] == pytest.approx(0.001 * 5 / 90)
 
 

@@ -1,4 +1,4 @@
-"""Loop.step against Keras's train_on_batch."""
+"""A learner's steps against Keras's train_on_batch."""
 
 import keras
 import numpy as np
@@ -9,9 +9,11 @@ from keras import layers, optimizers
 from hpcc_dl.networks.keras_network import KerasNetwork, configuration
 from hpcc_dl.records.targets import Classes, Labels, Values, works_on_logits
 from hpcc_dl.training.batches import Batch
-from hpcc_dl.training.loop import Loop
+from hpcc_dl.training.course import Course
+from hpcc_dl.training.learner import Learner
 from hpcc_dl.training.objectives import Objective
 from hpcc_dl.training.settings import OPTIMIZERS, FitOptions
+from hpcc_dl.training.state import State
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation")  # inside Keras
 
@@ -24,22 +26,22 @@ def chain(*parts, shape=(4,)):
     return keras.Sequential([keras.Input(shape, name="x"), *parts])
 
 
-def loop_for(model, target, device="cpu", **options):
+def learner_for(model, target, device="cpu", **options):
     device = torch.device(device)
     network = KerasNetwork(configuration(model), device, works_on_logits(target))
     settled = FitOptions(schedule="constant", **options).settled(ROWS, is_validated=False)
     objective = Objective(target, {}, network.link, settled.loss, device)
-    return network, Loop(network, objective, target, range(ROWS), None, settled)
+    return Learner(network, objective, settled), State(network.state()), Course(settled, 1)
 
 
 def assert_same_steps(model, target, optimizer, keras_loss, /, scale=1.0, weigh=False, **options):
     keras.utils.set_random_seed(0)
-    network, loop = loop_for(model, target, **options)
-    state, random = loop.start(), np.random.default_rng(0)
+    learner, state, course = learner_for(model, target, **options)
+    network, random = learner.network, np.random.default_rng(0)
     before = [weight.detach().numpy().copy() for weight in state.weights.values()]
     model.set_weights(before)
     model.compile(optimizer, keras_loss)
-    for _ in range(4):
+    for step in range(4):
         rows = (scale * random.normal(size=(ROWS, 4))).astype("float32")
         truth = ours = random.normal(size=(ROWS, 3)).astype("float32")
         if isinstance(target, Classes):
@@ -53,8 +55,9 @@ def assert_same_steps(model, target, optimizer, keras_loss, /, scale=1.0, weigh=
         batch = Batch(
             {"x": torch.tensor(rows)}, torch.tensor(ours), torch.tensor(weights) if weigh else None
         )
-        totals = loop.step(state, batch, loop.rate(state, seconds=0))
-        assert totals[0].item() / ROWS == pytest.approx(loss, rel=1e-4, abs=1e-6)
+        learner.totals.zero_()
+        learner.apply(state.optimizer, learner.gradients(batch), course.rate(state, step, 0))
+        assert learner.totals[0].item() / ROWS == pytest.approx(loss, rel=1e-4, abs=1e-6)
     after = zip(before, network.state().values(), model.get_weights(), strict=True)
     for first, our_last, their_last in after:
         change = their_last - first
@@ -167,10 +170,11 @@ def test_a_step_stays_on_its_device_and_reads_nothing_back(optimizer):
         layers.Dense(3, "softmax"),
     ]
     target = Classes([], list("abc"), [1.0, 2.0, 3.0])
-    _, loop = loop_for(chain(*parts, shape=(6, 6, 1)), target, "meta", optimizer=optimizer)
+    learner, state, _ = learner_for(
+        chain(*parts, shape=(6, 6, 1)), target, "meta", optimizer=optimizer
+    )
     with torch.device("meta"):
         batch = Batch({"x": torch.ones(2, 6, 6, 1)}, torch.ones(2).long(), torch.ones(2))
-    state = loop.start()
-    totals = loop.step(state, batch, 0.1)
+    learner.apply(state.optimizer, learner.gradients(batch), 0.1)
     slots = [tensor for slot in state.optimizer.slots.values() for tensor in slot]
-    assert all(tensor.is_meta for tensor in [totals, *state.weights.values(), *slots])
+    assert all(tensor.is_meta for tensor in [learner.totals, *state.weights.values(), *slots])

@@ -53,11 +53,18 @@ def _command(
     )
     if takes_model:
         parser.add_argument("model", type=Path, help="a file that train wrote")
-    parser.add_argument(
-        "file", type=Path, help="CSV, TSV, JSON Lines, Parquet, .npz or fixed-size records"
-    )
+    kinds = "CSV, TSV, JSON Lines, Parquet, .npz, fixed-size records, or a folder of pictures"
+    parser.add_argument("file", type=Path, help=kinds)
     if name != "describe":
         parser.add_argument("--allow-code", action="store_true", help="let a model's source run")
+    add_reading_flags(parser)
+    parser.set_defaults(
+        run=lambda given: getattr(importlib.import_module("hpcc_dl.cli.runs"), name)(given)
+    )
+    return parser
+
+
+def add_reading_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("reading the file")
     group.add_argument("--layout", help="of fixed-size records: 'INTEGER1 label; DATA784 image'")
     group.add_argument("--separator", help="one character, or tab")
@@ -70,7 +77,3 @@ def _command(
         "--columns", default="", metavar="NAMES", help="for a file without a header row"
     )
     group.add_argument("--date-order", metavar="dmy|mdy", help="settles dates such as 01/02/2024")
-    parser.set_defaults(
-        run=lambda given: getattr(importlib.import_module("hpcc_dl.cli.runs"), name)(given)
-    )
-    return parser

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from hpcc_dl import __version__
-from hpcc_dl.cli import datasets, jobs
+from hpcc_dl.cli import datasets, exchange, jobs, models, report, submit
 from hpcc_dl.errors import DeepLearningError
 
 
@@ -16,8 +16,8 @@ def parser() -> argparse.ArgumentParser:
     )
     top.add_argument("--version", action="version", version=__version__)
     commands = top.add_subparsers(required=True, metavar="COMMAND")
-    jobs.register(commands)
-    datasets.register(commands)
+    for family in (jobs, report, submit, exchange, models, datasets):
+        family.register(commands)
     return top
 
 

@@ -15,6 +15,8 @@ import pyarrow as pa
 from hpcc_dl.cli import flags
 from hpcc_dl.cli.inputs import open_records, open_training, open_unlabelled
 from hpcc_dl.cli.terminal import Terminal
+from hpcc_dl.cluster import dealing, launcher
+from hpcc_dl.cluster.meeting import Place
 from hpcc_dl.disk import write_whole
 from hpcc_dl.errors import ModelError, OptionError
 from hpcc_dl.models import model as stored
@@ -24,7 +26,7 @@ from hpcc_dl.records import files
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.describe import describe as describe_fields
 from hpcc_dl.records.selection import Selection
-from hpcc_dl.records.source import Chunk
+from hpcc_dl.records.source import Chunk, Records
 from hpcc_dl.training.settings import EvaluateOptions, FitOptions, ScoreOptions
 from hpcc_dl.worker import fitting, reports
 from hpcc_dl.worker.scoring import Scored, Scorer
@@ -34,35 +36,40 @@ _ADDED = ("prediction", "value", "confidence", "outputs", "problem")
 
 def train(arguments: argparse.Namespace) -> None:
     selection, options = flags.read(arguments, Selection), flags.read(arguments, FitOptions)
-    _check_writable(
-        arguments.out, [arguments.file, arguments.validation, arguments.network, arguments.custom]
-    )
-    earlier = _load(arguments.start_from, arguments) if arguments.start_from else None
+    inputs = [arguments.file, arguments.validation, arguments.network, arguments.custom]
+    check_writable(arguments.out, inputs)
+    earlier = load(arguments.start_from, arguments) if arguments.start_from else None
     network = _network(arguments)
     data, validation = open_training(arguments, selection, earlier)
+    if place := launcher.place(options.timeout):
+        data, validation = _own(data, place), validation and _own(validation, place)
     with closing(Terminal()) as terminal:
-        model = fitting.fit(network, data, options, terminal, validation, earlier)
-    write_whole(arguments.out, stored.to_bytes(model))
-    print(reports.performance(model))
+        model = fitting.fit(network, data, options, terminal, validation, earlier, place=place)
+    if model:
+        write_whole(arguments.out, stored.to_bytes(model))
+        print(reports.performance(model))
 
 
 def evaluate(arguments: argparse.Namespace) -> None:
-    model = _load(arguments.model, arguments)
+    model = load(arguments.model, arguments)
     data = open_records(arguments.file, arguments, flags.read(arguments, Selection), model)
     metrics = Scorer(model, flags.read(arguments, EvaluateOptions)).evaluate(data)
     if arguments.json:
         print(json.dumps(metrics))
         return
-    _print_table([(name, value) for name, value in metrics.items() if not isinstance(value, list)])
+    figures = [(name, value) for name, value in metrics.items() if not isinstance(value, list)]
+    _print_table(figures + [(own["name"], own["value"]) for own in metrics.get("metrics", [])])
     if classes := metrics.get("classes"):
         print()
         _print_table([list(classes[0]), *(list(row.values()) for row in classes)])
 
 
 def score(arguments: argparse.Namespace) -> None:
-    model, options = _load(arguments.model, arguments), flags.read(arguments, ScoreOptions)
+    model, options = load(arguments.model, arguments), flags.read(arguments, ScoreOptions)
     scorer = Scorer(model, options)
     chunks = open_unlabelled(arguments, model).chunks
+    features = [feature for member in model.members for feature in member.preprocessing.features]
+    pictures = {feature.name.lower() for feature in features if feature.role == "image"}
 
     def batches() -> Iterator[pa.RecordBatch]:
         for chunk in chunks:
@@ -71,7 +78,9 @@ def score(arguments: argparse.Namespace) -> None:
                 one_hot = scorer.one_hot(scored.answers.outputs).astype(np.int8)
                 yield pa.record_batch({"class": _lists(one_hot, _bad(scored))})
             else:
-                yield _with_answers(chunk, scored, arguments.prefix)
+                names = [n for n in chunk.columns.schema.names if n.lower() not in pictures]
+                shown = Chunk(chunk.ordinals, chunk.columns.select(names))
+                yield _with_answers(shown, scored, arguments.prefix)
 
     files.write_csv(batches(), sys.stdout)
 
@@ -82,6 +91,10 @@ def describe(arguments: argparse.Namespace) -> None:
     )
     names = [field.name for field in dataclasses.fields(found[0])]
     _print_table([names, *map(dataclasses.astuple, found)])
+
+
+def _own(records: Records, place: Place) -> Records:
+    return dataclasses.replace(records, chunks=dealing.own(records.chunks, place.rank, place.size))
 
 
 def _network(arguments: argparse.Namespace) -> str:
@@ -106,14 +119,14 @@ def _network(arguments: argparse.Namespace) -> str:
     return json.dumps({"format": FORMAT, "layers": layers})
 
 
-def _load(path: Path, arguments: argparse.Namespace) -> stored.Model:
+def load(path: Path, arguments: argparse.Namespace) -> stored.Model:
     try:
         return stored.from_bytes(path.read_bytes(), arguments.allow_code)
     except ModelError as error:
         raise ModelError(f"{path}: {error}") from error
 
 
-def _check_writable(out: Path, inputs: list[Path | None]) -> None:
+def check_writable(out: Path, inputs: list[Path | None]) -> None:
     """Finds out before training, and not after it."""
     is_open = out.parent.is_dir() and os.access(out.parent, os.W_OK)
     if not is_open or (out.exists() and not out.is_file()):

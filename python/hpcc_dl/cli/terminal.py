@@ -1,5 +1,6 @@
 """Shows training's progress on standard error."""
 
+import os
 import sys
 import time
 from typing import NoReturn
@@ -17,6 +18,7 @@ class Terminal:
     def step(self, done: int, total: int) -> None:
         if self._bar is None:
             self._bar = tqdm(total=total, unit="step", leave=False, disable=None)
+        self._bar.total = total
         self._bar.update(done - self._bar.n)
 
     def note(self, text: str) -> None:
@@ -24,6 +26,10 @@ class Terminal:
 
     def warn(self, text: str) -> None:
         self.note(f"Warning: {text}")
+
+    def abandon(self, fault: str) -> NoReturn:
+        print(f"hpcc-dl: {fault}", file=sys.stderr, flush=True)
+        os._exit(1)
 
     def close(self) -> None:
         if self._bar is not None:

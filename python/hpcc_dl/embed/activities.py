@@ -1,6 +1,8 @@
-"""What the EMBED in ECL/Internal/runtime.ecl calls."""
+"""What the EMBEDs in ECL/Internal/runtime.ecl call."""
 
+import socket
 import time
+from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
@@ -9,21 +11,45 @@ from hpcc_dl.embed import wire
 from hpcc_dl.embed.inputs import checked, pushed
 from hpcc_dl.embed.job import TICK_SECONDS, Job
 from hpcc_dl.embed.wire import Kind
+from hpcc_dl.errors import WorkerError
 
 Event = tuple[str, int, str, bytearray]
 
 _NO_EVENT: Event = ("tick", 0, "", bytearray())
+# Bound and not listening, these keep the latest jobs' ports from being given to anything else.
+_reserved: deque[socket.socket] = deque()
+_MOST_RESERVED = 32
+
+
+def meeting(rank: int, size: int, host: str) -> list[tuple[str, int]]:
+    """Where the first worker's job will listen for the others."""
+    if rank or size == 1:
+        return []
+    held = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+    held.bind((host, 0))
+    held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # which lets the job bind it too
+    _reserved.append(held)
+    if len(_reserved) > _MOST_RESERVED:
+        _reserved.popleft().close()
+    return [(host, held.getsockname()[1])]
 
 
 def run(
-    rank: int, request: str, model: Iterable[Any], validation: Iterable[Any], data: Iterable[Any]
+    rank: int,
+    size: int,
+    request: str,
+    address: Iterable[Any],
+    model: Iterable[Any],
+    validation: Iterable[Any],
+    data: Iterable[Any],
 ) -> Iterator[Event]:
-    """Runs a job on the first worker, where ECL has gathered its inputs."""
-    if rank != 0:
-        # The inputs are empty here, but the first worker gets its rows only while all are read.
-        return pushed(chain(model, validation, data), lambda _: ())
-    job = _Gathered(checked(request))
+    """Runs a job on the first `size` workers."""
+    if rank >= size:
+        # The inputs are empty here, but the others get their rows only while all are read.
+        return pushed(chain(address, model, validation, data), lambda _: ())
+    job = _Gathered(checked(request), rank, size)
     return chain(
+        pushed(address, job.take_address),
         job.start(),
         *(pushed(model, job.take_part), job.end_input()),
         *(pushed(validation, job.take_block), job.end_input()),
@@ -35,8 +61,13 @@ def run(
 class _Gathered:
     """A job that answers once it has all its inputs."""
 
-    def __init__(self, request: dict[str, Any]) -> None:
+    def __init__(self, request: dict[str, Any], rank: int, size: int) -> None:
+        self._request, self._rank, self._size = request, rank, size
         self._job, self._ticked = Job(request), time.monotonic()
+
+    def take_address(self, row: Any) -> Iterable[Event]:
+        self._request["place"] = [self._rank, self._size, row.host, row.port]
+        return ()
 
     def start(self) -> Iterator[Event]:
         return self._job.start(_NO_EVENT)
@@ -56,10 +87,15 @@ class _Gathered:
         self._job.send(Kind.END)
 
     def events(self) -> Iterator[Event]:
-        while (frame := (yield from self._job.receive(_NO_EVENT))).kind != Kind.END:
-            if frame.kind == Kind.PART:
-                number, content = wire.read_part(frame.payload)
-                yield "part", number, "", bytearray(content)
-            else:
-                yield frame.kind.name.lower(), 0, frame.payload.decode(), bytearray()
+        try:
+            while (frame := (yield from self._job.receive(_NO_EVENT))).kind != Kind.END:
+                if frame.kind == Kind.PART:
+                    number, content = wire.read_part(frame.payload)
+                    yield "part", number, "", bytearray(content)
+                else:
+                    yield frame.kind.name.lower(), 0, frame.payload.decode(), bytearray()
+        except WorkerError as error:
+            if self._size == 1:
+                raise
+            raise WorkerError(f"Worker {self._rank + 1}: {error}") from None
         self._job.finish()

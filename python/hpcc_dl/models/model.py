@@ -10,7 +10,7 @@ import io
 import json
 import zipfile
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import safetensors.numpy
@@ -56,6 +56,9 @@ class Provenance:
     layout: str  # of the training records, where they came with one
     workunit: str
     runtime: str = __version__
+    workers: list[dict[str, Any]] = field(default_factory=list)  # each one's host, device and rows
+    origin: str = ""  # where its first weights came from
+    leaderboard: list[dict[str, Any]] = field(default_factory=list)  # of the search that chose it
 
 
 @dataclass(frozen=True)
@@ -157,6 +160,11 @@ def verify(stored: bytes) -> str:
             "checksum."
         )
     return expected.decode()
+
+
+def version(stored: bytes) -> str:
+    """That of a model which is known to be whole."""
+    return stored[-_CHECKSUM_BYTES:].decode()
 
 
 def _checksum(content: memoryview) -> bytes:

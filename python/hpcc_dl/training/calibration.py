@@ -13,9 +13,10 @@ from hpcc_dl.networks.interface import Network
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.records.targets import Classes, Target
-from hpcc_dl.training import inference
+from hpcc_dl.training import pooling
 from hpcc_dl.training.batches import Source
 from hpcc_dl.training.objectives import Objective
+from hpcc_dl.training.team import Team
 
 _RARE_SHARE = 0.05
 _HALVINGS = 25
@@ -28,11 +29,14 @@ def has_rare_class(target: Target, chunks: list[Chunk]) -> bool:
     return bool(0 < classes.mean() < _RARE_SHARE or 1 - _RARE_SHARE < classes.mean() < 1)
 
 
-def calibrate(network: Network, objective: Objective, sources: Sequence[Source]) -> None:
+def calibrate(
+    network: Network, objective: Objective, sources: Sequence[Source], team: Team
+) -> None:
     """Shifts a binary classifier's log-odds until it expects as many positives as there are."""
     if (bias := network.output_bias) is None:
         return
-    outcomes = inference.outcomes(network, objective, sources)
+    if (outcomes := pooling.outcomes(network, objective, sources, team)) is None:
+        return  # only the first worker's network is kept
     negative, positive = outcomes.outputs.astype(np.float64).clip(min=1e-30).T
     log_odds, wanted = np.log(positive / negative), outcomes.weights @ outcomes.expected
     low, high = -10.0, 10.0

@@ -1,7 +1,9 @@
 """Chooses where a job runs, and readies the process for it."""
 
 import ctypes
-from contextlib import suppress
+import os
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 
 import torch
 
@@ -11,16 +13,38 @@ from hpcc_dl.errors import OptionError
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
-def choose(wanted: str) -> torch.device:
-    """`wanted` is auto, cpu or gpu."""
+def ready() -> None:
     # Threads inherit this setting, so it must come before torch starts any.
     torch.set_flush_denormal(True)
     share_cores(1)
+
+
+def choose(wanted: str) -> torch.device:
+    """`wanted` is auto, cpu or gpu."""
+    ready()
     if wanted != "cpu" and torch.cuda.is_available():
         return torch.device("cuda", torch.cuda.current_device())
     if wanted == "gpu":
         raise OptionError(f"device: expected a GPU, but PyTorch {torch.__version__} finds none.")
     return torch.device("cpu")
+
+
+@contextmanager
+def taken(gpu: int | None, cores: Collection[int], sharing: int) -> Iterator[torch.device]:
+    """Keeps this worker to its own cores, on a node that has `sharing` workers."""
+    before = os.sched_getaffinity(0)
+    # A container with a quota sees the cores of other containers too, so none is its own.
+    has_quota = machine.allowed_cores() < len(before)
+    with suppress(OSError):  # a scheduler's cgroup has the last word
+        os.sched_setaffinity(0, before if has_quota else cores)
+    share_cores(sharing if has_quota else 1)
+    torch.set_num_threads(min(torch.get_num_threads(), len(cores)))
+    if gpu is not None:
+        torch.cuda.set_device(gpu)
+    try:
+        yield torch.device("cpu") if gpu is None else torch.device("cuda", gpu)
+    finally:
+        os.sched_setaffinity(0, before)
 
 
 def share_cores(jobs: int) -> None:

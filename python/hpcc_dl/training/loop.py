@@ -1,197 +1,179 @@
-"""The training loop."""
+"""The training loop.
+
+An epoch is taken in stretches of steps. Between two, the workers hold the same weights and agree
+on the time, so that is where a run is saved or stopped.
+"""
 
 import math
 import time
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from contextlib import closing
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from hpcc_dl.errors import TrainingError
-from hpcc_dl.networks.interface import Network
-from hpcc_dl.records.splits import lots
 from hpcc_dl.records.targets import Target
-from hpcc_dl.training import inference
-from hpcc_dl.training.batches import Batch, Source
-from hpcc_dl.training.metrics import Metrics, measure
-from hpcc_dl.training.objectives import Objective
-from hpcc_dl.training.optimizers import Optimizer, OptimizerState
+from hpcc_dl.training import inference, pooling
+from hpcc_dl.training.batches import Source
+from hpcc_dl.training.course import Course
+from hpcc_dl.training.learner import Learner
+from hpcc_dl.training.order import Planner
 from hpcc_dl.training.progress import Epoch, Listener
 from hpcc_dl.training.settings import FitOptions
-
-# Reading the loss makes the host wait for the device, so it is looked at only this often.
-_STEPS_BETWEEN_CHECKS = 256
-_LOWER_IS_BETTER = ("loss", "mae", "rmse")
-_PLATEAU_EPOCHS, _PLATEAU_FACTOR = 2, 0.3
-
-
-@dataclass
-class State:
-    """All that changes in training. Between epochs, a run can carry on from a copy of it."""
-
-    weights: dict[str, Tensor]
-    optimizer: OptimizerState = field(default_factory=OptimizerState)
-    history: list[Epoch] = field(default_factory=list)
-    plateau_factor: float = 1.0
-    stale_epochs: int = 0  # since the monitored metric last improved
-    best_epoch: int = 0
-    best_weights: dict[str, Tensor] = field(default_factory=dict)
-
-    @property
-    def seconds(self) -> float:
-        return sum(epoch.seconds for epoch in self.history)
+from hpcc_dl.training.state import State, Tally
+from hpcc_dl.training.stepping import Stepper, feed
+from hpcc_dl.training.strategy import Strategy
+from hpcc_dl.training.team import Team
 
 
 class Loop:
+    """Every worker makes one, and calls it together with the others."""
+
     def __init__(
         self,
-        network: Network,
-        objective: Objective,
+        learner: Learner,
         target: Target,
         training: Source,
-        validation: Source | None,
+        validation: Source,
         options: FitOptions,
+        team: Team,
+        strategy: Strategy,
+        save: Callable[[State], None] | None = None,
     ) -> None:
-        if not (options.epochs and options.batch_size and options.learning_rate):
-            raise ValueError("The options have not been settled.")
-        self._network, self._objective, self._target = network, objective, target
-        self._training, self._validation, self._options = training, validation, options
-        self._epochs, self._batch_size = options.epochs, options.batch_size
-        self._first_rate = options.learning_rate
-        self._total_steps = options.epochs * math.ceil(len(training) / options.batch_size)
-        self._budget = 60 * (options.minutes or math.inf)
-        self._parameters = network.parameters()
-        self._optimizer = Optimizer(options, self._parameters)
+        self._learner, self._target, self._options = learner, target, options
+        self._training, self._validation = training, validation
+        self._team, self._strategy, self._save = team, strategy, save
+        self._planner = Planner(training, options.batch_size or 1, options.seed, team)
+        self._course = Course(options, self._planner.steps)
+        self._seed = int(np.random.SeedSequence([options.seed, team.rank]).generate_state(1)[0])
+        self._pace = 0.0  # seconds a step, once some have been taken
+        self._saved_steps, self._saved_seconds = 0, 0.0
 
     def start(self, earlier: State | None = None) -> State:
         """A new run's state, or an earlier one's with its weights put back in the network."""
+        network = self._learner.network
         if earlier is None:
-            return State(self._network.state())
-        inference.assign(self._network, earlier.weights)
-        earlier.weights = self._network.state()
+            return State(network.state())
+        inference.assign(network, earlier.weights)
+        earlier.weights = network.state()
+        device = self._learner.parameters[0].device
+        for slot in earlier.optimizer.slots.values():
+            slot[:] = [tensor.to(device) for tensor in slot]
+        self._saved_steps, self._saved_seconds = earlier.steps, earlier.seconds
         return earlier
 
     def is_finished(self, state: State) -> bool:
-        return (
-            len(state.history) >= self._epochs
-            or state.seconds >= self._budget
-            or state.stale_epochs >= (self._options.patience or math.inf)
-        )
+        return self._course.is_finished(state)
 
     def finish(self, state: State) -> int:
         """Puts the best weights back, if early stopping is on. Returns the epoch that is kept."""
+        if self._save and state.steps != self._saved_steps:
+            self._save(state)
         if not state.best_weights:
             return len(state.history)
-        inference.assign(self._network, state.best_weights)
+        inference.assign(self._learner.network, state.best_weights)
         return state.best_epoch
 
     def run_epoch(self, state: State, listener: Listener) -> None:
-        number, started, earlier = len(state.history) + 1, time.perf_counter(), state.seconds
-        seed = int(np.random.SeedSequence([self._options.seed, number]).generate_state(1)[0])
-        torch.manual_seed(seed)
-        self._network.reseed(seed)
-        totals = torch.zeros(3, dtype=torch.float64, device=self._parameters[0].device)
-        rows, rate, seconds = 0, self._first_rate, earlier
-        order = self._training.own_order(self._options.seed, number)
-        if order is None:
-            order = np.argsort(lots(self._training.ordinals - 1, self._options.seed, number))
-        plan = np.split(order, range(self._batch_size, len(order), self._batch_size))
-        for batch in self._training.batches(plan, number):
-            rate = self.rate(state, seconds)
-            totals += self.step(state, batch, rate)
-            rows += len(next(iter(batch.inputs.values())))
-            listener.step(state.optimizer.steps, self._total_steps)
-            if state.optimizer.steps % _STEPS_BETWEEN_CHECKS == 0:
-                self._check_finite("loss", totals[0].item(), number)
-            seconds = earlier + time.perf_counter() - started
-            if seconds >= self._budget:
-                break
-        loss, hits, weight = totals.tolist()
-        self._check_finite("loss", loss, number)
-        self._check_finite(
-            "weights", sum(p.detach().sum().item() for p in self._parameters), number
+        """Runs the next epoch, or the rest of one."""
+        number, tally, rate = len(state.history) + 1, state.tally, 0.0
+        started = time.perf_counter()
+        if size := self._strategy.own_batch:
+            passes = self._planner.passes(number, size, tally.steps)
+        else:
+            passes = iter([self._planner.shared(number)[tally.steps :]])
+        with closing(feed(self._training, passes, number)) as batches:
+            while True:
+                stretch = range(state.steps, state.steps + self._stretch(state))
+                steps = Stepper(
+                    *(self._learner, batches, state, self._course, listener),
+                    seed=self._seed,
+                    pace=self._pace,
+                    has_rows=len(self._training) > 0,
+                )
+                waited, rate = self._team.waited, steps.rate(stretch[-1])
+                self._strategy.run(steps, stretch)
+                self._count(state, len(stretch), steps, started, self._team.waited - waited)
+                if tally.steps == self._planner.steps or state.seconds >= self._course.budget:
+                    break
+                self._save_if_due(state)
+                started = time.perf_counter()
+        self._close_epoch(state, rate)
+        listener.note(state.history[-1].line(self._course.epochs))
+        self._save_if_due(state)
+
+    def _stretch(self, state: State) -> int:
+        """How many steps to take before the next thing that the workers must agree on."""
+        steps = self._planner.steps - state.tally.steps
+        # The budget is approached by halves, in case the pace falls.
+        seconds = (self._course.budget - state.seconds) / 2
+        if self._save:
+            seconds = min(seconds, self._seconds_to_save(state))
+            if every := self._options.checkpoint_steps:
+                steps = min(steps, every - state.steps % every)
+        if seconds == math.inf:
+            return steps
+        return min(steps, max(1, math.ceil(seconds / self._pace))) if self._pace else 1
+
+    def _count(
+        self, state: State, count: int, steps: Stepper, started: float, exchanging: float
+    ) -> None:
+        own = [*self._learner.totals.tolist(), steps.rows, steps.waited, exchanging]
+        self._learner.totals.zero_()
+        every = np.array(self._team.exchange([*own, time.perf_counter() - started]))
+        loss, hits, weight, rows, waiting, exchange = every[:, :-1].sum(0).tolist()
+        tally, seconds = state.tally, float(every[:, -1].max())
+        self._course.check_finite("loss", loss, len(state.history) + 1)
+        self._pace = seconds / count
+        state.steps += count
+        tally.steps += count
+        tally.rows += int(rows)
+        tally.loss += loss
+        tally.hits += hits
+        tally.weight += weight
+        tally.seconds += seconds
+        tally.waiting_seconds += waiting / len(every)
+        tally.exchange_seconds += exchange / len(every)
+
+    def _close_epoch(self, state: State, rate: float) -> None:
+        number, tally, learner = len(state.history) + 1, state.tally, self._learner
+        self._check_weights(number)
+        started, monitor = time.perf_counter(), self._options.monitor
+        checked = pooling.validate(
+            learner.network, learner.objective, self._target, self._validation, monitor, self._team
         )
-        speed = rows / (time.perf_counter() - started)
-        checked = self._validate(number)
+        self._course.check_finite("validation loss", checked.get("loss", 0.0), number)
+        validating = max(self._team.exchange(time.perf_counter() - started))
         is_classifier = self._target.task in ("binary", "multiclass", "multilabel")
         state.history.append(
             Epoch(
                 epoch=number,
-                loss=loss / rows,
-                accuracy=hits / (weight or 1) if is_classifier else None,
+                loss=tally.loss / max(1, tally.rows),
+                accuracy=tally.hits / (tally.weight or 1) if is_classifier else None,
                 validation_loss=checked.get("loss"),
                 validation_accuracy=checked.get("accuracy"),
-                monitored=checked.get(self._options.monitor),
+                monitored=checked.get(monitor),
                 learning_rate=rate,
-                seconds=time.perf_counter() - started,
-                rows_per_second=speed,
+                seconds=tally.seconds + validating,
+                rows_per_second=tally.rows / tally.seconds,
+                waiting_share=tally.waiting_seconds / tally.seconds,
+                exchange_share=tally.exchange_seconds / tally.seconds,
+                validation_seconds=validating,
             )
         )
-        self._note_best(state)
-        listener.note(state.history[-1].line(self._epochs))
+        state.tally = Tally()
+        self._course.note_epoch(state)
 
-    def step(self, state: State, batch: Batch, rate: float) -> Tensor:
-        """Learns from one batch. Gives its summed loss, hits and weight, still on the device."""
-        network, objective = self._network, self._objective
-        raw, expected = network.forward(batch.inputs, training=True), objective.expected(batch)
-        losses = objective.training_losses(raw, expected)
-        loss = (losses if batch.weights is None else losses * batch.weights).mean()
-        loss = sum(network.extra_losses(), loss)
-        gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
-        self._optimizer.step(state.optimizer, list(gradients), rate)
-        network.after_step()
-        with torch.no_grad():
-            weights = torch.ones_like(losses) if batch.weights is None else batch.weights
-            hits = objective.hits(raw, expected)
-            weight = weights.sum()
-            return torch.stack(
-                [loss * len(raw), weight if hits is None else (weights * hits).sum(), weight]
-            )
+    def _check_weights(self, epoch: int) -> None:
+        total = sum(parameter.detach().sum().item() for parameter in self._learner.parameters)
+        self._course.check_finite("weights", total, epoch)
 
-    def rate(self, state: State, seconds: float) -> float:
-        """The learning rate of the next step, after this much training."""
-        steps = state.optimizer.steps
-        # Under a time budget the schedule runs its whole course in whichever ends first.
-        done = min(1.0, max(steps / self._total_steps, seconds / self._budget))
-        factor = {
-            "cosine": (1 + math.cos(math.pi * done)) / 2,
-            "linear": 1 - done,
-            "plateau": state.plateau_factor,
-            "constant": 1.0,
-        }[self._options.schedule]
-        return self._first_rate * factor / (1 + self._options.decay * steps)
+    def _seconds_to_save(self, state: State) -> float:
+        return self._saved_seconds + self._options.seconds_between_checkpoints - state.seconds
 
-    def _validate(self, epoch: int) -> Metrics:
-        if self._validation is None:
-            return {}
-        monitor = self._options.monitor
-        outcomes = inference.outcomes(self._network, self._objective, [self._validation])
-        found = measure(self._target, outcomes, ranking=monitor.endswith("auc"))
-        self._check_finite("validation loss", found["loss"], epoch)
-        if found[monitor] is None:
-            raise TrainingError(
-                f"monitor: {monitor} is undefined on the {len(self._validation):,} validation "
-                "rows, which are too few or of one class."
-            )
-        return found
-
-    def _note_best(self, state: State) -> None:
-        sign = 1 if self._options.monitor in _LOWER_IS_BETTER else -1
-        scores = [sign * (epoch.monitored or 0.0) for epoch in state.history]
-        state.stale_epochs = len(scores) - 1 - scores.index(min(scores))
-        # Of epochs that tie, the latest has trained longest.
-        if scores[-1] <= min(scores):
-            state.best_epoch = len(scores)
-            if self._options.patience:
-                state.best_weights = {name: w.detach().clone() for name, w in state.weights.items()}
-        if state.stale_epochs and state.stale_epochs % _PLATEAU_EPOCHS == 0:
-            state.plateau_factor *= _PLATEAU_FACTOR
-
-    def _check_finite(self, what: str, value: float, epoch: int) -> None:
-        if not math.isfinite(value):
-            raise TrainingError(
-                f"The {what} became {'NaN' if math.isnan(value) else 'infinite'} in epoch {epoch}. "
-                f"The learning rate of {self._first_rate:g} may be too high for "
-                f"{self._options.optimizer}."
-            )
+    def _save_if_due(self, state: State) -> None:
+        every = self._options.checkpoint_steps
+        is_due = (every and state.steps % every == 0) or self._seconds_to_save(state) <= 0
+        if self._save and is_due:
+            self._check_weights(len(state.history) + 1)  # or a ruined run would prune a sound one
+            self._save(state)
+            self._saved_steps, self._saved_seconds = state.steps, state.seconds

@@ -1,7 +1,9 @@
 """What training tells its caller as it goes."""
 
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NoReturn, Protocol
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,9 @@ class Epoch:
     learning_rate: float  # at the epoch's last step
     seconds: float
     rows_per_second: float
+    waiting_share: float = 0.0  # of the time in training, spent waiting for data
+    exchange_share: float = 0.0  # and spent waiting for other workers
+    validation_seconds: float = 0.0
 
     def line(self, epochs: int) -> str:
         figures = {
@@ -27,6 +32,8 @@ class Epoch:
         }
         known = [f"{name} {value:.4f}" for name, value in figures.items() if value is not None]
         speed = f"{self.seconds:.1f} s, {self.rows_per_second:,.0f} rows/s"
+        for share, what in ((self.waiting_share, "data"), (self.exchange_share, "other workers")):
+            speed += f", {share:.0%} waiting for {what}" if share >= 0.1 else ""
         return f"Epoch {self.epoch}/{epochs}: {', '.join(known)}; {speed}"
 
 
@@ -39,3 +46,25 @@ class Listener(Protocol):
     def note(self, text: str) -> None: ...
 
     def warn(self, text: str) -> None: ...
+
+    def abandon(self, fault: str) -> NoReturn:
+        """Reports a fault and ends the process, whose main thread may be stuck."""
+
+
+class Silence:
+    """The `Listener` of a worker that leaves the telling to another."""
+
+    def __init__(self, abandon: Callable[[str], NoReturn]) -> None:
+        self.started, self._abandon = time.perf_counter(), abandon
+
+    def step(self, done: int, total: int) -> None:
+        pass
+
+    def note(self, text: str) -> None:
+        pass
+
+    def warn(self, text: str) -> None:
+        pass
+
+    def abandon(self, fault: str) -> NoReturn:
+        self._abandon(fault)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from dataclasses import dataclass
 
 from hpcc_dl.errors import OptionError
@@ -14,6 +15,7 @@ from hpcc_dl.options import (
     SHARE,
     TEXT,
     Options,
+    Rule,
     one_of,
     option,
     whole,
@@ -48,6 +50,17 @@ REGRESSION_METRICS = ("mae", "rmse", "r2")
 _DEVICE = one_of("auto", "cpu", "gpu")
 _DEVICE_MEANING = "where to run; auto is a GPU when there is one"
 _STEPS_WANTED = 4_000
+_NAME = Rule(
+    str,
+    "a name of up to 100 letters, digits, dots, dashes and underscores",
+    lambda name: bool(re.fullmatch(r"\w[\w.-]{0,99}", name, re.ASCII)),
+)
+# The options that belong to some strategies alone.
+_STRATEGIES_OF = {
+    "compress": ("sync",),
+    "sync_every": ("local", "elastic"),
+    "staleness": ("server",),
+}
 
 
 @dataclass(frozen=True)
@@ -100,6 +113,25 @@ class FitOptions(Options):
         one_of("auto", "stream", "cache", "preload", "shared"),
         "how the rows are held; auto goes by free memory",
     )
+    workers: int | None = option(
+        None, whole(1, 4_096), "how many train (default: as many as are faster)"
+    )
+    strategy: str = option(
+        "sync", one_of("sync", "local", "elastic", "server"), "how workers combine their updates"
+    )
+    compress: bool | None = option(None, FLAG, "sync: send gradients in 16 bits")
+    sync_every: int | None = option(
+        None, COUNT, "local, elastic: steps between exchanges (default: 32)"
+    )
+    staleness: int | None = option(
+        None, COUNT, "server: the most steps that a gradient may lag (default: 4 a worker)"
+    )
+    timeout: float = option(120.0, POSITIVE, "seconds after which a silent worker fails the run")
+    checkpoint: str | None = option(None, _NAME, "a name to save the run under, and resume it by")
+    checkpoint_steps: int | None = option(None, COUNT, "steps between checkpoints")
+    checkpoint_minutes: float | None = option(
+        None, POSITIVE, "minutes between checkpoints (default: 5, unless steps are given)"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -109,11 +141,27 @@ class FitOptions(Options):
                 raise OptionError(
                     f"{name} is an option of {owners}, but the optimizer is {self.optimizer}."
                 )
+        for name, strategies in _STRATEGIES_OF.items():
+            if getattr(self, name) and self.strategy not in strategies:
+                raise OptionError(
+                    f"{name.replace('_', ' ')} is an option of {' and '.join(strategies)}, but the "
+                    f"strategy is {self.strategy}."
+                )
+        if (self.checkpoint_steps or self.checkpoint_minutes) and not self.checkpoint:
+            raise OptionError("checkpoint: expected a name to go with its steps or minutes.")
         if (self.split in ("grouped", "time")) != (self.split_by is not None):
             raise OptionError(
                 "split by: expected a field with the split grouped or time, and only then. "
                 f"Received the split {self.split!r} and the field {self.split_by!r}."
             )
+
+    @property
+    def steps_between_syncs(self) -> int:
+        return self.sync_every or 32
+
+    @property
+    def seconds_between_checkpoints(self) -> float:
+        return 60 * (self.checkpoint_minutes or (math.inf if self.checkpoint_steps else 5))
 
     def settled(self, training_rows: int, is_validated: bool) -> "FitOptions":
         """Fills in the defaults that depend on the optimizer and on the data's size."""

@@ -11,7 +11,9 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
+from hpcc_dl import machine
 from hpcc_dl.errors import DataError
+from hpcc_dl.models.model import Member
 from hpcc_dl.networks.description import Blueprint
 from hpcc_dl.records import parcels
 from hpcc_dl.records.columns import Array
@@ -60,19 +62,19 @@ def survey(
     selection: Selection,
     options: FitOptions,
     blueprint: Blueprint,
-    earlier: Preprocessing | None,
+    earlier: Member | None,
     team: Team,
 ) -> Survey:
-    """`earlier` is a trained model's preprocessing, to be carried on with."""
-    sizes = team.exchange([sum(map(len, chunks)), sum(chunk.columns.nbytes for chunk in chunks)])
-    rows, size = map(sum, zip(*sizes, strict=True))
+    """`earlier` is a trained network, to be carried on with."""
+    rows = sum(team.exchange(sum(map(len, chunks))))
     if not rows:
         raise no_rows("train on")
     if len(team.hosts) == 1 and _are_in_order(chunks):
         return _fit(chunks, chunks, selection, options, blueprint, earlier)
-    sample = _pooled([_thinned(chunk, _SAMPLE_BYTES / max(1, size)) for chunk in chunks], team)
-    every = sample
-    if size > _SAMPLE_BYTES:
+    size = sum(team.exchange(sum(chunk.columns.nbytes for chunk in chunks)))
+    limit = min(_SAMPLE_BYTES, team.exchange(machine.free_memory())[0] // 8)
+    sample = every = _pooled([_thinned(chunk, limit / max(1, size)) for chunk in chunks], team)
+    if size > limit:
         every = _pooled([_narrowed(chunk, selection, options, earlier) for chunk in chunks], team)
     parcel = b""
     if team.rank == 0:
@@ -109,7 +111,7 @@ def _fit(
     selection: Selection,
     options: FitOptions,
     blueprint: Blueprint,
-    earlier: Preprocessing | None,
+    earlier: Member | None,
 ) -> Survey:
     # What is said of the features names fields that `every` may lack.
     narrow = selection if every is sample else _of_targets(selection, sample[0].columns.schema)
@@ -162,11 +164,11 @@ def _thinned(chunk: Chunk, share: float) -> Chunk:
 
 
 def _narrowed(
-    chunk: Chunk, selection: Selection, options: FitOptions, earlier: Preprocessing | None
+    chunk: Chunk, selection: Selection, options: FitOptions, earlier: Member | None
 ) -> Chunk:
     names = chunk.columns.schema.names
     wanted = [*selection.target_fields(names), selection.weight_field(names) or ""]
-    wanted += [field.name for field in earlier.target.fields] if earlier else []
+    wanted += [field.name for field in earlier.preprocessing.target.fields] if earlier else []
     wanted += [one_field("split by", options.split_by, names)] if options.split_by else []
     kept = {name.lower() for name in wanted}
     return Chunk(chunk.ordinals, chunk.columns.select([n for n in names if n.lower() in kept]))

@@ -1,5 +1,6 @@
 """The workers that train one model together, as each of them sees the others."""
 
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 
@@ -13,6 +14,13 @@ class Team(Protocol):
     def hosts(self) -> list[str]:
         """By rank. Workers of one host share its memory and can see each other's processes."""
 
+    @property
+    def waited(self) -> float:
+        """The seconds that this worker has spent waiting for the others."""
+
+    def swap(self, contents: Sequence[bytes]) -> list[bytes]:
+        """Sends each worker its own bytes, and gives those that each has sent this one."""
+
     def exchange(self, value: Any) -> list[Any]:
         """Gives every worker's value, by rank. A value is anything that JSON holds."""
 
@@ -25,10 +33,14 @@ class Team(Protocol):
 
 class _Alone:
     rank = 0
+    waited = 0.0
 
     @property
     def hosts(self) -> list[str]:
         return [""]
+
+    def swap(self, contents: Sequence[bytes]) -> list[bytes]:
+        return list(contents)
 
     def exchange(self, value: Any) -> list[Any]:
         return [value]

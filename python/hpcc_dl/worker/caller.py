@@ -1,9 +1,12 @@
 """The platform's process, as a job sees it."""
 
+import os
 import socket
+import threading
 import time
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from itertools import groupby
+from typing import Any, NamedTuple, NoReturn
 
 from hpcc_dl.embed import wire
 from hpcc_dl.embed.wire import Kind
@@ -13,6 +16,7 @@ from hpcc_dl.records import packed
 from hpcc_dl.worker import reports
 
 _PART_BYTES = 2**20
+_PARTS_A_MODEL = 2**24  # where a job takes several, each one's parts start at a multiple of this
 _LEAVE = 0  # the number of the empty part that lets a model's source run
 
 
@@ -29,26 +33,31 @@ class Caller:
 
     def __init__(self, line: socket.socket) -> None:
         self.line, self.started = line, time.perf_counter()
+        self._saying = threading.Lock()
 
     def model(self) -> SentModel:
+        return _joined(sorted(map(wire.read_part, self._stream())))
+
+    def models(self) -> list[SentModel]:
         parts = sorted(map(wire.read_part, self._stream()))
-        numbers = [number for number, _ in parts if number != _LEAVE]
-        if len(set(numbers)) < len(numbers):
-            raise ModelError("Expected the rows of one model, received those of several.")
-        return SentModel(b"".join(content for _, content in parts), len(numbers) < len(parts))
+        return [
+            _joined([(number % _PARTS_A_MODEL, content) for number, content in own])
+            for _, own in groupby(parts, lambda part: part[0] // _PARTS_A_MODEL)
+        ]
 
     def blocks(self) -> Iterator[packed.Block]:
         return (packed.Block(*wire.read_block(payload)) for payload in self._stream())
 
     def say(self, kind: Kind, text: str) -> None:
-        wire.send(self.line, kind, text.encode(errors="replace"))
+        with self._saying:
+            wire.send(self.line, kind, text.encode(errors="replace"))
 
     def result(self, found: Any) -> None:
         self.say(Kind.RESULT, reports.for_ecl(found))
 
     def give(self, model: stored.Model) -> None:
-        self.result(reports.overview(model))
         content = stored.to_bytes(model)
+        self.result(reports.overview(model) | {"version": stored.version(content)})
         for number, start in enumerate(range(0, len(content), _PART_BYTES), 1):
             piece = content[start : start + _PART_BYTES]
             wire.send(self.line, Kind.PART, *wire.part(number, piece))
@@ -64,6 +73,19 @@ class Caller:
     def warn(self, text: str) -> None:
         self.say(Kind.WARNING, text)
 
+    def abandon(self, fault: str) -> NoReturn:
+        try:
+            self.say(Kind.ERROR, fault)
+        finally:
+            os._exit(1)
+
     def _stream(self) -> Iterator[bytes]:
         while (frame := wire.receive(self.line)).kind != Kind.END:
             yield frame.payload
+
+
+def _joined(parts: list[tuple[int, bytes]]) -> SentModel:
+    numbers = [number for number, _ in parts if number != _LEAVE]
+    if len(set(numbers)) < len(numbers):
+        raise ModelError("Expected the rows of one model, received those of several.")
+    return SentModel(b"".join(content for _, content in parts), len(numbers) < len(parts))

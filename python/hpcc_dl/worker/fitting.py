@@ -1,24 +1,45 @@
 """The jobs that build a network: fit, and its preview."""
 
 import dataclasses
-import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
 
 import torch
 
+from hpcc_dl.cluster import crew, dealing, sizing
+from hpcc_dl.cluster.crew import Crew
+from hpcc_dl.cluster.keeping import Keeping
+from hpcc_dl.cluster.meeting import Place
 from hpcc_dl.errors import DataError, OptionError
-from hpcc_dl.models.model import Member, Model, Provenance
+from hpcc_dl.models.model import Model
 from hpcc_dl.networks import build, description, frameworks, keras_network
 from hpcc_dl.networks.interface import LayerSummary
-from hpcc_dl.records.source import Records
-from hpcc_dl.records.targets import Target, works_on_logits
-from hpcc_dl.training import calibration, carrying_on, devices, holding
-from hpcc_dl.training.loop import Loop
-from hpcc_dl.training.objectives import loss_name, objective_of
+from hpcc_dl.records.selection import Selection
+from hpcc_dl.records.skipping import Skipped
+from hpcc_dl.records.source import Chunk, Records
+from hpcc_dl.training import carrying_on, devices, holding, run
+from hpcc_dl.training.augmentation import Augmentation
+from hpcc_dl.training.objectives import loss_name
 from hpcc_dl.training.preparation import check_same_target
-from hpcc_dl.training.progress import Listener
-from hpcc_dl.training.settings import CLASSIFICATION_METRICS, REGRESSION_METRICS, FitOptions
+from hpcc_dl.training.progress import Listener, Silence
+from hpcc_dl.training.run import Assignment, Rows, Worker
+from hpcc_dl.training.settings import FitOptions
 from hpcc_dl.training.survey import Survey, survey, validation_share
-from hpcc_dl.training.team import ALONE
+from hpcc_dl.training.team import ALONE, Team
+
+
+@dataclass
+class _Received:
+    """This process's share of a set of records."""
+
+    selection: Selection
+    chunks: list[Chunk] = field(default_factory=list)
+    skipped: Skipped = field(default_factory=Skipped)
+
+    def take(self, chunks: Iterator[Chunk], options: FitOptions) -> "_Received":
+        self.chunks = holding.receive(Records(self.selection, chunks), options, self.skipped)
+        return self
 
 
 def fit(
@@ -29,80 +50,38 @@ def fit(
     validation: Records | None = None,
     start_from: Model | None = None,
     workunit: str = "",
-) -> Model:
-    team = ALONE
-    device = devices.choose(options.device)
-    blueprint = description.read(network_text)
-    loss_name(options.loss)
-    earlier = start_from.member if start_from else None
-    if earlier and not blueprint.is_empty:
-        carrying_on.check_same_network(network_text, earlier)
-    if validation is not None and (options.split or options.validation_share is not None):
-        raise OptionError("split and validation share do not apply when validation rows are given.")
-    splitting = options if validation is None else dataclasses.replace(options, validation_share=0)
-    chunks = holding.receive(data, options)
-    fitted = earlier.preprocessing if earlier else None
-    found = survey(chunks, data.selection, splitting, blueprint, fitted, team)
-    for warning in found.warnings:
-        listener.warn(warning)
-    preprocessing, target = found.preprocessing, found.preprocessing.target
-    held = holding.hold(preprocessing, found.share(chunks, data.selection), options, device, team)
-    training, held_out = held.training, held.validation
+    place: Place | None = None,
+) -> Model | None:
+    """Each process of a job calls this with its own rows. One of them is given the model."""
+    devices.ready()
+    options, start_from = _checked(network_text, options, validation is not None, start_from)
+    parts = [_Received(data.selection).take(iter(data.chunks), options)]
     if validation is not None:
-        check_same_target(target, validation.selection)
-        try:
-            given = holding.receive(validation, options)
-            share = validation_share(given, validation.selection, team)
-            held_out = holding.hold(preprocessing, share, options, device, team).validation
-        except DataError as error:
-            raise DataError(f"In the validation rows: {error}") from error
-    options = options.settled(len(training), is_validated=len(held_out) > 0)
-    _check_monitor(options.monitor, target)
+        with _in_validation():
+            parts.append(_Received(validation.selection).take(iter(validation.chunks), options))
 
-    if earlier:
-        network_text = earlier.description
-        built = carrying_on.carry_on(earlier, preprocessing, device, options.seed)
-    else:
-        built = frameworks.start(_chosen(blueprint, found), preprocessing, device, options.seed)
-    network = built.network
-    carrying_on.freeze(network, options.freeze)
-    if not network.parameters():
-        raise OptionError("network: expected a layer with weights to train, received none.")
+    with crew.assembled(place, options.timeout, listener) as team:
+        first = Silence(listener.abandon) if team.rank else listener
+        found = _survey(network_text, parts, options, start_from, team, first)
+        assignment = Assignment(network_text, options, found, start_from, data.layout, workunit)
+        keeping = None
+        if options.checkpoint:
+            keeping = Keeping(assignment, data, [part.chunks for part in parts], team, first)
+            assignment = keeping.assignment
+        offers, size = crew.offers(team), sum(chunk.columns.nbytes for chunk in parts[0].chunks)
+        workers = Crew.of(offers, sizing.seats(assignment, offers, size, team, first), team)
+        for part in parts if workers.moves_rows else []:
+            part.take(dealing.dealt(part.chunks, workers.seats, team), options)
+        if keeping:
+            keeping.link(team, writer=workers.seats[0].process)
 
-    objective = objective_of(network, preprocessing, options.loss, device)
-    loop = Loop(network, objective, target, training, held_out or None, options)
-    listener.note(
-        f"Training a {target.task} model on {len(training):,} rows, with {len(held_out):,} for "
-        f"validation, in batches of {options.batch_size:,}, on {devices.name(device)}; "
-        f"ready in {time.perf_counter() - listener.started:.2f} s"
-    )
-    devices.keep_freed_memory()
-    state = loop.start()
-    while not loop.is_finished(state):
-        loop.run_epoch(state, listener)
-    kept_epoch = loop.finish(state)
-    has_two_sigmoids = network.link == "sigmoid" and network.layers[-1].shape != [1]
-    # Two sigmoids, or a loss of the user's choosing, do not give log-odds.
-    gives_log_odds = not (options.loss or network.own_loss or has_two_sigmoids)
-    if found.has_rare_class and gives_log_odds:
-        calibration.calibrate(network, objective, [training, held_out])
+    def work(worker: Worker) -> Model:
+        for part in parts if len(workers.ranks) > 1 else []:
+            part.take(dealing.own(part.chunks, worker.team.rank, len(workers.seats)), options)
+        return _train(assignment, parts, worker, keeping)
 
-    weights = {name: weight.detach().cpu().numpy() for name, weight in network.state().items()}
-    provenance = Provenance(
-        options=dataclasses.asdict(options),
-        history=[dataclasses.asdict(epoch) for epoch in state.history],
-        layers=[dataclasses.asdict(layer) for layer in network.layers],
-        kept_epoch=kept_epoch,
-        training_rows=len(training),
-        validation_rows=len(held_out),
-        device=devices.name(device),
-        optimisations=[held.choice, *network.optimisations],
-        warnings=found.warnings,
-        layout=data.layout,
-        workunit=workunit,
-    )
-    member = Member(network_text, built.stored, preprocessing, weights, built.framework)
-    return Model([member], provenance)
+    with keeping.running() if keeping else nullcontext():
+        return workers.run(work, options, listener)
 
 
 def preview(network_text: str, data: Records | None) -> list[LayerSummary]:
@@ -112,21 +91,88 @@ def preview(network_text: str, data: Records | None) -> list[LayerSummary]:
         return keras_network.summary(build.alone(blueprint))
     options = FitOptions()
     found = survey(holding.receive(data, options), data.selection, options, blueprint, None, ALONE)
-    built = frameworks.start(_chosen(blueprint, found), found.preprocessing, torch.device("cpu"), 0)
-    return built.network.layers
+    return Assignment(network_text, options, found).build(torch.device("cpu")).network.layers
 
 
-def _chosen(blueprint: description.Blueprint, found: Survey) -> description.Blueprint:
-    return build.choose(found.preprocessing.feeds, found.rows) if blueprint.is_empty else blueprint
+def _checked(
+    network_text: str, options: FitOptions, has_validation: bool, start_from: Model | None
+) -> tuple[FitOptions, Model | None]:
+    """Finds what is wrong with a request before its rows are read, and settles its backend."""
+    loss_name(options.loss)
+    Augmentation.parse(options.augment)
+    if not description.read(network_text).is_empty and start_from:
+        carrying_on.check_same_network(network_text, start_from.member)
+    if has_validation and (options.split or options.validation_share is not None):
+        raise OptionError("split and validation share do not apply when validation rows are given.")
+    earlier = start_from.member if start_from else None
+    if frameworks.TENSORFLOW in (options.backend, earlier and earlier.framework):
+        from hpcc_dl.training import on_tensorflow
+
+        is_tensorflow = on_tensorflow.is_wanted(options, earlier)
+        if start_from:
+            moved = on_tensorflow.moved(earlier, is_tensorflow)
+            start_from = dataclasses.replace(start_from, members=[moved])
+        if is_tensorflow:
+            options = dataclasses.replace(options, backend=frameworks.TENSORFLOW)
+    return options, start_from
 
 
-def _check_monitor(monitor: str, target: Target) -> None:
-    possible = (
-        "loss",
-        *(CLASSIFICATION_METRICS if works_on_logits(target) else REGRESSION_METRICS),
-    )
-    if monitor not in possible:
-        raise OptionError(
-            f"monitor: expected one of {', '.join(possible)} for a {target.task} task, "
-            f"received {monitor}."
-        )
+def _survey(
+    network_text: str,
+    parts: list[_Received],
+    options: FitOptions,
+    start_from: Model | None,
+    team: Team,
+    listener: Listener,
+) -> Survey:
+    skips = [warning for part in parts for warning in holding.warnings(part.skipped, team)]
+    for warning in skips:
+        listener.warn(warning)
+    own, *given = parts
+    splitting = dataclasses.replace(options, validation_share=0) if given else options
+    blueprint, earlier = description.read(network_text), start_from.member if start_from else None
+    found = survey(own.chunks, own.selection, splitting, blueprint, earlier, team)
+    for warning in found.warnings:
+        listener.warn(warning)
+    Augmentation.parse(options.augment).images_among(found.preprocessing.feeds)
+    for part in given:
+        check_same_target(found.preprocessing.target, part.selection)
+    return dataclasses.replace(found, warnings=skips + found.warnings)
+
+
+def _train(
+    assignment: Assignment, parts: list[_Received], worker: Worker, keeping: Keeping | None
+) -> Model:
+    found, options, team = assignment.survey, assignment.options, worker.team
+    built, warnings = assignment.build(worker.device), list(found.warnings)
+    own, *given = parts
+    share = found.share(own.chunks, own.selection)
+    held = [holding.hold(found.preprocessing, share, options, worker.device, team, own.skipped)]
+    for part in given:
+        with _in_validation():
+            share = validation_share(part.chunks, part.selection, team)
+            held.append(
+                holding.hold(found.preprocessing, share, options, worker.device, team, part.skipped)
+            )
+
+    def warn_of_bad_rows() -> None:
+        for warning in [warning for one in held for warning in one.warnings(team)]:
+            worker.listener.warn(warning)
+            warnings.append(warning)
+
+    worker.listener.note(f"Holding the rows by {held[0].choice}")
+    warn_of_bad_rows()
+    rows = Rows(held[0].training, held[-1].validation, held[0].choice)
+    resumed, save = (keeping.resumed, keeping.saver(worker)) if keeping else (None, None)
+    model = run.train(assignment, built, rows, worker, resumed=resumed, save=save)
+    warn_of_bad_rows()  # rows that are read as they are needed show their faults only then
+    provenance = dataclasses.replace(model.provenance, warnings=warnings)
+    return dataclasses.replace(model, provenance=provenance)
+
+
+@contextmanager
+def _in_validation() -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"In the validation rows: {error}") from error

@@ -4,6 +4,7 @@ import dataclasses
 import json
 from typing import Any
 
+from hpcc_dl.models import combining
 from hpcc_dl.models.model import Model
 from hpcc_dl.records.targets import Classes, Labels
 from hpcc_dl.training.metrics import Metrics
@@ -13,7 +14,7 @@ _RENAMED = {"rows": "rowcount", "workunit": "wuid"}
 
 
 def overview(model: Model) -> dict[str, Any]:
-    target = model.member.preprocessing.target
+    target = combining.target_of(model)
     found = dataclasses.asdict(model.provenance)
     found |= {"performance_metrics": performance(model), "task": target.task}
     if isinstance(target, Classes | Labels):
@@ -23,6 +24,8 @@ def overview(model: Model) -> dict[str, Any]:
 
 
 def performance(model: Model) -> str:
+    if not model.provenance.history:  # it was imported, or made of others
+        return ""
     kept = model.provenance.history[model.provenance.kept_epoch - 1]
     names = ("accuracy", "loss", "validation_accuracy", "validation_loss")
     return _line({name.replace("_", " ").title(): kept[name] for name in names})

@@ -9,9 +9,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from hpcc_dl.cluster.meeting import Place, open_door
 from hpcc_dl.embed import wire
 from hpcc_dl.embed.wire import Kind
 from hpcc_dl.errors import DeepLearningError
+from hpcc_dl.models import combining
+from hpcc_dl.models.model import version
 from hpcc_dl.records import packed
 from hpcc_dl.records.describe import describe
 from hpcc_dl.records.selection import Selection
@@ -19,7 +22,7 @@ from hpcc_dl.records.source import Records
 from hpcc_dl.training import legacy
 from hpcc_dl.training.settings import EvaluateOptions, FitOptions
 from hpcc_dl.worker import answering, fitting, reports, scoring
-from hpcc_dl.worker.caller import Caller
+from hpcc_dl.worker.caller import Caller, SentModel
 
 
 def serve(line: socket.socket, running_jobs: Callable[[], int]) -> None:
@@ -45,21 +48,42 @@ def _take_the_callers_cores(line: socket.socket) -> None:
         os.sched_setaffinity(0, os.sched_getaffinity(pid))
 
 
+def _place(request: dict[str, Any]) -> Place | None:
+    """Among the workers, where the job runs on several."""
+    if "place" not in request:
+        return None
+    rank, size, host, port = request["place"]
+    return Place(rank, size, host, port, None if rank else open_door(host, port))
+
+
 def _run(caller: Caller, request: dict[str, Any]) -> None:
-    job, options, sent = request["job"], request["options"], caller.model()
+    job, options, workunit = request["job"], request["options"], request["workunit"] or ""
+    sent, *others = caller.models() or [SentModel(b"", False)]
     validation = packed.read_blocks(list(caller.blocks()))
     given = packed.read_blocks(caller.blocks())
     data = given or Records(Selection(), [])
     if job in ("fit", "train"):
         settings = FitOptions.of(options) if job == "fit" else legacy.fit_options(**options)
         start_from = sent.open() if sent.content else None
-        network, workunit = request["network"] or "", request["workunit"] or ""
-        caller.give(fitting.fit(network, data, settings, caller, validation, start_from, workunit))
+        network, place = request["network"] or "", _place(request)
+        if model := fitting.fit(
+            network, data, settings, caller, validation, start_from, workunit, place
+        ):
+            caller.give(model)
+    elif job in ("ensemble", "average"):
+        combine = combining.ensemble if job == "ensemble" else combining.average
+        caller.give(combine([one.open() for one in (sent, *others)], workunit))
+    elif job == "report":
+        from hpcc_dl.report import page  # matplotlib is slow to load, and few jobs need it
+
+        model = sent.open()
+        scorer = scoring.Scorer(model, EvaluateOptions.of(options))
+        caller.say(Kind.RESULT, page.render(model, scorer, given))
     elif job == "evaluate":
         scorer = scoring.Scorer(sent.open(), EvaluateOptions.of(options))
         caller.result(reports.evaluation(scorer.evaluate(data)))
     elif job == "inspect":
-        caller.result(reports.overview(sent.open()))
+        caller.result(reports.overview(sent.open()) | {"version": version(sent.content)})
     elif job == "threshold":
         threshold = EvaluateOptions.of(options).threshold
         caller.give(scoring.with_threshold(sent.open(), threshold))

@@ -1,0 +1,64 @@
+"""Chooses the seats of a run. Where the user has not said how many, it weighs the network."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+
+from hpcc_dl.cluster import seating
+from hpcc_dl.cluster.seating import Load, Offer, Seat
+from hpcc_dl.networks.frameworks import TENSORFLOW
+from hpcc_dl.networks.interface import Network
+from hpcc_dl.training.progress import Listener
+from hpcc_dl.training.run import Assignment
+from hpcc_dl.training.settings import FitOptions
+from hpcc_dl.training.team import Team
+
+
+def seats(
+    assignment: Assignment, offers: Sequence[Offer], data_bytes: int, team: Team, listener: Listener
+) -> list[Seat]:
+    """Every process calls this together."""
+    options = assignment.options
+    most = seating.most(offers, options.device)
+    workers = options.workers or (1 if options.backend == TENSORFLOW else most)
+    if not options.workers and workers > 1:
+        data_bytes = sum(team.exchange(data_bytes))
+        if team.rank == 0:
+            workers = seating.worth_using(offers, options.device, _load(assignment, data_bytes))
+        workers = team.exchange(workers)[0]
+        if workers < most:
+            listener.note(
+                f"Using {workers} of {most} workers, as more would be no faster for this network "
+                "and data. The option workers overrules that."
+            )
+    return seating.seats(offers, options.device, workers)
+
+
+def _load(assignment: Assignment, data_bytes: int) -> Load:
+    torch.set_num_threads(1)  # a process that has started OpenMP's threads cannot fork
+    network, rows = assignment.build(torch.device("cpu")).network, len(assignment.survey.training)
+    options = assignment.settled(rows, is_validated=True)
+    batch_size = min(rows, options.batch_size or 1)
+    return Load(
+        operations=batch_size * _operations_a_row(network),
+        weight_bytes=sum(weight.nbytes for weight in network.parameters()) * _sent(options),
+        data_bytes=data_bytes,
+        steps=(options.epochs or 1) * math.ceil(rows / batch_size),
+    )
+
+
+def _operations_a_row(network: Network) -> float:
+    """A weight is used at each place of its layer's output: once forwards and twice backwards."""
+    return 6.0 * sum(
+        layer.parameters * math.prod(size or 1 for size in layer.shape[:-1])
+        for layer in network.layers
+        if layer.kind != "Embedding"
+    )
+
+
+def _sent(options: FitOptions) -> float:
+    """The share of the weights' bytes that a step exchanges."""
+    if options.strategy in ("local", "elastic"):
+        return 1 / options.steps_between_syncs
+    return 0.5 if options.compress else 1.0

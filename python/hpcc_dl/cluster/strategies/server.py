@@ -1,0 +1,64 @@
+"""An asynchronous parameter server, on the first worker.
+
+Each worker pulls the weights, and pushes back the gradients of a whole batch of its own rows. The
+server applies them as they come, unless the weights have since moved on by more than `staleness`
+steps. It holds the optimizer's state, and so it is its worker that writes checkpoints.
+"""
+
+from torch import Tensor
+
+from hpcc_dl.cluster.group import Group
+from hpcc_dl.cluster.strategies.centre import calling
+from hpcc_dl.cluster.strategies.flat import Average, Flat, statistics
+from hpcc_dl.training.optimizers import Optimizer
+from hpcc_dl.training.settings import FitOptions
+from hpcc_dl.training.strategy import Steps
+
+
+class Server:
+    def __init__(self, group: Group, options: FitOptions) -> None:
+        self._group, self._options = group, options
+        self._staleness = options.staleness or 4 * len(group.hosts)
+        self.own_batch = options.batch_size
+
+    def run(self, steps: Steps, stretch: range) -> None:
+        network, parameters = steps.network, steps.network.parameters()
+        average = Average(self._group, statistics(network))
+        agreed = Average(self._group, parameters)
+        own, served = Flat(parameters), _Served(steps, stretch, self._options, self._staleness)
+        with calling(self._group, served.answer, own.values, steps.has_rows) as call:
+            ticket = range(0)
+            while steps.has_rows and (ticket := call(ticket, own.values)):
+                own.store(parameters)
+                network.after_step()
+                own.load(steps.gradients(ticket.start) or [])
+        served.weights.store(parameters)
+        agreed.take(self._group.rank == 0)
+        network.after_step()
+        average.take(steps.rows)
+
+
+class _Served:
+    """The central weights. A ticket is the step at which they were pulled."""
+
+    def __init__(self, steps: Steps, stretch: range, options: FitOptions, staleness: int) -> None:
+        parameters = steps.network.parameters()
+        self.weights = Flat(parameters, parameters[0].device).load(parameters)
+        self._gradients = Flat(parameters, parameters[0].device)
+        self._optimizer = Optimizer(options, self.weights.parts)
+        self._steps, self._staleness = steps, staleness
+        self._step, self._unclaimed = stretch.start, len(stretch)
+
+    def answer(self, pulled: range, values: Tensor) -> range:
+        if pulled and self._step - pulled.start > self._staleness:
+            self._unclaimed += 1
+        elif pulled:
+            self._gradients.values.copy_(values)
+            state, rate = self._steps.optimizer_state, self._steps.rate(self._step)
+            self._optimizer.step(state, self._gradients.parts, rate)
+            self._step += 1
+        if not self._unclaimed:
+            return range(0)
+        self._unclaimed -= 1
+        values.copy_(self.weights.values)
+        return range(self._step, self._step + 1)

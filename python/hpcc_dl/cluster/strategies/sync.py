@@ -1,0 +1,81 @@
+"""Sums the workers' gradients at every step, while the backward pass is still running."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.distributed import Work
+
+from hpcc_dl.cluster.group import Group
+from hpcc_dl.cluster.strategies.flat import Average, Flat, statistics
+from hpcc_dl.training.settings import FitOptions
+from hpcc_dl.training.strategy import Steps
+
+_BUCKET_BYTES = 2**20
+
+
+class Sync:
+    own_batch: int | None = None
+
+    def __init__(self, group: Group, options: FitOptions) -> None:
+        self._group = group
+        self._dtype = torch.bfloat16 if options.compress else torch.float32
+
+    def run(self, steps: Steps, stretch: range) -> None:
+        parameters = steps.network.parameters()
+        average = Average(self._group, statistics(steps.network))
+        buckets = _Buckets(self._group, parameters, self._dtype)
+        with ExitStack() as hooks:
+            for index, parameter in enumerate(parameters):
+                hooks.enter_context(parameter.register_hook(partial(buckets.put, index)))
+            for step in stretch:
+                steps.apply(step, buckets.summed(steps.gradients(step, of_global_batch=True)))
+        average.take(steps.rows)
+
+
+class _Buckets:
+    """Gradients leave in buckets, last layer first, and in the same order on every worker."""
+
+    def __init__(self, group: Group, parameters: Sequence[Tensor], dtype: torch.dtype) -> None:
+        self._group, self._parameters = group, parameters
+        self._members: list[list[int]] = []
+        size = _BUCKET_BYTES
+        for index in reversed(range(len(parameters))):
+            if size >= _BUCKET_BYTES:
+                self._members.append([])
+                size = 0
+            self._members[-1].append(index)
+            size += parameters[index].nbytes
+        self._flats = [
+            Flat([parameters[index] for index in members], group.home, dtype)
+            for members in self._members
+        ]
+        self._parts = {
+            index: part
+            for members, flat in zip(self._members, self._flats, strict=True)
+            for index, part in zip(members, flat.parts, strict=True)
+        }
+        self._ready: set[int] = set()
+        self._sent: list[Work] = []
+
+    def put(self, index: int, gradient: Tensor | None) -> None:
+        if gradient is None:
+            self._parts[index].zero_()
+        else:
+            self._parts[index].copy_(gradient)
+        self._ready.add(index)
+        for members, flat in list(zip(self._members, self._flats, strict=True))[len(self._sent) :]:
+            if not self._ready.issuperset(members):
+                break
+            self._sent.append(self._group.start_sum(flat.values))
+
+    def summed(self, gradients: list[Tensor] | None) -> list[Tensor]:
+        """Sends whatever the backward pass has not, and waits for the sums."""
+        for index in self._parts.keys() - self._ready:
+            self.put(index, gradients[index] if gradients else None)
+        for work in self._sent:
+            self._group.wait(work)
+        self._ready, self._sent = set(), []
+        return [self._parts[index].to(like) for index, like in enumerate(self._parameters)]

@@ -1,0 +1,120 @@
+"""Finds the worker that has died, hung or dropped out of reach, and ends the job for all.
+
+Each worker beats in the meeting's store and listens for the next one's beat. Whoever finds a fault
+posts it there. The main thread may be stuck for good by then, so the watch ends the process itself.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import NoReturn
+
+from torch.distributed import Store
+
+_BEAT_SECONDS = 0.25
+_INQUEST_SECONDS = 3.0
+
+
+class Watch:
+    def __init__(
+        self,
+        store: Store,
+        rank: int,
+        names: list[str],
+        timeout: float,
+        abandon: Callable[[str], NoReturn],
+    ) -> None:
+        self._store, self._rank, self._names = store, rank, names
+        self._timeout, self._abandon = timeout, abandon
+        self._next = (rank + 1) % len(names)
+        self._stopped, self._fault = threading.Event(), ""
+        self._reached = self._heard = time.monotonic()  # the store, and the next worker
+        self._progressed: float | None = None  # None where a step may rightly take any time
+        self._waiting: float | None = None
+        self._threads = [
+            threading.Thread(target=duty, daemon=True) for duty in (self._beat, self._judge)
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        for thread in self._threads:
+            thread.join(_INQUEST_SECONDS)
+
+    def progress(self, is_due_again: bool = True) -> None:
+        self._progressed = time.monotonic() if is_due_again else None
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Marks time that is another worker's doing."""
+        self._waiting = time.monotonic()
+        try:
+            yield
+        finally:
+            self.progress(self._progressed is not None)
+            self._waiting = None
+
+    def post(self, fault: str) -> None:
+        """Tells the others, unless somebody already has."""
+        with suppress(RuntimeError):
+            self._store.compare_set("fault", "", fault)
+
+    def inquest(self) -> str:
+        """Says why a connection broke."""
+        try:
+            before, until = self._beats(), time.monotonic() + _INQUEST_SECONDS
+            while time.monotonic() < until:
+                if self._store.check(["fault"]):
+                    return self._store.get("fault").decode()
+                time.sleep(_BEAT_SECONDS)
+            beats = zip(self._names, before, self._beats(), strict=True)
+            return next(
+                (_gone(name) for name, first, last in beats if first == last),
+                f"{self._names[self._rank]} lost its connection to the other workers.",
+            )
+        except RuntimeError:
+            return self._fault or _gone(self._names[0])
+
+    def _beats(self) -> list[int]:
+        return [self._store.add(f"beat/{rank}", 0) for rank in range(len(self._names))]
+
+    def _beat(self) -> None:
+        last = 0
+        try:
+            while not self._stopped.wait(_BEAT_SECONDS):
+                self._store.add(f"beat/{self._rank}", 1)
+                beat = self._store.add(f"beat/{self._next}", 0)
+                if self._store.check(["fault"]):
+                    self._fault = self._store.get("fault").decode()
+                self._reached = time.monotonic()
+                if beat != last:
+                    last, self._heard = beat, self._reached
+        except RuntimeError:
+            self._fault = self._fault or _gone(self._names[0])
+
+    def _judge(self) -> None:
+        while not self._stopped.wait(_BEAT_SECONDS):
+            if fault := self._fault or self._overdue():
+                # The store may be what has hung, so the post is given only a moment.
+                threading.Thread(target=self.post, args=[fault], daemon=True).start()
+                if not self._stopped.wait(4 * _BEAT_SECONDS):
+                    self._abandon(fault)
+
+    def _overdue(self) -> str:
+        now, own, limit = time.monotonic(), self._names[self._rank], self._timeout
+        progressed, waiting = self._progressed, self._waiting
+        if now - self._reached > limit:
+            return f"{self._names[0]} has not answered for {limit:g} s."
+        if self._reached - self._heard > limit:
+            return f"{self._names[self._next]} has not been heard from for {limit:g} s."
+        if progressed and not waiting and now - progressed > limit:
+            return f"{own} has made no progress for {limit:g} s. If it is only slow, raise timeout."
+        if progressed and waiting and now - waiting > 2 * limit:
+            return f"{own} has waited {2 * limit:g} s for the others, and cannot reach them."
+        return ""
+
+
+def _gone(name: str) -> str:
+    return f"{name} has stopped, or cannot be reached."

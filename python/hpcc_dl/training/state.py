@@ -1,0 +1,39 @@
+"""All that changes in training. A run can carry on from a copy of it."""
+
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from hpcc_dl.training.optimizers import OptimizerState
+from hpcc_dl.training.progress import Epoch
+
+
+@dataclass
+class Tally:
+    """The epoch so far. Its seconds are those of the slowest worker, and the rest are sums."""
+
+    steps: int = 0
+    rows: int = 0
+    loss: float = 0.0
+    hits: float = 0.0
+    weight: float = 0.0
+    seconds: float = 0.0
+    waiting_seconds: float = 0.0  # for data
+    exchange_seconds: float = 0.0  # for the other workers
+
+
+@dataclass
+class State:
+    weights: dict[str, Tensor]
+    optimizer: OptimizerState = field(default_factory=OptimizerState)
+    history: list[Epoch] = field(default_factory=list)
+    tally: Tally = field(default_factory=Tally)
+    steps: int = 0  # of the whole run
+    plateau_factor: float = 1.0
+    stale_epochs: int = 0  # since the monitored metric last improved
+    best_epoch: int = 0
+    best_weights: dict[str, Tensor] = field(default_factory=dict)
+
+    @property
+    def seconds(self) -> float:
+        return sum(epoch.seconds for epoch in self.history) + self.tally.seconds

@@ -1,0 +1,92 @@
+import os
+import signal
+import socket
+import time
+
+import pyarrow as pa
+import pytest
+
+from hpcc_dl.cluster import meeting, watch
+from hpcc_dl.records.source import Chunk
+from hpcc_dl.training.learner import Learner
+from making import mlp
+from teams import attempt, outcome, started
+
+HOST = socket.gethostname()
+FAULTS = {
+    "dies": lambda: os.kill(os.getpid(), signal.SIGKILL),
+    "freezes": lambda: os.kill(os.getpid(), signal.SIGSTOP),
+    "hangs": lambda: time.sleep(600),
+}
+
+
+@pytest.fixture(autouse=True)
+def _short_inquests(monkeypatch):
+    monkeypatch.setattr(watch, "_INQUEST_SECONDS", 1.5)
+    monkeypatch.setattr(meeting, "_PARTING_SECONDS", 1.5)
+
+
+@pytest.mark.parametrize(
+    ("fault", "victim", "strategy", "words"),
+    [
+        ("dies", 1, "sync", "has stopped"),
+        ("dies", 0, "local", "has stopped"),
+        ("dies", 2, "server", "has stopped"),
+        ("freezes", 2, "sync", "has not been heard from for 3 s"),
+        ("freezes", 0, "elastic", "has not answered for 3 s"),
+        ("hangs", 1, "sync", "has made no progress for 3 s"),
+    ],
+)
+def test_every_survivor_names_the_worker_at_fault(
+    training, monkeypatch, fault, victim, strategy, words
+):
+    def work(place, log):
+        real, calls = Learner.gradients, iter(range(10**6))
+
+        def gradients(*arguments):
+            if next(calls) == 5 and place.rank == victim:
+                FAULTS[fault]()
+            return real(*arguments)
+
+        monkeypatch.setattr(Learner, "gradients", gradients)
+        options = {"workers": 3, "strategy": strategy, "timeout": 3, "epochs": 1_000}
+        training.one(place, log, mlp(4), [100, 200, 400], **options)
+
+    with started(3, work) as (processes, pipes):
+        for rank in {0, 1, 2} - {victim}:
+            assert outcome(pipes[rank]).startswith(f"Worker {victim + 1} on {HOST} {words}")
+            processes[rank].join(30)
+            assert processes[rank].exitcode == 1
+
+
+def test_a_bad_row_on_one_worker_is_what_all_report(training, sorted_rows):
+    pixels = pa.array([b"1234"] * 399 + [b"123"])
+    rows = Chunk(sorted_rows.ordinals, sorted_rows.columns.append_column("pixels", pixels))
+    good = Chunk(
+        sorted_rows.ordinals, rows.columns.set_column(4, "pixels", pa.array([b"1234"] * 400))
+    )
+    options = {"workers": 2, "validation": rows, "validation_share": None}
+
+    first, second = attempt(
+        2, lambda place, log: training.one(place, log, mlp(4), [200, 400], good, **options)
+    )
+
+    assert first == second
+    assert 'Field "pixels", row 400' in first
+
+
+def test_a_worker_that_never_comes_is_named(training):
+    def work(place, log):
+        return place.rank == 1 or training.one(place, log, mlp(), [1, 2, 400], timeout=1)
+
+    assert attempt(3, work)[0].startswith("Worker 2 of 3 did not join within 1 s.")
+
+
+def test_a_first_worker_that_cannot_be_reached_is_named(training):
+    def work(place, log):
+        if place.door:
+            return place.door.close()
+        time.sleep(0.5)
+        return training.one(place, log, mlp(), [1, 400], timeout=1)
+
+    assert "could not reach Worker 1 at 127.0.0.1:" in attempt(2, work)[1]

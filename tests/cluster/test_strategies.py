@@ -1,0 +1,190 @@
+import os
+import time
+
+import keras
+import numpy as np
+import psutil
+import pytest
+
+from hpcc_dl.cluster import meeting
+from hpcc_dl.cluster.strategies import server, sync
+from hpcc_dl.errors import OptionError
+from hpcc_dl.records.selection import Selection
+from hpcc_dl.records.source import Records
+from hpcc_dl.training.learner import Learner
+from hpcc_dl.training.optimizers import Optimizer
+from hpcc_dl.training.settings import FitOptions
+from making import evaluate, history, mlp, network, rows_by_worker, weights
+from teams import together
+
+KERAS = mlp(8, dropout=0.0)
+TORCH_SOURCE = """
+from torch import nn
+
+def build():
+    return nn.Sequential(nn.Linear(3, 8), nn.Tanh(), nn.Linear(8, 3))
+"""
+TORCH = network({"type": "custom", "source": TORCH_SOURCE})
+SHARES = {"even": [200, 200], "90/10": [360, 40], "empty": [400, 0], "first empty": [0, 400]}
+
+
+@pytest.mark.parametrize("shares", SHARES)
+@pytest.mark.parametrize("described", [KERAS, TORCH], ids=["keras", "torch"])
+def test_two_workers_reach_the_weights_of_one(training, described, shares, monkeypatch):
+    monkeypatch.setattr(sync, "_BUCKET_BYTES", 64)
+    two = training.several(described, np.cumsum(SHARES[shares]), workers=2, learning_rate=0.01)
+    one = training.alone(described, learning_rate=0.01)
+
+    assert rows_by_worker(two) == SHARES[shares]
+    assert weights(two) == pytest.approx(weights(one), abs=1e-5)
+    assert history(two, "loss") == pytest.approx(history(one, "loss"), rel=1e-5)
+
+
+def test_validation_rows_are_measured_over_all_workers(training, sorted_rows):
+    options = {"validation": sorted_rows, "validation_share": None, "monitor": "roc_auc"}
+    model = training.several(KERAS, [100, 400], workers=2, **options)
+    whole = evaluate(model, Records(Selection(target="y"), [sorted_rows]))
+    kept = model.provenance.history[model.provenance.kept_epoch - 1]
+
+    assert (rows_by_worker(model), model.provenance.validation_rows) == ([100, 300], 400)
+    assert kept["monitored"] == pytest.approx(whole["roc_auc"])
+    assert kept["validation_loss"] == pytest.approx(whole["loss"])
+
+
+@pytest.mark.parametrize(
+    ("ends", "workers", "rows"),
+    [([400], 3, [144, 128, 128]), ([10, 20, 400], 2, [208, 192]), ([0, 400], 3, [144, 128, 128])],
+    ids=["forked", "fewer", "moved and forked"],
+)
+def test_rows_are_dealt_again_when_workers_and_processes_differ(training, ends, workers, rows):
+    def work(place, log):
+        return training.one(place if len(ends) > 1 else None, log, KERAS, ends, workers=workers)
+
+    (model,) = filter(None, together(len(ends), work))
+
+    assert rows_by_worker(model) == rows
+    assert weights(model) == pytest.approx(weights(training.alone(KERAS)), abs=1e-5)
+
+
+def test_a_tiny_run_uses_one_worker_and_says_so(training):
+    def work(place, log):
+        return training.one(place, log, KERAS, [150, 400], validation_share=0.1), log.notes
+
+    (model, notes), (other, _) = together(2, work)
+
+    assert (rows_by_worker(model), other) == ([model.provenance.training_rows], None)
+    assert notes[0].startswith("Using 1 of 2 workers")
+    assert weights(model) == pytest.approx(weights(training.alone(KERAS, validation_share=0.1)))
+
+
+def test_compressed_gradients_stay_close_to_whole_ones(training):
+    model = training.several(KERAS, [200, 400], workers=2, compress=True)
+    difference = np.abs(weights(model) - weights(training.alone(KERAS))).max()
+    assert 1e-6 < difference < 2e-3
+
+
+def test_local_sgd_that_averages_after_every_step_is_plain_sgd(training):
+    options = {"optimizer": "sgd", "learning_rate": 0.1}
+    two = training.several(KERAS, [300, 400], workers=2, strategy="local", sync_every=1, **options)
+    assert weights(two) == pytest.approx(weights(training.alone(KERAS, **options)), abs=1e-5)
+
+
+@pytest.mark.parametrize("strategy", ["sync", "local", "elastic", "server"])
+def test_every_strategy_learns_and_leaves_all_workers_with_one_model(
+    training, sorted_rows, strategy, monkeypatch
+):
+    parts = [keras.layers.Dense(8), keras.layers.BatchNormalization(), keras.layers.Dense(3)]
+    described = keras.Sequential([keras.Input((3,)), *parts]).to_json()
+    mixed = sorted_rows.columns.take(np.random.default_rng(0).permutation(400))
+    rows = type(sorted_rows)(sorted_rows.ordinals, mixed)
+    learners, real = [], Learner.__init__
+    monkeypatch.setattr(Learner, "__init__", lambda *a: learners.append(a[0]) or real(*a))
+
+    def work(place, log):
+        options = {"workers": 3, "strategy": strategy, "epochs": 4, "learning_rate": 0.03}
+        model = training.one(place, log, described, [250, 250, 400], rows, **options)
+        state = learners[0].network.state().values()
+        return model, np.concatenate([weight.detach().numpy().ravel() for weight in state])
+
+    (model, first), (_, second), (_, third) = together(3, work)
+
+    assert rows_by_worker(model) == [250, 0, 150]
+    assert (first == second).all()
+    assert (first == third).all()
+    assert evaluate(model, Records(Selection(target="y"), [sorted_rows]))["accuracy"] > 0.93
+
+
+def counting(monkeypatch, owner, name, pause=0.0):
+    calls, real = [], getattr(owner, name)
+
+    def counted(*arguments):
+        calls.append(time.sleep(pause))
+        return real(*arguments)
+
+    monkeypatch.setattr(owner, name, counted)
+    return calls
+
+
+@pytest.mark.parametrize(("strategy", "steps"), [("elastic", 200), ("server", 100)])
+def test_a_slow_worker_leaves_its_steps_to_the_others(training, strategy, steps, monkeypatch):
+    def work(place, log):
+        calls = counting(monkeypatch, Learner, "gradients", pause=0.3 * place.rank)
+        own = {"sync_every": 2} if strategy == "elastic" else {"staleness": steps}
+        options = {"workers": 2, "strategy": strategy, "epochs": 1, "batch_size": 4, **own}
+        training.one(place, log, KERAS, [200, 400], **options)
+        return len(calls)
+
+    fast, slow = together(2, work)
+
+    assert fast + slow == steps
+    assert 0 < slow < fast
+
+
+def test_the_server_drops_gradients_that_are_too_stale(training, monkeypatch):
+    def work(place, log):
+        lags, real = [], server._Served.answer
+        applied = counting(monkeypatch, Optimizer, "step")
+
+        def answer(served, pulled, values):
+            lag, before = served._step - pulled.start, len(applied)
+            ticket = real(served, pulled, values)
+            lags.extend([(lag, len(applied) > before)] if pulled else [])
+            return ticket
+
+        monkeypatch.setattr(server._Served, "answer", answer)
+        counting(monkeypatch, Learner, "gradients", pause=0.3 if place.rank else 0.01)
+        options = {"workers": 2, "strategy": "server", "staleness": 2, "epochs": 1, "batch_size": 8}
+        training.one(place, log, KERAS, [200, 400], **options)
+        return lags
+
+    lags, _ = together(2, work)
+
+    assert all(was_applied == (lag <= 2) for lag, was_applied in lags)
+    assert sum(was_applied for _, was_applied in lags) == 50 < len(lags)
+
+
+def test_a_group_listens_on_its_own_address_alone_and_only_while_it_meets():
+    def work(place, log):
+        def listening():
+            found = psutil.Process(os.getpid()).net_connections("tcp")
+            return {one.laddr.ip for one in found if one.status == psutil.CONN_LISTEN}
+
+        with meeting.joined(place, 30, log.abandon) as group:
+            during, said = listening(), group.exchange({"rank": place.rank})
+        return during, listening(), said
+
+    assert together(2, work) == [({"127.0.0.1"}, set(), [{"rank": 0}, {"rank": 1}])] * 2
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"compress": True, "strategy": "local"}, "compress is an option of sync, but"),
+        ({"sync_every": 4}, "sync every is an option of local and elastic"),
+        ({"checkpoint_steps": 5}, "checkpoint: expected a name"),
+        ({"checkpoint": "../up"}, "checkpoint: expected a name of up to 100"),
+    ],
+)
+def test_options_that_do_not_go_together_are_refused(options, message):
+    with pytest.raises(OptionError, match=message):
+        FitOptions(**options)
