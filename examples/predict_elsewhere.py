@@ -50,6 +50,12 @@ def encode(legend, records):
 def reader(field):
     """A function from one record's value to what the input takes."""
     role, places = field["role"], {word: n for n, word in enumerate(field.get("vocabulary", []))}
+    if role == "subwords":
+        from tokenizers import Tokenizer
+
+        tokenizer = Tokenizer.from_str(field["tokenizer"])
+        tokenizer.no_padding()
+        tokenizer.enable_truncation(field["length"])
 
     def read(value):
         value = None if label(value) in field["missing"] else value
@@ -58,7 +64,9 @@ def reader(field):
         if role in ("text", "tokens"):
             tokens = words(value or "") if role == "text" else map(label, value or [])
             codes = [places.get(token, -1) + 2 for token in tokens] or [1]
-            return (codes + [0] * field["length"])[: field["length"]]
+            return first(codes, field["length"])
+        if role == "subwords":
+            return first([n + 1 for n in tokenizer.encode(label(value)).ids], field["length"])
         if role == "sequence":
             return last([1] * len(value or []), field["length"])
         if role == "date":
@@ -81,6 +89,10 @@ def words(text):
         return letter if unicodedata.category(letter)[0] in "LMN" else " "
 
     return "".join(map(spaced, text.lower())).split()
+
+
+def first(codes, length):
+    return (codes + [0] * length)[:length]
 
 
 def last(steps, length):

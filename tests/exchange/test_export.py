@@ -252,3 +252,49 @@ def build():
     assert_reproduced(model, NUMBERS, tmp_path / "m.onnx")
     with pytest.raises(ModelError, match="custom Keras network"):
         export(model, ".keras")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("kind", "columns", "selection"),
+    [
+        ("text", TEXTS, {"target": "liked", "roles": "review: text(length = 8)"}),
+        ("image", IMAGES, {"target": "digit", "roles": "image: pixels[8, 8, 3]"}),
+    ],
+    ids=["text", "image"],
+)
+def test_a_pretrained_network_as_onnx(kind, columns, selection, tmp_path):
+    pytest.importorskip("transformers")
+    import encoders
+
+    folder = getattr(encoders, f"save_{kind}_encoder")(tmp_path)
+    model = trained(columns, encoders.pretrained(folder), **selection)
+
+    assert_reproduced(model, columns, tmp_path / "m.onnx")
+    with pytest.raises(ModelError, match="pretrained network"):
+        export(model, ".keras")
+
+
+def test_a_model_marked_for_tensorflow_exports_without_it(table_model, tmp_path):
+    member = dataclasses.replace(table_model.member, framework="tensorflow")
+    (path := tmp_path / "m.keras").write_bytes(
+        export(dataclasses.replace(table_model, members=[member]), ".keras")
+    )
+    about, run = elsewhere["load"](str(path))
+
+    outputs = run(elsewhere["encode"](about, pa.table(TABLE).to_pylist()))
+
+    np.testing.assert_allclose(outputs, score(table_model, TABLE).answers.outputs, atol=2e-5)
+
+
+def test_a_graph_of_two_inputs_that_share_a_field(tmp_path):
+    graph = network(
+        {"type": "input", "fields": "x, y"},
+        {"type": "Dense", "units": 3},
+        {"type": "label", "name": "left"},
+        {"type": "input", "fields": "y, z, wet"},
+        {"type": "Concatenate", "others": ["left"]},
+        {"type": "head"},
+    )
+
+    assert_reproduced(trained(NUMBERS, graph, target="hot"), NUMBERS, tmp_path / "m.keras")

@@ -109,6 +109,20 @@ def test_a_cnn_is_given_pixels_in_its_own_range(run, rescales, flag, taken):
     np.testing.assert_allclose(outputs(run("score m digits")), expected, atol=1e-5)
 
 
+def test_a_network_of_ids_learns_a_new_class_after_import(run):
+    model = saved(layers.Embedding(9, 4), layers.Flatten(), layers.Dense(2, "softmax"))
+    ids = np.arange(60).reshape(20, 3) % 9
+    pd.DataFrame({"ids": ids.tolist(), "label": ["a", "b"] * 10}).to_parquet("two.parquet")
+    pd.DataFrame({"ids": ids.tolist(), "label": [*"abcc"] * 5}).to_parquet("three.parquet")
+
+    run("import theirs.keras --rows two.parquet --target label --out m")
+    run("train three.parquet --start-from m --epochs 1 --out further")
+
+    expected = model.predict(ids, verbose=0)
+    np.testing.assert_allclose(outputs(run("score m two.parquet")), expected, atol=1e-5)
+    assert outputs(run("score further two.parquet")).shape == (20, 3)
+
+
 def test_an_export_comes_back_with_what_keras_taught_it(run):
     run("train customers.csv --target churned --mlp 4 --epochs 1 --out ours")
     run("export ours --out ours.keras")

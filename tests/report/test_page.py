@@ -16,8 +16,9 @@ from sklearn import metrics
 
 from hpcc_dl.cli.main import main
 from hpcc_dl.errors import DataError
+from hpcc_dl.models.combining import ensemble
 from hpcc_dl.models.model import to_bytes
-from hpcc_dl.report import page
+from hpcc_dl.report import importance, page
 from hpcc_dl.training.settings import EvaluateOptions
 from hpcc_dl.worker.scoring import Scorer
 from making import fit, mlp, records, score
@@ -206,6 +207,22 @@ def test_a_model_without_history_or_rows_shows_its_layers(model):
 
     assert list(shown.rows) == ["Layers"]
     assert shown.rows["Layers"][-1][2:] == ["Dense", "4", str(8 * 4 + 4)]
+
+
+def test_an_ensemble_is_judged_by_the_fields_of_all_its_members():
+    members = [trained(TABLE, target="kind", features=name) for name in ("hint", "noise")]
+
+    rises = Page(report(ensemble(members), TABLE)).rows["Which fields matter"]
+
+    assert [row[0] for row in rises] == ["hint", "noise"]
+
+
+def test_very_many_fields_are_shuffled_with_their_neighbours(model, monkeypatch):
+    monkeypatch.setattr(importance, "_PASSES", 2)
+
+    rises = Page(report(model, TABLE)).rows["Which fields matter"]
+
+    assert [row[0] for row in rises] == [f"noise to {MARKUP}", "hint to note"]
 
 
 def test_rows_without_the_target_are_refused(model):

@@ -108,7 +108,7 @@ def _through_keras(member: Member) -> Forward:
 
 def _traced(module: _Module, rows: dict[str, Array], outputs: list[str]) -> bytes:
     for name, spelling in _UNKNOWN_TO_TRACING.items():
-        torch.onnx.register_custom_op_symbolic(name, spelling, _OPSET)
+        torch.onnx.register_custom_op_symbolic(name, spelling, _OPSET)  # type: ignore[attr-defined]
     content = io.BytesIO()
     torch.onnx.export(
         module,
