@@ -2,6 +2,7 @@
 
 import dataclasses
 import textwrap
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,7 @@ import torch
 from sklearn.metrics import precision_score
 from torch import nn
 
+from hpcc_dl.cli.main import main
 from hpcc_dl.errors import ModelError, OptionError
 from hpcc_dl.models import model as stored
 from hpcc_dl.networks.custom import source
@@ -341,6 +343,33 @@ def test_a_node_s_switch_stops_new_saved_and_already_loaded_models(monkeypatch, 
     ):
         with pytest.raises(OptionError, match=r"turned off on .* by .*no-custom-source"):
             attempt()
+
+
+def test_a_stored_model_of_format_1_gives_each_weight_to_its_layer():
+    content = (Path(__file__).parents[1] / "fixtures/custom-1.model").read_bytes()
+    model = stored.from_bytes(content, allow_code=True)
+    last, last_bias, first, first_bias, gain = map(
+        model.member.weights.get, sorted(model.member.weights)
+    )
+
+    taken = features(model, "1")
+    logits = (np.maximum(taken @ first + first_bias, 0) * gain) @ last + last_bias
+
+    np.testing.assert_allclose(outputs(model), torch.tensor(logits).softmax(1), atol=1e-5)
+
+
+def test_the_command_line_trains_a_file_and_scores_only_with_leave(tmp_path, capsys):
+    text, rows, out = (str(tmp_path / name) for name in ("net.py", "rows.csv", "net.model"))
+    Path(text).write_text(TORCH + "    metrics = {'one': lambda a, b: b * 0 + 1}")
+    Path(rows).write_text("x,label\n" + "".join(f"{n % 2},c{n % 2}\n" for n in range(40)))
+
+    assert (
+        main(["train", rows, "--target=label", "--custom", text, "--epochs=1", "--out", out]) == 0
+    )
+    assert main(["evaluate", out, rows]) == 1
+    assert "--allow-code" in capsys.readouterr().err
+    assert main(["evaluate", out, rows, "--allow-code"]) == 0
+    assert ["one", "1"] in [line.split() for line in capsys.readouterr().out.splitlines()]
 
 
 def test_source_of_a_later_format_is_refused():

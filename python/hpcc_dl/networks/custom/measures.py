@@ -45,6 +45,8 @@ class Measure:
         """Tries it on `sample`, a few rows of raw outputs, so that a slip shows at once."""
         if not callable(given):
             raise OptionError(f"model.custom, {place}: expected a function, received {given!r}.")
+        if hasattr(given, "buffers") and not isinstance(given, keras.Layer):
+            given.to(sample.device)  # a torch loss may hold class weights
         self._place, self._function, self._convention = place, _unreduced(given), convention
         self._is_sparse = "sparse" in _name(given)
         is_classes, rows = isinstance(convention.target, Classes), len(sample)

@@ -20,6 +20,7 @@ FORMAT = 1
 SWITCH = Path("/etc/hpcc-dl/no-custom-source")
 
 _MOST_CHARACTERS = 600
+_OUT_OF_MEMORY = re.compile("^(OutOf)?MemoryError|^ResourceExhausted|can't allocate memory")
 _OTHER_BACKEND = {
     "tensorflow": "Source that uses TensorFlow needs backend := 'tensorflow'.",
     "torch": "Source that uses PyTorch cannot run with backend := 'tensorflow'.",
@@ -77,7 +78,7 @@ class Source:
         except DeepLearningError:
             raise
         except (Exception, SystemExit) as error:
-            if isinstance(error, MemoryError) or "OutOfMemory" in type(error).__name__:
+            if _OUT_OF_MEMORY.search(f"{type(error).__name__} {error}"):
                 raise  # no line is at fault, and the caller can suggest a batch size
             raise OptionError(self._explained(error, place)) from error
 
