@@ -1,27 +1,35 @@
 """Runs the chosen benchmarks, and prints each as a table."""
 
 import argparse
+import importlib
 import tempfile
 from pathlib import Path
 
-from benchmarks import epochs, records
 from ecl.cluster import unavailable
 from ecl.workunits import open_site
+
+_ALONE = ["epochs", "images", "holding", "workers"]
+_ON_THE_PLATFORM = ["records", "serving"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
-    parser.add_argument("--only", choices=["epochs", "records"], help="run one of the two")
+    names = [*_ALONE, *_ON_THE_PLATFORM]
+    parser.add_argument("--only", choices=names, nargs="+", default=names, help="which to run")
     parser.add_argument("--rounds", type=int, default=3, help="figures are medians of this many")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        if arguments.only != "records":
-            epochs.report(Path(folder), arguments.rounds)
-        if arguments.only != "epochs" and (reason := unavailable()):
-            print(f"The benchmarks from logical files are skipped: {reason}.")
-        elif arguments.only != "epochs":
-            with open_site(Path(folder)) as site:
-                records.report(site, arguments.rounds)
+    for name in arguments.only:
+        report = importlib.import_module(f"benchmarks.{name}").report
+        print(f"\n# {name}", flush=True)
+        with tempfile.TemporaryDirectory() as folder:
+            if name in _ALONE:
+                report(Path(folder), arguments.rounds)
+            elif reason := unavailable():
+                print(f"Skipped: {reason}.")
+            else:
+                with open_site(Path(folder)) as site:
+                    report(site, arguments.rounds)
 
 
-main()
+if __name__ == "__main__":
+    main()

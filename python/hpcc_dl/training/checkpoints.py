@@ -43,7 +43,8 @@ class Identity:
             for field in dataclasses.fields(options)
             if field.name not in _FREE_OPTIONS and getattr(options, field.name) != field.default
         }
-        return cls(*(hashlib.sha256(text.encode()).hexdigest() for text in (data, network)), given)
+        data, network = (hashlib.sha256(text.encode()).hexdigest() for text in (data, network))
+        return cls(data, network, given)
 
     def check(self, saved: "Identity", name: str) -> None:
         differences = [

@@ -29,7 +29,8 @@ def outcomes(
     found = [parcels.arrays_in(sent)[0] for sent in team.gather(parcel) if sent]
     if not found:
         return None
-    return Outcomes(*(np.concatenate([part[name] for part in found]) for name in _PARTS))
+    outputs, expected, losses, weights = (np.concatenate([p[n] for p in found]) for n in _PARTS)
+    return Outcomes(outputs, expected, losses, weights)
 
 
 def validate(

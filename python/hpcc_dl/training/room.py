@@ -17,7 +17,9 @@ def check(network: Network, rows: int, workers: int, device: torch.device) -> No
     """Refuses a global batch that cannot fit. On a CPU the system would only kill the job."""
     free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else machine.free_memory()
     fixed = _COPIES * sum(parameter.nbytes for parameter in network.parameters())
-    a_row = 4 * sum(math.prod(layer.shape) for layer in network.layers) / workers
+    # What is computed only once keeps no activations.
+    layers = network.layers[-2:] if network.fixed_part else network.layers
+    a_row = 4 * sum(math.prod(layer.shape) for layer in layers) / workers
     needed = fixed + rows * a_row
     if needed <= free:
         return

@@ -22,6 +22,7 @@ from hpcc_dl.training import (
     fine_tuning,
     fixed_features,
     inference,
+    on_tensorflow,
     room,
 )
 from hpcc_dl.training.augmentation import Augmentation
@@ -126,8 +127,6 @@ def train(
     )
     devices.keep_freed_memory()
     if built.framework == frameworks.TENSORFLOW:
-        from hpcc_dl.training import on_tensorflow
-
         history, kept_epoch = on_tensorflow.train(
             network,
             objective,

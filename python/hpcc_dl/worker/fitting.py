@@ -18,7 +18,7 @@ from hpcc_dl.networks.interface import LayerSummary
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.skipping import Skipped
 from hpcc_dl.records.source import Chunk, Records
-from hpcc_dl.training import carrying_on, devices, holding, run
+from hpcc_dl.training import carrying_on, devices, holding, on_tensorflow, run
 from hpcc_dl.training.augmentation import Augmentation
 from hpcc_dl.training.objectives import loss_name
 from hpcc_dl.training.preparation import check_same_target
@@ -89,7 +89,7 @@ def preview(network_text: str, data: Records | None) -> list[LayerSummary]:
     blueprint = description.read(network_text)
     if data is None:
         return keras_network.summary(build.alone(blueprint))
-    options = FitOptions()
+    options = FitOptions(backend=frameworks.needed_backend(blueprint))
     found = survey(holding.receive(data, options), data.selection, options, blueprint, None, ALONE)
     return Assignment(network_text, options, found).build(torch.device("cpu")).network.layers
 
@@ -105,15 +105,10 @@ def _checked(
     if has_validation and (options.split or options.validation_share is not None):
         raise OptionError("split and validation share do not apply when validation rows are given.")
     earlier = start_from.member if start_from else None
-    if frameworks.TENSORFLOW in (options.backend, earlier and earlier.framework):
-        from hpcc_dl.training import on_tensorflow
-
-        is_tensorflow = on_tensorflow.is_wanted(options, earlier)
-        if start_from:
-            moved = on_tensorflow.moved(earlier, is_tensorflow)
-            start_from = dataclasses.replace(start_from, members=[moved])
-        if is_tensorflow:
-            options = dataclasses.replace(options, backend=frameworks.TENSORFLOW)
+    if is_tensorflow := on_tensorflow.is_wanted(options, earlier):
+        options = dataclasses.replace(options, backend=frameworks.TENSORFLOW)
+    if start_from and (moved := on_tensorflow.moved(earlier, is_tensorflow)):
+        start_from = dataclasses.replace(start_from, members=[moved])
     return options, start_from
 
 

@@ -21,7 +21,8 @@ def calling(group: Group, answer: Answer, like: Tensor, has_rows: bool) -> Itera
     if group.rank:
         yield lambda ticket, values: _call(group, ticket, values)
         return
-    lock, faults = threading.Lock(), []
+    lock = threading.Lock()
+    faults: list[Exception] = []
 
     def in_turn(ticket: range, values: Tensor) -> range:
         with lock:

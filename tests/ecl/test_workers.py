@@ -1,0 +1,110 @@
+"""One model trained by both workers of a Thor."""
+
+import re
+import signal
+
+import psutil
+import pytest
+
+from ecl.workunits import wait_for
+
+STRATEGIES = ["sync", "local", "elastic", "server"]
+MNIST = """
+digitRec := Datasets.data_types.mnist_data_type;
+digits := DATASET('~mnist::train', digitRec, THOR);
+prepared(DATASET(digitRec) rows_) := Datasets.fromRecords(rows_, 'label');
+testing := Datasets.mnist.LoadTestData();
+"""
+ENDLESS = (
+    MNIST
+    + """
+OUTPUT(model.fit(model.mlp([16]), prepared(CHOOSEN(digits, 2000)), epochs := 100000, patience := 100000,
+                 workers := 2, timeout := 5).performanceMetrics);
+"""
+)
+
+
+def shares(workunit, name):
+    return [worker["rowcount"] for worker in workunit[name]]
+
+
+def test_two_workers_train_what_one_would_and_a_second_workunit_resumes(site):
+    program = (
+        MNIST
+        + """
+        // Every row is on the first worker, in the order of its label.
+        lopsided := SORT(DISTRIBUTE(CHOOSEN(digits, 1000), 0), label, image, LOCAL);
+        network := model.mlp([16], dropout := 0);
+        two := model.fit(network, prepared(lopsided), epochs := 2, validationShare := 0, workers := 2,
+                         checkpoint := 'both', checkpointSteps := 50);
+        OUTPUT(two.workers, NAMED('two'));
+        OUTPUT(two.history, NAMED('history'));
+        """
+    )
+    alone = """
+        one := model.fit(network, prepared(lopsided), epochs := 2, validationShare := 0);
+        OUTPUT(one.workers, NAMED('one'));
+        OUTPUT(one.history, NAMED('alone'));
+    """
+
+    first, again = site.run(program + alone), site.run(program, "hthor")
+
+    losses = [[epoch["loss"] for epoch in first[name]] for name in ("history", "alone")]
+    assert (shares(first, "two"), shares(first, "one")) == ([512, 488], [1000])
+    assert losses[0] == pytest.approx(losses[1], rel=1e-4)
+    assert any("Using 1 of 2 workers" in message for message in first.messages("Info"))
+    assert any("Resuming from the checkpoint" in message for message in again.messages("Info"))
+    assert (again["history"], shares(again, "two")) == (first["history"], [512, 488])
+
+
+@pytest.mark.parametrize(
+    ("blow", "words"),
+    [(signal.SIGKILL, "(was killed|has stopped)"), (signal.SIGSTOP, "has not .* for 5 s")],
+    ids=["dies", "hangs"],
+)
+def test_a_lost_worker_fails_the_workunit_by_name_and_thor_stays_up(site, blow, words):
+    def sockets(job, status):
+        return [one for one in job.net_connections("tcp") if one.status == status]
+
+    def training():
+        jobs = site.processes("dl-fit")
+        is_busy = len(jobs) == 2 and all(sum(job.cpu_times()[:2]) > 1 for job in jobs)
+        return jobs if is_busy and all(sockets(job, psutil.CONN_LISTEN) for job in jobs) else None
+
+    thor = {process.pid for process in site.processes("thorslave_lcr")}
+    running = site.start(ENDLESS, "thor", "endless")
+    jobs = wait_for(training, "both workers to train")
+    listening = [one for job in jobs for one in sockets(job, psutil.CONN_LISTEN)]
+    # The first worker also hosts the meeting.
+    min(jobs, key=lambda job: len(sockets(job, psutil.CONN_LISTEN))).send_signal(blow)
+    text = "".join(running.communicate(timeout=120))
+
+    assert {one.laddr.ip for one in listening} == {"127.0.0.1"}
+    assert running.returncode
+    assert re.search(f"Worker 2.* {words}", text), text
+    wait_for(lambda: not site.processes("dl-fit"), "the jobs to end")
+    assert {process.pid for process in site.processes("thorslave_lcr")} == thor
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("rows", ["digits", "SORT(digits, label)"])
+def test_every_strategy_trains_mnist_as_well_as_one_worker(site, rows, monkeypatch):
+    monkeypatch.setattr(site, "patience", 3_600)
+    runs = {"one": "workers := 1"} | {s: f"workers := 2, strategy := '{s}'" for s in STRATEGIES}
+    program = "".join(
+        f"""
+        by_{name} := model.fit(model.mlp([512, 512]), prepared({rows}), epochs := 8, batchSize := 128,
+                               validationShare := 0, {options});
+        OUTPUT(by_{name}.workers, NAMED('workers_{name}'));
+        OUTPUT(model.evaluate(by_{name}, testing).accuracy, NAMED('accuracy_{name}'));
+        """
+        for name, options in runs.items()
+    )
+
+    workunit = site.run(MNIST + program)
+
+    found = {name: workunit[f"accuracy_{name}"] for name in runs}
+    print(found)
+    assert shares(workunit, "workers_one") == [60_000]
+    assert all(shares(workunit, f"workers_{name}") == [30_016, 29_984] for name in STRATEGIES)
+    assert min(found.values()) > found["one"] - 0.003
