@@ -197,6 +197,15 @@ def test_plain_pytorch_loads_the_weights_and_the_legend_gives_the_scaling(module
 
 
 @pytest.mark.long
+def test_a_network_that_cannot_be_traced_is_captured_quietly(tmp_path, capfd):
+    custom = network({"type": "custom", "source": MODULE.replace("BatchNorm1d", "RMSNorm")})
+    model = trained(NUMBERS, custom, target="hot", features="x, y, z")
+
+    assert_reproduced(model, NUMBERS, tmp_path / "m.onnx")
+    assert capfd.readouterr().out == ""
+
+
+@pytest.mark.long
 def test_a_network_that_onnx_would_get_wrong_is_refused():
     pytest.importorskip("onnxruntime")
     source = """

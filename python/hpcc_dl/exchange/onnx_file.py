@@ -2,8 +2,11 @@
 
 import io
 import logging
+import os
+import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib.util import find_spec
 
 import keras
@@ -54,7 +57,7 @@ def to_bytes(member: Member, origin: Origin) -> bytes:
     # Tracing takes a tenth of the time, but it knows fewer operations.
     for export in (_traced, _captured):
         try:
-            with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            with warnings.catch_warnings(action="ignore"), torch.no_grad(), _silence():
                 content = export(module, traced, list(OUTPUTS[: len(expected)]))
             _check(content, checked, expected)
         except Exception as error:  # the exporters and the runtime raise many kinds
@@ -152,6 +155,20 @@ def _check(content: bytes, rows: dict[str, Array], expected: list[Array]) -> Non
                 "ONNX Runtime gave other outputs than the model's. Does the network branch on "
                 "its values, or draw random numbers when it scores?"
             )
+
+
+@contextmanager
+def _silence() -> Iterator[None]:
+    """When tracing fails, torch's C++ prints the whole graph, whatever it is asked."""
+    sys.stdout.flush()
+    output, nowhere = os.dup(1), os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, 1)
+    try:
+        yield
+    finally:
+        os.dup2(output, 1)
+        os.close(output)
+        os.close(nowhere)
 
 
 def _tensors(rows: dict[str, Array]) -> tuple[Tensor, ...]:
