@@ -71,6 +71,7 @@ def test_each_node_gets_its_rank_and_the_arguments_as_they_were_typed(grid, fold
     assert not list(folder.rglob("run"))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("resources", [{}, {"cores": 2}])
 def test_a_job_on_one_node_joins_no_group_and_takes_its_cores(grid, folder, resources):
     name = submit(grid, folder, REPORT, **resources)
@@ -126,6 +127,7 @@ REFUSALS = {
 }
 
 
+@pytest.mark.long
 def test_a_refused_job_gives_the_reason_and_leaves_nothing(grid, folder):
     (folder / "rows.csv").touch()
     train = ("train", "rows.csv", "--target", "y", "--out", "m")

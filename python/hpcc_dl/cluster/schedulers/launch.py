@@ -39,7 +39,7 @@ def lead(job: Job) -> int:
 
 def work(job: Job, variables: Sequence[str]) -> None:
     os.chdir(job.folder.parent)
-    os.environ.update(variable.split("=", 1) for variable in variables)
+    os.environ.update(variable.partition("=")[::2] for variable in variables)
     os.environ["HPCC_DL_MEETING"] = str(job.meeting)
     os.execv(job.command[0], list(job.command))
 
