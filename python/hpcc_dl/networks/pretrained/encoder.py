@@ -1,5 +1,6 @@
 """A transformers module that turns each text or image into one vector."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
@@ -30,7 +31,7 @@ class Recipe:
 class Stage(NamedTuple):
     name: str
     kind: str
-    weights: list[Tensor]
+    weights: Sequence[Tensor]
 
 
 class Encoder:
@@ -54,7 +55,7 @@ class Encoder:
         first = next(index for index, weight in enumerate(weights) if id(weight) in in_blocks)
         rest = [weight for weight in weights[first:] if id(weight) not in in_blocks]
         return [
-            Stage("embeddings", "Embeddings", weights[:first]),
+            Stage("embeddings", "Embedding", weights[:first]),
             *blocks,
             Stage("pooled", "Pooling", rest),
         ]
@@ -66,8 +67,10 @@ class Encoder:
                 part.training = training and not hasattr(part, "running_mean")
 
     def vectors(self, values: Tensor) -> Tensor:
-        if self.reads_text and not (torch.compiler.is_compiling() or torch.jit.is_tracing()):
-            values = values[:, : max(1, int(values.any(0).sum()))]  # the rest is padding
+        # Padding that every row has is cut off, but a trace would keep one batch's cut for all.
+        is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined]
+        if self.reads_text and not is_traced:
+            values = values[:, : max(1, int(values.any(0).sum()))]
         return self._pooled(values)
 
     def outputs_by_stage(self, values: Tensor) -> list[Tensor]:

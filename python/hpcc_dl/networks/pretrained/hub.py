@@ -38,18 +38,18 @@ def _from_hub(name: str) -> Path:
     download = partial(huggingface_hub.snapshot_download, name, **_FILES)
     try:
         with suppress(errors.LocalEntryNotFoundError):
-            return Path(download(local_files_only=True))  # type: ignore[arg-type]
+            return Path(download(local_files_only=True))
         # The download itself would wait for ever behind a firewall that drops packets.
         listed = huggingface_hub.HfApi().model_info(name, timeout=_PATIENCE).siblings or []
         _check_files(name, [file.rfilename for file in listed])
-        return Path(download())  # type: ignore[arg-type]
+        return Path(download())
     except errors.GatedRepoError:
         problem = "Hugging Face gives it only to accounts that have asked for it. Set HF_TOKEN"
     except (errors.RepositoryNotFoundError, errors.HFValidationError):
         problem = "there is no such folder, and no such public model on Hugging Face. Check it"
     except PermissionError as error:
         problem = f"the download cannot be kept in {error.filename}. Set HF_HOME to another place"
-    except (OSError, errors.HTTPError) as error:
+    except (OSError, errors.HTTPError) as error:  # type: ignore[attr-defined]
         reason = str(error).strip().partition("\n")[0] or type(error).__name__
         problem = f"{socket.gethostname()} cannot get it from Hugging Face ({reason}). Try again"
     raise OptionError(

@@ -40,7 +40,7 @@ def reading(name: str, kind: type[DeepLearningError]) -> Iterator[None]:
 
 def configuration(settings: Mapping[str, Any]) -> transformers.PreTrainedConfig:
     safe = _without_code(settings)
-    if (kind := safe.get("model_type")) not in transformers.CONFIG_MAPPING:
+    if (kind := safe.get("model_type", "")) not in transformers.CONFIG_MAPPING:
         raise ValueError(
             f"expected an architecture that transformers {VERSION} has, received {kind!r}. "
             "Code that comes with a model is never run."
