@@ -55,7 +55,7 @@ def score(model, columns, keep_bad_rows=False, **options):
 
 
 def weights(model):
-    return np.concatenate([weight.ravel() for weight in model.member.weights.values()])
+    return np.concatenate([weight.ravel() for _, weight in sorted(model.member.weights.items())])
 
 
 def history(model, name):

@@ -74,6 +74,35 @@ EXPORT data_types := MODULE
         UNSIGNED8 parameters;
     END;
 
+    /** A trial of tune.search. */
+    EXPORT trialRec := RECORD
+        UNSIGNED4 trial;
+        UTF8 settings;
+        REAL8 score;       // the monitored metric at its best epoch; 0 if it failed
+        UNSIGNED4 epochs;
+        REAL8 seconds;
+        UNSIGNED4 worker;
+        STRING state;      // finished, stopped or failed
+        UTF8 reason;
+    END;
+
+    /** A fold of tune.crossValidate, with the figures that model.evaluate gives. */
+    EXPORT foldRec := RECORD
+        UNSIGNED4 fold;
+        UNSIGNED8 trainingRows;
+        UNSIGNED8 rowCount;  // that it was measured on
+        REAL8 loss;
+        REAL8 accuracy;
+        REAL8 precision;
+        REAL8 recall;
+        REAL8 f1;
+        REAL8 rocAuc;
+        REAL8 prAuc;
+        REAL8 mae;
+        REAL8 rmse;
+        REAL8 r2;
+    END;
+
     /** What model.fit, model.train and model.load return. */
     EXPORT trainedModel := RECORD
         STRING performanceMetrics;  // the kept epoch's accuracy and loss, as one line
@@ -91,6 +120,7 @@ EXPORT data_types := MODULE
         DATASET(workerRec) workers {XPATH('workers')};
         DATASET(epochRec) history {XPATH('history')};
         DATASET(layerRec) layers {XPATH('layers')};
+        DATASET(trialRec) leaderboard {XPATH('leaderboard')};  // of the search that chose it, best first
         DATASET(modelPart) parts;
     END;
 

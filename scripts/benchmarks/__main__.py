@@ -8,7 +8,7 @@ from pathlib import Path
 from ecl.cluster import unavailable
 from ecl.workunits import open_site
 
-_ALONE = ["epochs", "images", "holding", "workers"]
+_ALONE = ["epochs", "images", "holding", "workers", "search"]
 _ON_THE_PLATFORM = ["records", "serving"]
 
 

@@ -90,3 +90,14 @@ def test_adult_needs_only_its_target_named(real, real_data):
     assert found["rowcount"] == 16_281
     assert found["accuracy"] >= 0.85
     assert found["rocauc"] >= 0.90
+
+
+def test_a_search_beats_the_default_mlp_on_rows_that_it_never_saw(real):
+    default = """
+        trained := model.fit(model.mlp([512, 512]), Datasets.fashion_mnist.LoadTrainData());
+        OUTPUT(model.evaluate(trained, Datasets.fashion_mnist.LoadTestData()), NAMED('evaluation'));
+    """
+    search = real.run(CHECKOUT / "examples/fashion_search.ecl")
+    print(search["leaderboard"], search["evaluation"][0]["accuracy"])
+    assert len(search["leaderboard"]) == 20
+    assert search["evaluation"][0]["accuracy"] > evaluation(real, default)["accuracy"]

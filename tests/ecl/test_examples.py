@@ -20,7 +20,14 @@ BARS = {
     "mnist_layers": ("accuracy", 0.9),
     "reuters": ("accuracy", 0.9),
 }
-RUN_ELSEWHERE = {"custom_tensorflow", "custom_torch", "mnist_mlp", "pictures", "serving"}
+RUN_ELSEWHERE = {
+    "fashion_search",
+    "custom_tensorflow",
+    "custom_torch",
+    "mnist_mlp",
+    "pictures",
+    "serving",
+}
 EXAMPLES = sorted(path.stem for path in (CHECKOUT / "examples").glob("*.ecl"))
 MANUAL = {
     f"{page.name}-{number}": program

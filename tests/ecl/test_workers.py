@@ -108,3 +108,29 @@ def test_every_strategy_trains_mnist_as_well_as_one_worker(site, rows, monkeypat
     assert shares(workunit, "workers_one") == [60_000]
     assert all(shares(workunit, f"workers_{name}") == [30_016, 29_984] for name in STRATEGIES)
     assert min(found.values()) > found["one"] - 0.003
+
+
+def test_both_workers_take_trials_and_folds(site):
+    program = """
+        IMPORT tune FROM DeepLearning.ECL;
+        some := prepared(CHOOSEN(digits, 2000));
+        space := tune.choice('network', [model.mlp([8]), model.mlp([32])]) + tune.choice('optimizer', ['sgd']) +
+                 tune.choice('learningRate', ['0.1', '1e38']);
+        best := tune.search(space, some, method := 'grid', epochs := 2, monitor := 'accuracy');
+        OUTPUT(best.leaderboard, NAMED('leaderboard'));
+        OUTPUT(model.evaluate(best, testing).accuracy, NAMED('accuracy'));
+        OUTPUT(tune.crossValidate(model.mlp([32]), some, folds := 2, epochs := 3), NAMED('folds'));
+    """
+
+    workunit = site.run(MNIST + program)
+
+    board, folds = workunit["leaderboard"], workunit["folds"]
+    assert [row["state"] for row in board] == ["finished", "finished", "failed", "failed"]
+    assert board[0]["settings"] == "network: 2; optimizer: sgd; learning rate: 0.1"
+    assert {row["worker"] for row in board} == {1, 2}
+    assert workunit["accuracy"] > 0.75
+    assert [(row["fold"], row["trainingrows"], row["rowcount"]) for row in folds] == [
+        (1, 1000, 1000),
+        (2, 1000, 1000),
+    ]
+    assert min(row["accuracy"] for row in folds) > 0.6

@@ -7,23 +7,25 @@ from pathlib import Path
 from hpcc_dl.cli import flags
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.training.settings import EvaluateOptions, FitOptions, ScoreOptions
+from hpcc_dl.tuning.settings import SearchOptions
 
 
 def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     train = _command(commands, "train", "train a model on a file")
-    train.add_argument("--out", type=Path, required=True, help="where to write the model")
-    train.add_argument("--validation", type=Path, metavar="FILE", help="rows to validate on")
     train.add_argument("--start-from", type=Path, metavar="MODEL", help="a model to carry on from")
-    network = train.add_argument_group("network (default: one that suits the data)")
-    choice = network.add_mutually_exclusive_group()
-    choice.add_argument("--mlp", metavar="SIZES", help="hidden sizes, such as 512,512")
-    choice.add_argument("--cnn", metavar="FILTERS", help="filters by block, such as 32,64")
-    choice.add_argument("--network", type=Path, metavar="FILE", help="JSON from ECL or from Keras")
-    choice.add_argument("--custom", type=Path, metavar="FILE", help="Python that defines build()")
-    choice.add_argument("--pretrained", metavar="NAME", help="on Hugging Face, or a folder")
-    network.add_argument("--fine-tune", action="store_true", help="train that encoder too")
-    flags.add(train, "fields", Selection)
-    flags.add(train, "training", FitOptions)
+    _add_training_flags(train)
+
+    tune = _command(commands, "tune", "search for the best model", module="tune")
+    space = tune.add_argument_group("the space")
+    for flag, words, meaning in (
+        ("--choice", ("NAME", "VALUE"), "values to try, as in: --choice hidden 64 256,128"),
+        ("--between", ("NAME", "LOW HIGH"), "a range, as in: --between decay 1e-4 0.1 log"),
+    ):
+        space.add_argument(
+            flag, nargs="+", action="append", default=[], metavar=words, help=meaning
+        )
+    flags.add(tune, "the search", SearchOptions)
+    _add_training_flags(tune)
 
     evaluate = _command(commands, "evaluate", "measure a model on labelled rows", takes_model=True)
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")
@@ -42,11 +44,27 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
     )
 
 
+def _add_training_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", type=Path, required=True, help="where to write the model")
+    parser.add_argument("--validation", type=Path, metavar="FILE", help="rows to validate on")
+    network = parser.add_argument_group("network (default: one that suits the data)")
+    choice = network.add_mutually_exclusive_group()
+    choice.add_argument("--mlp", metavar="SIZES", help="hidden sizes, such as 512,512")
+    choice.add_argument("--cnn", metavar="FILTERS", help="filters by block, such as 32,64")
+    choice.add_argument("--network", type=Path, metavar="FILE", help="JSON from ECL or from Keras")
+    choice.add_argument("--custom", type=Path, metavar="FILE", help="Python that defines build()")
+    choice.add_argument("--pretrained", metavar="NAME", help="on Hugging Face, or a folder")
+    network.add_argument("--fine-tune", action="store_true", help="train that encoder too")
+    flags.add(parser, "fields", Selection)
+    flags.add(parser, "training", FitOptions)
+
+
 def _command(
     commands: "argparse._SubParsersAction[argparse.ArgumentParser]",
     name: str,
     meaning: str,
     takes_model: bool = False,
+    module: str = "runs",
 ) -> argparse.ArgumentParser:
     parser = commands.add_parser(
         name, help=meaning, description=meaning.capitalize() + ".", allow_abbrev=False
@@ -55,11 +73,11 @@ def _command(
         parser.add_argument("model", type=Path, help="a file that train wrote")
     kinds = "CSV, TSV, JSON Lines, Parquet, .npz, fixed-size records, or a folder of pictures"
     parser.add_argument("file", type=Path, help=kinds)
-    if name != "describe":
+    if name not in ("describe", "tune"):
         parser.add_argument("--allow-code", action="store_true", help="let a model's source run")
     add_reading_flags(parser)
     parser.set_defaults(
-        run=lambda given: getattr(importlib.import_module("hpcc_dl.cli.runs"), name)(given)
+        run=lambda given: getattr(importlib.import_module(f"hpcc_dl.cli.{module}"), name)(given)
     )
     return parser
 

@@ -39,7 +39,7 @@ def train(arguments: argparse.Namespace) -> None:
     inputs = [arguments.file, arguments.validation, arguments.network, arguments.custom]
     check_writable(arguments.out, inputs)
     earlier = load(arguments.start_from, arguments) if arguments.start_from else None
-    network = _network(arguments)
+    network = network_text(arguments)
     data, validation = open_training(arguments, selection, earlier)
     if place := launcher.place(options.timeout):
         data, validation = _own(data, place), validation and _own(validation, place)
@@ -58,10 +58,10 @@ def evaluate(arguments: argparse.Namespace) -> None:
         print(json.dumps(metrics))
         return
     figures = [(name, value) for name, value in metrics.items() if not isinstance(value, list)]
-    _print_table(figures + [(own["name"], own["value"]) for own in metrics.get("metrics", [])])
+    print_table(figures + [(own["name"], own["value"]) for own in metrics.get("metrics", [])])
     if classes := metrics.get("classes"):
         print()
-        _print_table([list(classes[0]), *(list(row.values()) for row in classes)])
+        print_table([list(classes[0]), *(list(row.values()) for row in classes)])
 
 
 def score(arguments: argparse.Namespace) -> None:
@@ -90,14 +90,14 @@ def describe(arguments: argparse.Namespace) -> None:
         open_records(arguments.file, arguments, flags.read(arguments, Selection))
     )
     names = [field.name for field in dataclasses.fields(found[0])]
-    _print_table([names, *map(dataclasses.astuple, found)])
+    print_table([names, *map(dataclasses.astuple, found)])
 
 
 def _own(records: Records, place: Place) -> Records:
     return dataclasses.replace(records, chunks=dealing.own(records.chunks, place.rank, place.size))
 
 
-def _network(arguments: argparse.Namespace) -> str:
+def network_text(arguments: argparse.Namespace) -> str:
     if arguments.network:
         return str(arguments.network.read_text("utf-8-sig", "replace"))
     if arguments.custom:
@@ -163,7 +163,7 @@ def _lists(rows: Array, missing: Array) -> pa.Array:
     return pa.ListArray.from_arrays(offsets, rows.ravel(), mask=pa.array(missing))
 
 
-def _print_table(rows: Sequence[Sequence[object]]) -> None:
+def print_table(rows: Sequence[Sequence[object]]) -> None:
     cells = [[_cell(value) for value in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:

@@ -129,6 +129,13 @@ class Crew:
                 )
 
 
+def side_by_side(options: FitOptions, tasks: int, team: Team) -> Crew:
+    """For tasks that need nothing of each other, and so are worth every worker."""
+    found = offers(team)
+    workers = min(tasks, options.workers or seating.most(found, options.device))
+    return Crew.of(found, seating.seats(found, options.device, workers), team)
+
+
 def _exit(_: str) -> NoReturn:
     os._exit(1)
 

@@ -35,7 +35,7 @@ class Keeping:
         name = assignment.options.checkpoint or ""
         self._shelf, self._is_writer = Shelf.named(name), False
         self._copier: copies.Copier | None = None
-        self._identity = _identity(assignment, data, chunks, team)
+        self._identity = identity(assignment, data, chunks, team)
         self.assignment = assignment
         self.resumed: State | None = None
         if found := copies.latest(self._shelf, team, listener):
@@ -75,7 +75,7 @@ class Keeping:
         return save
 
 
-def _identity(
+def identity(
     assignment: Assignment, data: Records, chunks: list[list[Chunk]], team: Team
 ) -> Identity:
     prints = zip(*team.exchange(list(map(fingerprint, chunks))), strict=True)

@@ -41,9 +41,10 @@ class Load:
     """What a run will ask of its workers."""
 
     operations: float  # a step
-    weight_bytes: float  # that are exchanged, a step
+    weight_bytes: float  # in an exchange
     data_bytes: int
     steps: int
+    steps_an_exchange: int = 1
 
 
 def seats(offers: Sequence[Offer], device: str, workers: int) -> list[Seat]:
@@ -78,14 +79,14 @@ def worth_using(offers: Sequence[Offer], device: str, load: Load) -> int:
 
 
 def seconds(offers: Sequence[Offer], chosen: Sequence[Seat], load: Load) -> float:
-    """How long the run should take, with a ring all-reduce after each step."""
+    """How long the run should take, with a ring all-reduce for each exchange."""
     workers, on_gpus = len(chosen), chosen[0].gpu is not None
     slowest = min(len(seat.cores) for seat in chosen)
     speed = _GPU_FLOPS if on_gpus else _CORE_FLOPS * slowest**_THREAD_EXPONENT
     by_host = Counter(offers[seat.process].host for seat in chosen)
     link = _ETHERNET if len(by_host) > 1 else _BETWEEN_GPUS if on_gpus else _LOOPBACK
     exchange = 2 * (workers - 1) * (_MESSAGE_SECONDS + load.weight_bytes / workers / link)
-    step = _STEP_SECONDS + load.operations / workers / speed + exchange
+    step = _STEP_SECONDS + load.operations / workers / speed + exchange / load.steps_an_exchange
     return load.steps * step + _JOINING_SECONDS * (workers > 1)
 
 

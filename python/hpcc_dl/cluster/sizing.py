@@ -11,7 +11,6 @@ from hpcc_dl.networks.frameworks import TENSORFLOW
 from hpcc_dl.networks.interface import Network
 from hpcc_dl.training.progress import Listener
 from hpcc_dl.training.run import Assignment
-from hpcc_dl.training.settings import FitOptions
 from hpcc_dl.training.team import Team
 
 
@@ -40,11 +39,14 @@ def _load(assignment: Assignment, data_bytes: int) -> Load:
     network, rows = assignment.build(torch.device("cpu")).network, len(assignment.survey.training)
     options = assignment.settled(rows, is_validated=True)
     batch_size = min(rows, options.batch_size or 1)
+    weight_bytes = sum(weight.nbytes for weight in network.parameters())
+    is_periodic = options.strategy in ("local", "elastic")
     return Load(
         operations=batch_size * _operations_a_row(network),
-        weight_bytes=sum(weight.nbytes for weight in network.parameters()) * _sent(options),
+        weight_bytes=weight_bytes / 2 if options.compress else weight_bytes,
         data_bytes=data_bytes,
         steps=(options.epochs or 1) * math.ceil(rows / batch_size),
+        steps_an_exchange=options.steps_between_syncs if is_periodic else 1,
     )
 
 
@@ -55,10 +57,3 @@ def _operations_a_row(network: Network) -> float:
         for layer in network.layers
         if layer.kind != "Embedding"
     )
-
-
-def _sent(options: FitOptions) -> float:
-    """The share of the weights' bytes that a step exchanges."""
-    if options.strategy in ("local", "elastic"):
-        return 1 / options.steps_between_syncs
-    return 0.5 if options.compress else 1.0

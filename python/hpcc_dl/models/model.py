@@ -77,6 +77,10 @@ class Model:
         return any(member.carries_code for member in self.members)
 
 
+def with_provenance(model: Model, **changes: Any) -> Model:
+    return dataclasses.replace(model, provenance=dataclasses.replace(model.provenance, **changes))
+
+
 def to_bytes(model: Model) -> bytes:
     buffer, members = io.BytesIO(), []
     with zipfile.ZipFile(buffer, "w") as archive:

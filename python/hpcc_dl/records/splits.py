@@ -34,19 +34,29 @@ def stratified(strata: Array, share: float, seed: int) -> Array:
 
 def grouped(name: str, column: pa.Array, share: float, seed: int) -> Array:
     """Holds out whole groups of rows that have the same value."""
+    return _last_share(name, group_ranks(name, column, seed), share)
+
+
+def group_ranks(name: str, column: pa.Array, seed: int) -> Array:
+    """Each row's group, numbered from 0 in a random order."""
     _check_scalar(name, column)
     labels, groups = distinct_labels(column)
     # A group draws its lot by its label's place in the alphabet, not by where its rows lie.
     ranks = np.argsort(np.argsort(lots(pc.rank(labels).to_numpy(), seed)))
-    return _last_share(name, ranks[groups], share)
+    return np.asarray(ranks[groups])
 
 
 def by_time(name: str, column: pa.Array, share: float) -> Array:
     """Holds out the latest rows. Rows of one moment stay together."""
+    return _last_share(name, time_ranks(name, column), share)
+
+
+def time_ranks(name: str, column: pa.Array) -> Array:
+    """Each row's moment, numbered from 0."""
     _check_scalar(name, column)
     if (gap := pc.index(pc.is_null(column, nan_is_null=True), True).as_py()) >= 0:
         raise DataError(f'Field "{name}", row {gap + 1:,}: expected a time, received none.')
-    return _last_share(name, pc.rank(column, tiebreaker="dense").to_numpy().astype(int) - 1, share)
+    return pc.rank(column, tiebreaker="dense").to_numpy().astype(int) - 1
 
 
 def _last_share(name: str, ranks: Array, share: float) -> Array:

@@ -103,11 +103,7 @@ def is_whole(stored: bytes) -> bool:
 def from_bytes(stored: bytes) -> Checkpoint:
     """Reads one that `is_whole`. Its tensors are on the CPU."""
     arrays, facts = parcels.arrays_in(stored[:-_CHECKSUM_BYTES])
-    if facts["format"] != FORMAT:
-        raise OptionError(
-            f"checkpoint: expected format {FORMAT}, received format {facts['format']}. "
-            "Upgrade the runtime with scripts/install."
-        )
+    check_format(facts["format"], FORMAT)
     slots = {}
     for slot in facts["slots"]:
         tensors = _group(arrays, f"slot {slot}")
@@ -122,6 +118,14 @@ def from_bytes(stored: bytes) -> Checkpoint:
     )
     preprocessing = Preprocessing.from_json(facts["preprocessing"])
     return Checkpoint(Identity(**facts["identity"]), preprocessing, state)
+
+
+def check_format(found: int, known: int) -> None:
+    if found != known:
+        raise OptionError(
+            f"checkpoint: expected format {known}, received format {found}. "
+            "Upgrade the runtime with scripts/install."
+        )
 
 
 def _numbers(holder: State | OptimizerState) -> dict[str, Any]:

@@ -30,7 +30,7 @@ from hpcc_dl.training.batches import Source
 from hpcc_dl.training.learner import Learner
 from hpcc_dl.training.loop import Loop
 from hpcc_dl.training.objectives import objective_of
-from hpcc_dl.training.progress import Epoch, Listener
+from hpcc_dl.training.progress import Epoch, Listener, Silence
 from hpcc_dl.training.settings import CLASSIFICATION_METRICS, REGRESSION_METRICS, FitOptions
 from hpcc_dl.training.state import State
 from hpcc_dl.training.strategy import Alone, Strategy
@@ -83,6 +83,10 @@ class Worker:
     team: Team = ALONE
     strategy: Callable[[FitOptions], Strategy] = lambda _: Alone()
     watched: Callable[[Source], Source] = lambda source: source  # so that a hang is noticed
+
+    def by_itself(self) -> "Worker":
+        """The same worker, to train a model of its own without a word."""
+        return Worker(self.device, Silence(self.listener.abandon), watched=self.watched)
 
 
 @dataclass(frozen=True)
@@ -145,7 +149,7 @@ def train(
         with room.explained(options.batch_size, device):
             while not loop.is_finished(state):
                 loop.run_epoch(state, listener)
-                if not goes_on(state.history[-1]):
+                if not loop.is_finished(state) and not goes_on(state.history[-1]):
                     break
         history, kept_epoch = state.history, loop.finish(state)
     has_two_sigmoids = network.link == "sigmoid" and network.layers[-1].shape != [1]

@@ -46,6 +46,10 @@ class Shelf:
             for path in [*older[:-_KEPT], *drafts]:
                 path.unlink(missing_ok=True)
 
+    def put(self, name: str, content: bytes) -> None:
+        with self._writable():
+            write_whole(self.folder / name, content)
+
     @contextmanager
     def reserved(self) -> Iterator[None]:
         """Keeps out a second run of the same name."""

@@ -21,8 +21,11 @@ from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Records
 from hpcc_dl.training import legacy
 from hpcc_dl.training.settings import EvaluateOptions, FitOptions
+from hpcc_dl.tuning.settings import FoldOptions, SearchOptions
+from hpcc_dl.tuning.space import Space
 from hpcc_dl.worker import answering, fitting, reports, scoring
 from hpcc_dl.worker.caller import Caller, SentModel
+from hpcc_dl.worker.cross_validation import cross_validate
 
 
 def serve(line: socket.socket, running_jobs: Callable[[], int]) -> None:
@@ -62,14 +65,25 @@ def _run(caller: Caller, request: dict[str, Any]) -> None:
     validation = packed.read_blocks(list(caller.blocks()))
     given = packed.read_blocks(caller.blocks())
     data = given or Records(Selection(), [])
+    network, place = request["network"] or "", _place(request)
     if job in ("fit", "train"):
         settings = FitOptions.of(options) if job == "fit" else legacy.fit_options(**options)
         start_from = sent.open() if sent.content else None
-        network, place = request["network"] or "", _place(request)
         if model := fitting.fit(
             network, data, settings, caller, validation, start_from, workunit, place
         ):
             caller.give(model)
+    elif job == "search":
+        from hpcc_dl.worker import searching  # Optuna is slow to load, and few jobs need it
+
+        dimensions, how = options.pop("space"), SearchOptions.of(options.pop("search"))
+        space = Space.of(dimensions, network, FitOptions.of(options))
+        if model := searching.search(space, how, data, caller, validation, workunit, place):
+            caller.give(model)
+    elif job == "folds":
+        folds = FoldOptions.of({"folds": options.pop("folds")})
+        if rows := cross_validate(network, data, folds, FitOptions.of(options), caller, place):
+            caller.result({"folds": rows})
     elif job in ("ensemble", "average"):
         combine = combining.ensemble if job == "ensemble" else combining.average
         caller.give(combine([one.open() for one in (sent, *others)], workunit))
@@ -88,7 +102,7 @@ def _run(caller: Caller, request: dict[str, Any]) -> None:
         threshold = EvaluateOptions.of(options).threshold
         caller.give(scoring.with_threshold(sent.open(), threshold))
     elif job == "summary":
-        caller.result({"layers": fitting.preview(request["network"] or "", given)})
+        caller.result({"layers": fitting.preview(network, given)})
     elif job == "describe":
         caller.result({"fields": describe(data)})
     else:

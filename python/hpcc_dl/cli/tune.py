@@ -1,0 +1,50 @@
+"""The command that searches for the best model."""
+
+import argparse
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from hpcc_dl.cli import flags, runs
+from hpcc_dl.cli.inputs import open_training
+from hpcc_dl.cli.terminal import Terminal
+from hpcc_dl.cluster import launcher
+from hpcc_dl.disk import write_whole
+from hpcc_dl.errors import OptionError
+from hpcc_dl.models import model as stored
+from hpcc_dl.options import NOT_NEGATIVE
+from hpcc_dl.records.selection import Selection
+from hpcc_dl.training.settings import FitOptions
+from hpcc_dl.tuning.settings import SearchOptions
+from hpcc_dl.tuning.space import Space
+from hpcc_dl.worker import searching
+
+
+def tune(arguments: argparse.Namespace) -> None:
+    selection, options = flags.read(arguments, Selection), flags.read(arguments, FitOptions)
+    settings = flags.read(arguments, SearchOptions)
+    runs.check_writable(arguments.out, [arguments.file, arguments.validation, arguments.network])
+    dimensions = [*map(_choice, arguments.choice), *map(_range, arguments.between)]
+    space = Space.of(dimensions, runs.network_text(arguments), options)
+    data, validation = open_training(arguments, selection, None)
+    place = launcher.place(options.timeout)
+    with closing(Terminal()) as terminal:
+        model = searching.search(space, settings, data, terminal, validation, place=place)
+    if model:
+        write_whole(arguments.out, stored.to_bytes(model))
+        rows = model.provenance.leaderboard
+        runs.print_table([list(rows[0]), *(list(row.values()) for row in rows)])
+
+
+def _choice(words: list[str]) -> dict[str, Any]:
+    name, *choices = words
+    if name == "network":
+        choices = [Path(path).read_text("utf-8-sig", "replace") for path in choices]
+    return {"name": name, "choices": choices}
+
+
+def _range(words: list[str]) -> dict[str, Any]:
+    if len(words) < 3 or words[3:] not in ([], ["log"]):
+        raise OptionError(f"--between: expected NAME LOW HIGH [log], received {' '.join(words)}.")
+    low, high = (NOT_NEGATIVE.parse("--between", word) for word in words[1:3])
+    return {"name": words[0], "low": low, "high": high, "logarithmic": len(words) > 3}
