@@ -1,5 +1,5 @@
 IMPORT $.^.Datasets.data_types AS types;
-IMPORT $.^.Internal.combined;
+IMPORT $.^.Internal;
 
 noModel := ROW([], types.trainedModel);
 
@@ -15,4 +15,4 @@ noModel := ROW([], types.trainedModel);
 EXPORT types.trainedModel average(
     types.trainedModel a, types.trainedModel b, types.trainedModel c = noModel, types.trainedModel d = noModel,
     types.trainedModel e = noModel, types.trainedModel f = noModel, types.trainedModel g = noModel,
-    types.trainedModel h = noModel) := combined('average', a, b, c, d, e, f, g, h);
+    types.trainedModel h = noModel) := Internal.combined('average', a, b, c, d, e, f, g, h);

@@ -130,7 +130,7 @@ class Scorer:
         """A layer's vectors in the place of outputs. An ensemble's members' lie end to end."""
         problems = Problems(chunk.ordinals, keep_bad_rows)
         pairs = zip(self.members, self.encode(chunk, problems), strict=True)
-        vectors = np.hstack([member.hidden(inputs, layer) for member, inputs in pairs])
+        vectors: Array = np.hstack([member.hidden(inputs, layer) for member, inputs in pairs])
         problems.flag_rows(~np.isfinite(vectors).all(axis=1), _TOO_LARGE)
         blank = np.zeros(len(chunk))
         return Scored(Answers([""] * len(chunk), blank, blank, vectors), problems.found)
