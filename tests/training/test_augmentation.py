@@ -17,7 +17,7 @@ from hpcc_dl.training.augmentation import Augmentation
 from hpcc_dl.training.batches import Batch
 from hpcc_dl.training.settings import FitOptions
 from hpcc_dl.worker import fitting
-from making import Log, mlp
+from making import Log, mlp, rows_by_worker
 from picture_files import photograph, saved
 from teams import together
 
@@ -180,6 +180,7 @@ def test_two_workers_reach_the_weights_of_one_on_augmented_files():
 
     (two,) = filter(None, together(2, work))
 
+    assert rows_by_worker(two) == [30, 10]
     for name, weights in work(None, Log()).member.weights.items():
         np.testing.assert_allclose(two.member.weights[name], weights, atol=1e-5)
 
