@@ -172,12 +172,19 @@ def check_one_task(
     if len(heads) < 2 or selection.task:
         return
     names = [field.name for field in fields]
-    tasks = {}
-    for head in heads:
-        own = [fields[names.index(name)] for name in resolve("head", head, names)]
-        are_flags = all(f.kind in NUMERIC and _is_flag(_column(f, chunks)) for f in own)
-        task = "flags" if are_flags else _likely_task(own, chunks, selection, None)
-        tasks[", ".join(head)] = {"regression": "numbers", "flags": "flags"}.get(task, "classes")
+
+    def predicted(head: list[str]) -> str:
+        own = [fields[names.index(name)] for name in resolve("targets", head, names)]
+        columns = [_column(field, chunks) for field in own]
+        if any(field.kind not in NUMERIC for field in own):
+            return "classes"
+        if all(map(_is_flag, columns)):
+            return "flags"
+        are_real = all(pa.types.is_floating(column.type) for column in columns)
+        is_regression = are_real or _likely_task(own, chunks, selection, None) == "regression"
+        return "numbers" if is_regression else "classes"
+
+    tasks = {", ".join(head): predicted(head) for head in heads}
     if set(tasks.values()) not in ({"numbers"}, {"flags"}):
         found = listing(f'{kind} for "{head}"' for head, kind in tasks.items())
         raise OptionError(
