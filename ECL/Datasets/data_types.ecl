@@ -110,6 +110,7 @@ EXPORT data_types := MODULE
         SET OF UTF8 classes {XPATH('classes')};  // in the order of outputs and of one-hot rows
         REAL8 threshold;            // of a binary or multilabel model
         STRING device;
+        STRING precision;           // that it computed in
         SET OF STRING optimisations {XPATH('optimisations')};
         UNSIGNED8 trainingRows;
         UNSIGNED8 validationRows;

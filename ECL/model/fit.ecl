@@ -44,6 +44,7 @@ IMPORT $.^.Internal.runtime;
  * @param checkpoint       A name to save the run under. A run of that name resumes.
  * @param checkpointSteps  Steps between checkpoints.
  * @param checkpointMinutes  Minutes between checkpoints.
+ * @param precision        auto, float32, bfloat16 or float16.
  * @return                 A data_types.trainedModel.
  */
 EXPORT types.trainedModel fit(
@@ -59,7 +60,8 @@ EXPORT types.trainedModel fit(
     STRING freeze = '', STRING backend = '', STRING augment = '', STRING badRows = '', STRING hold = '',
     INTEGER workers = json.unset, STRING strategy = '', BOOLEAN compress = FALSE,
     INTEGER syncEvery = json.unset, INTEGER staleness = json.unset, REAL timeout = json.unset,
-    STRING checkpoint = '', INTEGER checkpointSteps = json.unset, REAL checkpointMinutes = json.unset) := FUNCTION
+    STRING checkpoint = '', INTEGER checkpointSteps = json.unset, REAL checkpointMinutes = json.unset,
+    STRING precision = '') := FUNCTION
     options :=
         json.whole('epochs', epochs) + json.whole('batch_size', batchSize) +
         json.text('optimizer', optimizer) + json.number('learning_rate', learningRate) +
@@ -78,7 +80,8 @@ EXPORT types.trainedModel fit(
         json.text('strategy', strategy) + json.flag('compress', compress) +
         json.whole('sync_every', syncEvery) + json.whole('staleness', staleness) +
         json.number('timeout', timeout) + json.text('checkpoint', checkpoint) +
-        json.whole('checkpoint_steps', checkpointSteps) + json.number('checkpoint_minutes', checkpointMinutes);
+        json.whole('checkpoint_steps', checkpointSteps) + json.number('checkpoint_minutes', checkpointMinutes) +
+        json.text('precision', precision);
     events := runtime.together('fit', options, startFrom.parts, dealing.dealt(prepared, workers),
                                dealing.dealt(validation, workers), network);
     RETURN runtime.trained(events, runtime.partsOf(events));

@@ -13,6 +13,7 @@ BARS = {
     "churn": ("accuracy", 0.95),
     "fashion_cnn": ("accuracy", 0.9),
     "fashion_mlp": ("accuracy", 0.9),
+    "fashion_search": ("accuracy", 0.9),
     "imdb_ids": ("accuracy", 0.9),
     "imdb_text": ("accuracy", 0.9),
     "mnist_cnn": ("accuracy", 0.96),
@@ -21,7 +22,6 @@ BARS = {
     "reuters": ("accuracy", 0.9),
 }
 RUN_ELSEWHERE = {
-    "fashion_search",
     "custom_tensorflow",
     "custom_torch",
     "mnist_mlp",
@@ -80,7 +80,7 @@ def test_an_example_learns(sprayed, name):
     workunit = sprayed.run(CHECKOUT / f"examples/{name}.ecl", epochs=1 if "mnist" in name else 3)
 
     assert workunit["evaluation"][0][metric] > bar
-    assert workunit.trainings == 1
+    assert workunit.trainings == (name != "fashion_search")
 
 
 @pytest.mark.parametrize("name", MANUAL)

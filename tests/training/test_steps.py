@@ -55,9 +55,9 @@ def assert_same_steps(model, target, optimizer, keras_loss, /, scale=1.0, weigh=
         batch = Batch(
             {"x": torch.tensor(rows)}, torch.tensor(ours), torch.tensor(weights) if weigh else None
         )
-        learner.totals.zero_()
+        learner.totals.sums().zero_()
         learner.apply(state.optimizer, learner.gradients(batch), course.rate(state, step, 0))
-        assert learner.totals[0].item() / ROWS == pytest.approx(loss, rel=1e-4, abs=1e-6)
+        assert learner.totals.sums()[0].item() / ROWS == pytest.approx(loss, rel=1e-4, abs=1e-6)
     after = zip(before, network.state().values(), model.get_weights(), strict=True)
     for first, our_last, their_last in after:
         change = their_last - first
@@ -177,4 +177,6 @@ def test_a_step_stays_on_its_device_and_reads_nothing_back(optimizer):
         batch = Batch({"x": torch.ones(2, 6, 6, 1)}, torch.ones(2).long(), torch.ones(2))
     learner.apply(state.optimizer, learner.gradients(batch), 0.1)
     slots = [tensor for slot in state.optimizer.slots.values() for tensor in slot]
-    assert all(tensor.is_meta for tensor in [learner.totals, *state.weights.values(), *slots])
+    assert all(
+        tensor.is_meta for tensor in [learner.totals.sums(), *state.weights.values(), *slots]
+    )

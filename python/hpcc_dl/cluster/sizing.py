@@ -8,7 +8,7 @@ import torch
 from hpcc_dl.cluster import seating
 from hpcc_dl.cluster.seating import Load, Offer, Seat
 from hpcc_dl.networks.frameworks import TENSORFLOW
-from hpcc_dl.networks.interface import Network
+from hpcc_dl.networks.interface import operations_a_row
 from hpcc_dl.training.progress import Listener
 from hpcc_dl.training.run import Assignment
 from hpcc_dl.training.team import Team
@@ -42,18 +42,9 @@ def _load(assignment: Assignment, data_bytes: int) -> Load:
     weight_bytes = sum(weight.nbytes for weight in network.parameters())
     is_periodic = options.strategy in ("local", "elastic")
     return Load(
-        operations=batch_size * _operations_a_row(network),
+        operations=batch_size * operations_a_row(network),
         weight_bytes=weight_bytes / 2 if options.compress else weight_bytes,
         data_bytes=data_bytes,
         steps=(options.epochs or 1) * math.ceil(rows / batch_size),
         steps_an_exchange=options.steps_between_syncs if is_periodic else 1,
-    )
-
-
-def _operations_a_row(network: Network) -> float:
-    """A weight is used at each place of its layer's output: once forwards and twice backwards."""
-    return 6.0 * sum(
-        layer.parameters * math.prod(size or 1 for size in layer.shape[:-1])
-        for layer in network.layers
-        if layer.kind != "Embedding"
     )

@@ -57,6 +57,7 @@ class Provenance:
     workunit: str
     runtime: str = __version__
     workers: list[dict[str, Any]] = field(default_factory=list)  # each one's host, device and rows
+    precision: str = "float32"  # that it computed in
     origin: str = ""  # where its first weights came from
     leaderboard: list[dict[str, Any]] = field(default_factory=list)  # of the search that chose it
 

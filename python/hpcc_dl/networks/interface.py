@@ -1,5 +1,6 @@
 """All that the training loop knows of a network."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal, Protocol
@@ -58,3 +59,12 @@ class Network(Protocol):
 
     def reseed(self, seed: int) -> None:
         """Restarts any random numbers that do not come from torch's own generator."""
+
+
+def operations_a_row(network: Network) -> float:
+    """Roughly: a weight is used at each place of its layer's output, once forwards, twice back."""
+    return 6.0 * sum(
+        layer.parameters * math.prod(size or 1 for size in layer.shape[:-1])
+        for layer in network.layers
+        if layer.kind != "Embedding"
+    )

@@ -67,6 +67,8 @@ class KerasNetwork:
             self.link, self._inverse = detach_link(model) if logits else (None, None)
             self.layers = summary(model)
             self._direct = lower(model) if lowered else None
+        # A model whose raw outputs are those of its direct calls.
+        self.lowered_model = model if self._direct and not self._inverse else None
         self.optimisations = ["layers as direct torch calls"] if self._direct else []
         self.own_loss: RowMeasure | None = None
         self.own_metrics: Mapping[str, RowMeasure] = {}

@@ -44,11 +44,15 @@ def lower(model: keras.Model) -> Step | None:
 def dropout(values: Tensor, rate: float) -> Tensor:
     if values.device.type != "cpu":
         return functional.dropout(values, rate)
+    return values * dropout_mask(values, rate)
+
+
+def dropout_mask(values: Tensor, rate: float) -> Tensor:
     # torch draws a double for each value, which takes a quarter of an MLP's step. Sixteen bits do.
     count, dropped = values.numel(), min(round(rate * 2**16), 2**16 - 1)
     words = torch.empty((count + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
     draws = words.view(torch.int16)[:count].view(values.shape).to(values.dtype)
-    return values * draws.ge_(dropped - 2**15).mul_(2**16 / (2**16 - dropped))
+    return draws.ge_(dropped - 2**15).mul_(2**16 / (2**16 - dropped))
 
 
 def _step(call: Call, calls: Sequence[Call]) -> Step:

@@ -1,49 +1,83 @@
-"""One worker's arithmetic: from a batch to gradients, and from gradients to new weights."""
+"""One worker's arithmetic, by the fastest way that suits its network and its device."""
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from hpcc_dl.networks.interface import Network
+from hpcc_dl.networks.derivatives import differentiate
+from hpcc_dl.networks.interface import Network, operations_a_row
+from hpcc_dl.training import capture, precision
 from hpcc_dl.training.batches import Batch
+from hpcc_dl.training.gradients import Automatic, ByHand, Ready, Way
 from hpcc_dl.training.objectives import Objective
 from hpcc_dl.training.optimizers import Optimizer, OptimizerState
 from hpcc_dl.training.settings import FitOptions
+from hpcc_dl.training.totals import Totals
+
+# About a quarter of an hour on a GPU, which repays the half minute that compiling takes.
+_OPERATIONS_TO_COMPILE = 1e16
 
 
 class Learner:
-    def __init__(self, network: Network, objective: Objective, options: FitOptions) -> None:
-        self.network, self.objective = network, objective
+    def __init__(
+        self,
+        network: Network,
+        objective: Objective,
+        options: FitOptions,
+        rows: int = 0,
+        note: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        """`rows` is how many this worker trains on."""
+        self.network, self.objective, self._note = network, objective, note
         self.parameters = network.parameters()
-        self._optimizer = Optimizer(options, self.parameters)
-        device = self.parameters[0].device
-        # The summed loss, hits and weight of the rows seen, kept on the device.
-        self.totals = torch.zeros(3, dtype=torch.float64, device=device)
+        self._optimizer, device = Optimizer(options, self.parameters), self.parameters[0].device
+        self.totals = Totals(objective, device, one_by_one=network.own_loss is not None)
         self._generators = [torch.default_generator]
         if device.type == "cuda":
             self._generators.append(torch.cuda.default_generators[device.index])
+        self.precision = options.precision
+        if options.precision == "auto":
+            self.precision = precision.suited(network, options.batch_size or 1, device)
+        self.optimisations: list[str] = []
+        self._way = self._fastest(device, (options.epochs or 1) * rows)
 
     def reseed(self, seed: int) -> None:
         for generator in self._generators:
             generator.manual_seed(seed)
         self.network.reseed(seed)
 
-    def gradients(self, batch: Batch, scale: float = 1.0) -> list[Tensor]:
-        """Those of the batch's mean loss, times `scale`."""
-        network, objective = self.network, self.objective
-        raw, expected = network.forward(batch.inputs, training=True), objective.expected(batch)
-        losses = objective.training_losses(raw, expected)
-        loss = (losses if batch.weights is None else losses * batch.weights).mean()
-        loss = sum(network.extra_losses(), loss)
-        scaled = loss if scale == 1 else loss * scale
-        gradients = torch.autograd.grad(scaled, self.parameters, materialize_grads=True)
-        with torch.no_grad():
-            weights = torch.ones_like(losses) if batch.weights is None else batch.weights
-            hits, weight = objective.hits(raw, expected), weights.sum()
-            self.totals += torch.stack(
-                [loss * len(raw), weight if hits is None else (weights * hits).sum(), weight]
-            )
-        return list(gradients)
+    def gradients(
+        self, batch: Batch, scale: float = 1.0, ready: Ready | None = None
+    ) -> list[Tensor]:
+        """Those of the batch's mean loss, times `scale`. The next call may overwrite them."""
+        learnt = self._way(batch, scale, ready)
+        self.totals.add(batch, learnt)
+        return learnt.gradients
 
     def apply(self, state: OptimizerState, gradients: list[Tensor], rate: float) -> None:
         self._optimizer.step(state, gradients, rate)
         self.network.after_step()
+
+    def _fastest(self, device: torch.device, rows_in_all: int) -> Way:
+        network, lowered = self.network, getattr(self.network, "lowered_model", None)
+        plain = Automatic(network, self.objective, self.precision)
+        if device.type == "cuda" and lowered:
+            return capture.or_else(capture.Graphed(plain), plain, self._trying("CUDA graph"))
+        is_long = rows_in_all * operations_a_row(network) > _OPERATIONS_TO_COMPILE
+        if device.type == "cuda" and is_long:
+            compiled = torch.compile(network.forward)
+            plain.forward = capture.or_else(compiled, network.forward, self._trying("compilation"))
+        is_plain = device.type == "cpu" and self.precision == "float32"
+        if is_plain and lowered and not network.extra_losses() and (run := differentiate(lowered)):
+            self.optimisations.append("gradients without autograd")
+            return ByHand(network, self.objective, run)
+        return plain
+
+    def _trying(self, optimisation: str) -> Callable[[str], None]:
+        def refused(reason: str) -> None:
+            self.optimisations.remove(optimisation)
+            self._note(f"Going on without {optimisation}. {reason}")
+
+        self.optimisations.append(optimisation)
+        return refused

@@ -117,8 +117,9 @@ class Loop:
     def _count(
         self, state: State, count: int, steps: Stepper, started: float, exchanging: float
     ) -> None:
-        own = [*self._learner.totals.tolist(), steps.rows, steps.waited, exchanging]
-        self._learner.totals.zero_()
+        sums = self._learner.totals.sums()
+        own = [*sums.tolist(), steps.rows, steps.waited, exchanging]
+        sums.zero_()
         every = np.array(self._team.exchange([*own, time.perf_counter() - started]))
         loss, hits, weight, rows, waiting, exchange = every[:, :-1].sum(0).tolist()
         tally, seconds = state.tally, float(every[:, -1].max())

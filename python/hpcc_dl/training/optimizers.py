@@ -87,7 +87,7 @@ def _adadelta(step: _Step, rho: float, epsilon: float) -> None:
 
 
 def _adam(step: _Step, beta1: float, beta2: float, epsilon: float, amsgrad: bool) -> None:
-    count = torch.full((), float(step.state.steps), device=step.parameters[0].device)
+    count = torch.full((), step.state.steps, dtype=torch.float32, device=step.parameters[0].device)
     torch._fused_adam_(
         step.parameters,
         step.gradients,

@@ -130,6 +130,7 @@ def train(
         f"ready in {time.perf_counter() - listener.started:.2f} s"
     )
     devices.keep_freed_memory()
+    precision, faster = "float32", []
     if built.framework == frameworks.TENSORFLOW:
         history, kept_epoch = on_tensorflow.train(
             network,
@@ -141,7 +142,9 @@ def train(
             listener,
         )
     else:
-        learner, strategy = Learner(network, objective, options), worker.strategy(options)
+        learner = Learner(network, objective, options, len(training), listener.note)
+        precision, faster = learner.precision, learner.optimisations
+        strategy = worker.strategy(options)
         loop = Loop(
             learner, preprocessing.target, training, validation, options, team, strategy, save
         )
@@ -167,7 +170,8 @@ def train(
         training_rows=training_rows,
         validation_rows=validation_rows,
         device=workers[0]["device"],
-        optimisations=[rows.holding, *network.optimisations],
+        optimisations=[rows.holding, *network.optimisations, *faster],
+        precision=precision,
         warnings=assignment.survey.warnings,
         layout=assignment.layout,
         workunit=assignment.workunit,

@@ -132,6 +132,9 @@ class FitOptions(Options):
     checkpoint_minutes: float | None = option(
         None, POSITIVE, "minutes between checkpoints (default: 5, unless steps are given)"
     )
+    precision: str = option(
+        "auto", one_of("auto", "float32", "bfloat16", "float16"), "auto goes by the hardware"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from hpcc_dl.training.batches import Batch, Source
 from hpcc_dl.training.course import Course
+from hpcc_dl.training.gradients import Ready
 from hpcc_dl.training.learner import Learner
 from hpcc_dl.training.order import Turn
 from hpcc_dl.training.progress import Listener
@@ -52,20 +53,20 @@ class Stepper:
         seconds = self._seconds + self._pace * (step - self._state.steps)
         return self._course.rate(self._state, step, seconds)
 
-    def gradients(self, step: int, of_global_batch: bool = False) -> list[Tensor] | None:
+    def gradients(self, step: int, summing: Ready | None = None) -> list[Tensor] | None:
         self._listener.step(step + 1, self._course.steps)
         asked = time.perf_counter()
         turn, batch = next(self._batches)
         self.waited += time.perf_counter() - asked
         if step % _STEPS_BETWEEN_CHECKS == _STEPS_BETWEEN_CHECKS - 1:
             epoch = len(self._state.history) + 1
-            self._course.check_finite("loss", self._learner.totals[0].item(), epoch)
+            self._course.check_finite("loss", self._learner.totals.sums()[0].item(), epoch)
         if batch is None:
             return None
         self.rows += len(turn.positions)
         # Random numbers follow from the step alone, so a checkpoint need hold none.
         self._learner.reseed((self._seed + step) % 2**32)
-        return self._learner.gradients(batch, turn.share if of_global_batch else 1.0)
+        return self._learner.gradients(batch, turn.share if summing else 1.0, summing)
 
     def apply(self, step: int, gradients: list[Tensor]) -> None:
         self._learner.apply(self.optimizer_state, gradients, self.rate(step))

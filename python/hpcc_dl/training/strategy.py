@@ -5,6 +5,7 @@ from typing import Protocol
 from torch import Tensor
 
 from hpcc_dl.networks.interface import Network
+from hpcc_dl.training.gradients import Ready
 from hpcc_dl.training.optimizers import OptimizerState
 
 
@@ -26,10 +27,10 @@ class Steps(Protocol):
 
     def rate(self, step: int) -> float: ...
 
-    def gradients(self, step: int, of_global_batch: bool = False) -> list[Tensor] | None:
+    def gradients(self, step: int, summing: Ready | None = None) -> list[Tensor] | None:
         """Those of its next batch, or None if it has no rows in this step.
 
-        With `of_global_batch`, the workers' gradients add up to those of the whole batch.
+        With `summing`, the workers' gradients add up to those of the whole batch.
         """
 
     def apply(self, step: int, gradients: list[Tensor]) -> None: ...

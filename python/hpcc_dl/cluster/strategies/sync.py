@@ -1,8 +1,6 @@
 """Sums the workers' gradients at every step, while the backward pass is still running."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -27,11 +25,8 @@ class Sync:
         parameters = steps.network.parameters()
         average = Average(self._group, statistics(steps.network))
         buckets = _Buckets(self._group, parameters, self._dtype)
-        with ExitStack() as hooks:
-            for index, parameter in enumerate(parameters):
-                hooks.enter_context(parameter.register_hook(partial(buckets.put, index)))
-            for step in stretch:
-                steps.apply(step, buckets.summed(steps.gradients(step, of_global_batch=True)))
+        for step in stretch:
+            steps.apply(step, buckets.summed(steps.gradients(step, buckets.put)))
         average.take(steps.rows)
 
 

@@ -1,0 +1,210 @@
+"""Each optimisation against the plain path: Keras's own calls, under autograd, in float32."""
+
+import keras
+import pytest
+import torch
+from keras import layers
+
+from hpcc_dl.errors import TrainingError
+from hpcc_dl.networks.keras_network import KerasNetwork, configuration
+from hpcc_dl.records.targets import Classes, Values, works_on_logits
+from hpcc_dl.training import capture, inference, precision, room
+from hpcc_dl.training.batches import Batch
+from hpcc_dl.training.gradients import Automatic
+from hpcc_dl.training.learner import Learner
+from hpcc_dl.training.objectives import Objective
+from hpcc_dl.training.settings import FitOptions
+
+ROWS = 6
+THREE, TWO = Classes([], list("abc"), [1.0] * 3), Classes([], list("ab"), [1.0] * 2)
+gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+
+
+def chain(shape, *parts, dtype=None):
+    return keras.Sequential([keras.Input(shape, name="x", dtype=dtype), *parts])
+
+
+def table():
+    numbers, ids = keras.Input((3,), name="x"), keras.Input((2,), name="ids", dtype="int32")
+    joined = layers.Concatenate()([numbers, layers.Flatten()(layers.Embedding(5, 4)(ids))])
+    return keras.Model([numbers, ids], layers.Dense(1, "sigmoid")(layers.Dense(7, "relu")(joined)))
+
+
+def text():
+    pooled = [layers.Embedding(5, 4, mask_zero=True), layers.GlobalAveragePooling1D()]
+    return chain((4,), *pooled, layers.Rescaling(10.0), layers.Dense(3), dtype="int32")
+
+
+def convolutions(channels, **first):
+    return chain(
+        (9, 11, channels),
+        layers.Conv2D(4, (3, 1), activation="relu", **first),
+        layers.MaxPooling2D(padding="same"),
+        layers.Conv2D(5, 3, padding="same", activation="relu"),
+        layers.Conv2D(5, 2),
+        layers.MaxPooling2D(1),
+        layers.Flatten(),
+        layers.Dense(3),
+    )
+
+
+def dense(frozen=False):
+    first = layers.Dense(8, "relu", trainable=not frozen)
+    return chain((5,), first, layers.Dense(8, "relu"), layers.Dense(3))
+
+
+CASES = {
+    "dense": (dense, THREE),
+    "frozen": (lambda: dense(frozen=True), THREE),
+    "class weights": (dense, Classes([], list("abc"), [1.0, 2.0, 3.0])),
+    "regression": (dense, Values([], [0.0] * 3, [1.0] * 3)),
+    "table": (table, TWO),
+    "text": (text, THREE),
+    "thin convolution": (lambda: convolutions(2, padding="same"), THREE),
+    "strided": (lambda: convolutions(1, strides=2), THREE),
+    "thick convolution": (lambda: convolutions(12), THREE),
+}
+
+
+def learner_for(model, target, lowered=True, device="cpu", **options):
+    device = torch.device(device)
+    network = KerasNetwork(configuration(model), device, works_on_logits(target), lowered)
+    torch.manual_seed(0)
+    start = {name: torch.randn(weight.shape) / 2 for name, weight in network.state().items()}
+    inference.assign(network, start)
+    settled = FitOptions(**{"precision": "float32", **options}).settled(ROWS, is_validated=False)
+    return Learner(network, Objective(target, {}, network.link, None, device), settled)
+
+
+def batch_for(model, target, device="cpu"):
+    inputs = {}
+    for tensor in model.inputs:
+        shape = (ROWS, *tensor.shape[1:])
+        inputs[tensor.name] = (
+            torch.randint(5, shape) if tensor.dtype == "int32" else torch.randn(shape)
+        )
+        inputs[tensor.name][0] = 0  # an empty text
+    truth = (
+        torch.randint(target.width, (ROWS,))
+        if isinstance(target, Classes)
+        else torch.randn(ROWS, 3)
+    )
+    return Batch(
+        {n: t.to(device) for n, t in inputs.items()}, truth.to(device), torch.rand(ROWS).to(device)
+    )
+
+
+def assert_close(ours, plain, tolerance):
+    for found, expected in zip(ours, plain, strict=True):
+        assert expected.any()
+        torch.testing.assert_close(found, expected, rtol=0, atol=tolerance * expected.abs().max())
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_gradients_without_autograd_are_autograds(case):
+    model, target = CASES[case][0](), CASES[case][1]
+    fast, plain = (learner_for(model, target, lowered) for lowered in (True, False))
+    told = {}
+    for batch in (batch_for(model, target), batch_for(model, target)):
+        found = fast.gradients(batch, 0.5, told.__setitem__)
+        assert_close(found, plain.gradients(batch, 0.5), 1e-5)
+
+    assert (fast.optimisations, plain.optimisations) == (["gradients without autograd"], [])
+    assert sorted(told) == list(range(len(found)))
+    torch.testing.assert_close(fast.totals.sums(), plain.totals.sums(), rtol=1e-5, atol=0)
+
+
+def test_dropout_without_autograd_drops_what_autograds_does():
+    model = chain((5,), layers.Dense(9, "relu"), layers.Dropout(0.4), layers.Dense(3))
+    learner, batch = learner_for(model, THREE), batch_for(model, THREE)
+    learner.reseed(1)
+    found = learner.gradients(batch)
+    learner.reseed(1)
+    plain = Automatic(learner.network, learner.objective, "float32")(batch, 1.0, None)
+    assert_close(found, plain.gradients, 1e-5)
+
+
+def test_a_branch_a_shared_layer_or_a_penalty_is_left_to_autograd():
+    values, shared = keras.Input((3,), name="x"), layers.Dense(3)
+    middle = layers.Dense(2)(values)
+    models = [
+        keras.Model(values, shared(shared(values))),
+        keras.Model(values, layers.Concatenate()([middle, layers.Dense(1)(middle)])),
+        chain((3,), layers.Dense(3, kernel_regularizer="l2")),
+    ]
+    assert [learner_for(model, THREE).optimisations for model in models] == [[]] * 3
+
+
+@pytest.mark.parametrize(("kind", "tolerance"), [("bfloat16", 0.05), ("float16", 0.005)])
+def test_sixteen_bits_come_close(kind, tolerance):
+    model = dense()
+    half, plain = learner_for(model, THREE, precision=kind), learner_for(model, THREE)
+    batch = batch_for(model, THREE)
+    found, expected = half.gradients(batch), plain.gradients(batch)
+
+    assert half.precision == kind
+    assert not all(map(torch.equal, found, expected))
+    assert_close(found, expected, tolerance)
+
+
+def test_an_overflow_in_float16_costs_one_step_and_halves_the_scale():
+    scale = precision.LossScale(torch.device("cpu"))
+    first = scale.factor.item()
+    spoilt = scale.undo([torch.tensor([1.0, float("inf")]), torch.ones(1)])
+    assert (torch.cat(spoilt).tolist(), scale.factor.item()) == ([0, 0, 0], first / 2)
+    assert scale.undo([torch.tensor([first])])[0].item() == 2
+
+
+@pytest.mark.parametrize(
+    ("generation", "expected"), [(6, "float32"), (7, "float16"), (8, "bfloat16"), (9, "bfloat16")]
+)
+def test_precision_suits_the_card(generation, expected, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (generation, 0))
+    network = learner_for(dense(), THREE).network
+    assert precision.suited(network, 128, torch.device("cuda", 0)) == expected
+
+
+def test_a_graph_that_cannot_be_captured_gives_way_with_a_reason():
+    model, reasons = dense(), []
+    learner, batch = learner_for(model, THREE), batch_for(model, THREE)
+    plain = Automatic(learner.network, learner.objective, "float32")
+    way = capture.or_else(capture.Graphed(lambda *_: 1 / 0), plain, reasons.append)
+    for _ in range(2):
+        assert_close(way(batch, 1.0, None).gradients, learner.gradients(batch), 1e-5)
+    assert len(reasons) == 1
+
+
+@gpu
+@pytest.mark.parametrize("case", CASES)
+def test_a_cuda_graph_gives_the_plain_gradients(case):
+    model, target = CASES[case][0](), CASES[case][1]
+    fast, plain = (learner_for(model, target, lowered, "cuda:0") for lowered in (True, False))
+    for _ in range(3):
+        batch = batch_for(model, target, "cuda:0")
+        assert_close(fast.gradients(batch), plain.gradients(batch), 1e-2)
+    assert fast.optimisations == ["CUDA graph"]
+
+
+@gpu
+def test_a_compiled_network_gives_the_plain_gradients():
+    model = dense()
+    plain = learner_for(model, THREE, False, "cuda:0")
+    options = FitOptions(precision="float32").settled(ROWS, is_validated=False)
+    fast = Learner(plain.network, plain.objective, options, rows=10**18)
+    batch = batch_for(model, THREE, "cuda:0")
+    assert_close(fast.gradients(batch), plain.gradients(batch), 1e-2)
+    assert fast.optimisations == ["compilation"]
+
+
+def test_a_network_too_big_for_the_device_is_given_a_batch_size(monkeypatch):
+    network, cpu = learner_for(dense(), THREE).network, torch.device("cpu")
+    # 147 weights, three more copies of each, and 19 activations a row, of four bytes each.
+    monkeypatch.setattr(room.machine, "free_memory", lambda: 4 * (3 * 147 + 19 * 300))
+    room.check(network, 300, 1, cpu)
+    with pytest.raises(TrainingError, match=r"too big for the cpu.* Try a batch size of 64\."):
+        room.check(network, 301, 1, cpu)
+    with (
+        pytest.raises(TrainingError, match="batch size of 128, in place of 512"),
+        room.explained(512, cpu),
+    ):
+        torch.empty(2**60, dtype=torch.uint8)
