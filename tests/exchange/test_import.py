@@ -33,6 +33,7 @@ def build():
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    keras.utils.set_random_seed(0)
     table = pd.DataFrame(NUMBERS, columns=["age", "spend", "income"])
     table["plan"], table["churned"] = ["gold", "basic"] * 20, np.where(table.spend > 0, "yes", "no")
     table.to_csv("customers.csv", index=False)
@@ -56,7 +57,6 @@ def outputs(printed):
 
 
 def saved(*parts, shape=(3,)):
-    keras.utils.set_random_seed(0)
     model = keras.Sequential([keras.Input(shape), *parts])
     model.save("theirs.keras")
     return model
@@ -81,7 +81,7 @@ def test_a_keras_model_scores_as_in_keras_and_trains_further(run):
     run("train customers.csv --start-from m --epochs 10 --learning-rate 0.1 --out further")
 
     np.testing.assert_allclose(outputs(run("score m customers.csv"))[:, 1], expected, atol=1e-5)
-    assert f"Accuracy: {np.mean((expected > 0.5) == (NUMBERS[:, 1] > 0)):.6f}" in printed
+    assert f"Accuracy: {np.mean((expected >= 0.5) == (NUMBERS[:, 1] > 0)):.6f}" in printed
     assert float(re.search(r"accuracy +(\S+)", run("evaluate further customers.csv"))[1]) > 0.85
 
 
