@@ -44,9 +44,18 @@ EXPORT scoring := MODULE
     EXPORT UTF8 usual(STRING badRows, STRING device, REAL seconds) :=
         json.text('bad_rows', badRows) + json.text('device', device) + json.number('seconds', seconds);
 
-    /** Loads a model for the requests to come, and gives the JSON of a trainedModel. */
-    EXPORT UTF8 overview(DATASET(types.modelPart) parts) :=
-        answers(parts, DATASET([], types.np), json.text('wanted', 'overview'))[1].detail;
+    /** The JSON of a trainedModel, or '' if this process is not keeping that version. */
+    EXPORT UTF8 keptOverview(DATA version, STRING missing = requests.missing) := EMBED(Python3)
+        try:
+            from hpcc_dl.embed import served
+        except ModuleNotFoundError:
+            raise RuntimeError(missing) from None
+        return served.overview(version)
+    ENDEMBED;
+
+    /** Checks and loads a model, and keeps it in this process. The one row's detail is that JSON. */
+    EXPORT DATASET(answerRec) keepModel(DATASET(types.modelPart) parts) :=
+        answers(parts, DATASET([], types.np), json.text('wanted', 'overview') + json.number('seconds', 600));
 
     EXPORT features(DATASET(types.modelPart) parts, DATASET(types.np) blocks, UTF8 options) :=
         PROJECT(answers(parts, blocks, options + json.text('wanted', 'features')),

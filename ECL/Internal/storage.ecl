@@ -10,8 +10,19 @@ IMPORT $.^.Datasets.data_types AS types;
  */
 EXPORT storage := MODULE
     /** Leave to run a model's source travels with it as part 0, and is never taken from a file. */
+    EXPORT DATASET(types.modelPart) leave(BOOLEAN allowCode) := DATASET([{0, D''}], types.modelPart)(allowCode);
+
     EXPORT DATASET(types.modelPart) read(STRING name, BOOLEAN allowCode) :=
-        DATASET(name, types.modelPart, THOR)(part > 0) + DATASET([{0, D''}], types.modelPart)(allowCode);
+        DATASET(name, types.modelPart, THOR)(part > 0) + leave(allowCode);
+
+    /** The checksum that ends a model, unchecked. Roxie holds the file in memory, and copies little. */
+    EXPORT DATA version(STRING name) := FUNCTION
+        DATA ending(DATA bytes) := bytes[MAX(1, LENGTH(bytes) - 63)..];
+        endings := PROJECT(DATASET(name, types.modelPart, THOR, PRELOAD),
+                           TRANSFORM(types.modelPart, SELF.bytes := ending(LEFT.bytes), SELF := LEFT));
+        RETURN ROLLUP(SORT(NOFOLD(endings), part), TRUE,
+                      TRANSFORM(types.modelPart, SELF.bytes := ending(LEFT.bytes + RIGHT.bytes), SELF := RIGHT))[1].bytes;
+    END;
 
     SHARED STRING subfile(STRING name) := Std.File.GetSuperFileSubName(name, 1);
 

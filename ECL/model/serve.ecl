@@ -3,15 +3,26 @@ IMPORT $.^.Internal.scoring;
 IMPORT $.^.Internal.storage;
 
 /**
- * model.load for a published Roxie query. The file is read and checked once, as Roxie loads the
- * query, and not for each request.
+ * model.load for a Roxie query. The first request reads and checks the model, and later ones read
+ * only its version. The result is for model.score, predict, explain and features, and has no
+ * history or layers.
  *
- * @param name       A constant: the model's logical file name, or one that a package map defines.
- * @param allowCode  A constant. Lets a model from model.custom run the source that it carries.
+ * @param name       The model's logical file name, or one that a package map defines.
+ * @param allowCode  Lets a model from model.custom run the Python source that it carries.
  */
 EXPORT types.trainedModel serve(STRING name, BOOLEAN allowCode = FALSE) := FUNCTION
-    // One ONCE may not use another, so each reads the file.
-    parts := storage.read(name, allowCode) : ONCE;
-    overview := FROMJSON(types.trainedModel - parts, scoring.overview(storage.read(name, allowCode))) : ONCE;
-    RETURN ROW(TRANSFORM(types.trainedModel, SELF.parts := parts, SELF := overview));
+#IF(__TARGET_PLATFORM__ = 'roxie')
+    version := storage.version(name) : INDEPENDENT;
+    kept := scoring.keptOverview(version) : INDEPENDENT;
+    overview := IF(kept != U8'', DATASET([{kept}], {UTF8 detail}),
+                   PROJECT(scoring.keepModel(storage.read(name, allowCode)), {UTF8 detail}))[1].detail : INDEPENDENT;
+    // By way of the overview, so that the model is kept before anything uses its version.
+    checked := IF(overview = U8'', D'', version);
+    RETURN ROW(TRANSFORM(types.trainedModel,
+                         SELF.parts := DATASET([{1, checked}], types.modelPart) + storage.leave(allowCode),
+                         SELF.version := (STRING)checked,
+                         SELF := FROMJSON(types.trainedModel - parts, overview)));
+#ELSE
+    RETURN $.load(name, allowCode);
+#END
 END;

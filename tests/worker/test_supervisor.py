@@ -22,7 +22,8 @@ from ecl.workunits import wait_for
 from hpcc_dl import __version__
 from hpcc_dl.embed import activities, answering, job
 from hpcc_dl.errors import DeepLearningError, WorkerError
-from hpcc_dl.worker import supervisor
+from hpcc_dl.worker import pool
+from hpcc_dl.worker.process import Call
 
 Block = namedtuple("Block", "ordinal sizes bytes")
 Part = namedtuple("Part", "part bytes")
@@ -134,17 +135,35 @@ def test_a_published_model_goes_on_loading_after_its_request_has_timed_out(parts
     assert processes("dl-score") == [loading]
 
 
+def held(minutes, model, publisher=None, **state):
+    state = {"caller": None, "is_busy": False, "is_loading": False} | state
+    since = time.monotonic() - 60 * minutes
+    return SimpleNamespace(job="score", since=since, model=model, publisher=publisher, **state)
+
+
 def test_one_process_of_a_published_model_outlasts_the_rest_while_roxie_runs():
-    def idle(minutes, model, publisher):
-        last_used = time.monotonic() - 60 * minutes
-        return SimpleNamespace(caller=None, last_used=last_used, model=model, publisher=publisher)
+    roxie, gone = os.getpid(), 2**22 + 1  # which is above any process's id
+    kept = [held(0.5, "a"), held(0.5, "b", roxie), held(600, "c", roxie)]
+    ended = [held(2, "b", roxie), held(2, "d"), held(2, "e", gone), held(25 * 60, "f", roxie)]
+    kept.append(held(5, "g", roxie, is_busy=True, is_loading=True))
+    ended.append(held(0.1, "h", roxie, is_busy=True))
 
-    gone = 2**22 + 1  # above any process's id
-    kept = [idle(0.5, "a", None), idle(0.5, "b", os.getpid()), idle(600, "c", os.getpid())]
-    ended = [idle(2, "b", os.getpid()), idle(2, "d", None), idle(2, "e", gone)]
-    ended.append(idle(25 * 60, "f", os.getpid()))
+    assert pool.expired(kept + ended) == ended
 
-    assert supervisor.expired(kept + ended) == ended
+
+def test_published_requests_wait_their_turn_but_never_for_long(monkeypatch):
+    monkeypatch.setattr(pool.machine, "allowed_cores", lambda: 2)
+    busy, loading = held(0, "a", 1, is_busy=True), held(0, "a", 1, is_busy=True, is_loading=True)
+
+    def call(waited=0, publisher=1):
+        return Call(None, None, "score", "a", publisher, time.monotonic() - waited)
+
+    assert pool.may_load(call(), [busy])
+    assert not pool.may_load(call(), [busy, busy])
+    assert pool.may_load(call(waited=2), [busy, busy])
+    assert not pool.may_load(call(waited=2), [loading])
+    assert pool.may_load(call(publisher=None), [loading, busy])
+    assert pool.free_for(call(), [held(0, "another query's", 1)]) is None
 
 
 def test_jobs_run_side_by_side_and_each_ends_when_its_caller_goes():

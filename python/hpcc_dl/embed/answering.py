@@ -7,15 +7,16 @@ from collections.abc import Generator, Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
+from hpcc_dl.embed import served
 from hpcc_dl.embed.inputs import checked, pushed
 from hpcc_dl.embed.job import Job
+from hpcc_dl.embed.served import VERSION_BYTES
 from hpcc_dl.embed.wire import Kind
 from hpcc_dl.errors import OptionError
 
 Answer = tuple[int, str, float, float, list[float], str, str]
 
 _NO_ANSWER: Answer = (0, "", 0.0, 0.0, [], "", "")
-_VERSION_BYTES = 64
 # A group is bounded by its own bytes, by its rows, and by the bytes of its answers.
 _GROUP_BYTES, _GROUP_ROWS, _ANSWER_BYTES = 4 * 2**20, 8_192, 16 * 2**20
 
@@ -24,7 +25,7 @@ def score(request: str, model: Iterable[Any], data: Iterable[Any]) -> Iterator[A
     """Answers for each of this worker's rows, in order.
 
     The model's parts come last first, after any part 0. Its version is at its end, and the rest is
-    never read if a process has that version loaded.
+    never read if a process has that version loaded. A served model's only part is its version.
     """
     return chain.from_iterable(_Scoring(checked(request)).stages(iter(model), iter(data)))
 
@@ -36,10 +37,8 @@ class _Scoring:
 
     def __init__(self, request: dict[str, Any]) -> None:
         self._request, options = request, request["options"]
-        self._seconds, self._is_published = (
-            options.pop("seconds", None),
-            options.pop("published", 0),
-        )
+        self._seconds = options.pop("seconds", None)
+        self._is_published = bool(options.pop("published", False))
         if self._seconds is not None and not 0 < self._seconds < math.inf:
             raise OptionError(f"seconds: expected a number above 0, received {self._seconds}.")
         self._parts: list[Any] = []
@@ -53,22 +52,28 @@ class _Scoring:
     def stages(self, model: Iterator[Any], data: Iterator[Any]) -> Iterator[Iterable[Answer]]:
         """The caller runs each of these to its end before it asks for the next."""
         read = -1
-        while read < len(self._parts) and len(self._ending()) < _VERSION_BYTES:
+        while read < len(self._parts) and len(self._version()) < VERSION_BYTES:
             read = len(self._parts)
             yield pushed(islice(model, 1), self._keep_part)
-        yield pushed(islice(data, 2), self._keep_block)  # the header, and the first rows
-        wants_overview = self._request["options"].get("wanted") == "overview"
-        if not self._first and not wants_overview:
-            return
-        yield self._start()
-        if not self._is_loaded:
-            yield pushed(chain(self._parts, model), self._send_part)
-            self._job.send(Kind.END)
-        if wants_overview:
+        if self._request["options"].get("wanted") == "overview":
+            yield pushed(model, self._keep_part)
+            yield from self._with_model(model)
             yield self._overview()
-        else:
+            return
+        yield pushed(islice(data, 2), self._keep_block)  # the header, and the first rows
+        if self._first:
+            yield from self._with_model(model)
             yield pushed(data, self._take_block)
             yield self._finish()
+
+    def _with_model(self, unread: Iterator[Any]) -> Iterator[Iterable[Answer]]:
+        yield self._start()
+        if not self._is_loaded:
+            leave = [row for row in self._parts if not row.part]
+            kept = served.parts(self._version())
+            rows = chain(leave, kept) if kept else chain(self._parts, unread)
+            yield pushed(rows, self._send_part)
+            self._job.send(Kind.END)
 
     def _keep_part(self, row: Any) -> Iterable[Answer]:
         self._parts.append(row)
@@ -78,16 +83,16 @@ class _Scoring:
         self._job.send_part(row)
         return ()
 
-    def _ending(self) -> bytes:
-        ends = (row.bytes[-_VERSION_BYTES:] for row in reversed(self._parts))
-        return b"".join(ends)[-_VERSION_BYTES:]
+    def _version(self) -> bytes:
+        ends = (row.bytes[-VERSION_BYTES:] for row in reversed(self._parts))
+        return b"".join(ends)[-VERSION_BYTES:]
 
     def _start(self) -> Iterator[Answer]:
         claim = {
-            "model": self._ending().decode("latin-1"),
+            "model": self._version().decode("latin-1"),
             "allows_code": any(row.part == 0 for row in self._parts),
         }
-        self._job = Job(self._request | claim, self._seconds, bool(self._is_published))
+        self._job = Job(self._request | claim, self._seconds, self._is_published)
         yield from self._job.start(_NO_ANSWER)
         self._is_loaded = json.loads((yield from self._job.receive(_NO_ANSWER)).payload)[
             "is_loaded"
@@ -96,6 +101,7 @@ class _Scoring:
     def _overview(self) -> Iterator[Answer]:
         text = (yield from self._job.receive(_NO_ANSWER)).payload.decode()
         self._job.finish()
+        served.keep(self._version(), self._parts, text)
         yield 1, "", 0.0, 0.0, [], "", text
 
     def _keep_block(self, row: Any) -> Iterable[Answer]:

@@ -4,18 +4,28 @@ import ctypes
 import os
 import signal
 import socket
-import struct
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 _PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
 
 
 def name_this_process(name: str) -> None:
     ctypes.CDLL(None).prctl(_PR_SET_NAME, name.encode())
+
+
+class Call(NamedTuple):
+    """A job that a platform's process has asked for."""
+
+    caller: socket.socket  # to the supervisor
+    line: socket.socket  # to the job's process
+    job: str
+    model: str | None  # the version to score with
+    publisher: int | None  # the id of Roxie's process, for a published query
+    arrived: float
 
 
 class Process:
@@ -26,11 +36,10 @@ class Process:
     ) -> None:
         self.job = job
         self.caller: socket.socket | None = None  # the control socket of the job in progress
-        self.unfinished = 0  # more than one where a caller has left a model loading
-        self.last_used = time.monotonic()
-        self.model: str | None = None  # the version that it has loaded, or is loading
-        self.loading_since: float | None = None
-        self.publisher: int | None = None  # the id of the Roxie whose query has that model
+        self.is_busy = self.is_loading = False  # it is loading until it has once used its model
+        self.since = time.monotonic()  # when it last got a caller, or lost one
+        self.model: str | None = None
+        self.publisher: int | None = None
         # The process writes a byte here after each job, and its end closes when it dies.
         self.channel, theirs = socket.socketpair()
         self.pid = os.fork()
@@ -38,23 +47,17 @@ class Process:
             _live(job, serve, theirs, [self.channel, *not_its_own])
         theirs.close()
 
-    def hand(
-        self, line: socket.socket, caller: socket.socket, model: str | None, is_published: bool
-    ) -> None:
-        self.caller, self.last_used = caller, time.monotonic()
-        self.unfinished += 1
-        if model != self.model:
-            self.model, self.loading_since = model, time.monotonic()
-        if is_published:
-            credentials = caller.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-            (self.publisher,) = struct.unpack_from("i", credentials)
-        with suppress(ConnectionError):  # it has just died, which the channel will show
-            socket.send_fds(self.channel, [b"."], [line.fileno()])
+    def hand(self, call: Call) -> None:
+        self.caller, self.is_busy, self.since = call.caller, True, time.monotonic()
+        self.is_loading, self.model = call.model != self.model, call.model
+        self.publisher = call.publisher or self.publisher
+        with call.line, suppress(ConnectionError):  # it has just died, which the channel will show
+            socket.send_fds(self.channel, [b"."], [call.line.fileno()])
 
     def part_from_caller(self) -> None:
         if self.caller:
             self.caller.close()
-        self.caller, self.last_used = None, time.monotonic()
+        self.caller, self.since = None, time.monotonic()
 
     def end(self) -> str:
         """Kills the process if it still lives, and says how it ended."""

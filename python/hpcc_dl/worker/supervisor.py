@@ -5,6 +5,7 @@ import json
 import mmap
 import os
 import socket
+import struct
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,12 +15,10 @@ from pathlib import Path
 from hpcc_dl import __version__
 from hpcc_dl.embed import launch, wire
 from hpcc_dl.embed.wire import Kind
-from hpcc_dl.worker.process import Process, name_this_process
+from hpcc_dl.worker import pool
+from hpcc_dl.worker.process import Call, Process, name_this_process
 
 _WARM_JOB = "score"
-_WARM_SECONDS = 60.0
-_PUBLISHED_SECONDS = 24 * 3600.0  # nothing tells when a query has been withdrawn
-_LOADING_SECONDS = 600.0
 _HELLO_SECONDS = 5.0
 
 
@@ -28,6 +27,7 @@ class Supervisor:
         self._listener, self._path = listener, path
         self._idle_seconds = float(os.environ.get("HPCC_DL_IDLE_SECONDS", "600"))
         self._processes: list[Process] = []
+        self._waiting: list[Call] = []
         self._busy = mmap.mmap(-1, 1)  # how many jobs are running, for them all to read
         self._serve: Callable[[socket.socket], None] | None = None
         self._fault = ""
@@ -40,8 +40,10 @@ class Supervisor:
         while True:
             if self._handle_next() or any(p.caller or p.publisher for p in self._processes):
                 last_active = time.monotonic()
-            for process in expired(self._processes):
+            for process in pool.expired(self._processes):
                 self._end(process)
+            self._hand_out()
+            self._busy[0] = min(255, sum(process.is_busy for process in self._processes))
             is_idle = time.monotonic() - last_active > self._idle_seconds
             if (is_idle or self._fault) and self._withdraw():
                 return
@@ -66,7 +68,6 @@ class Supervisor:
         if ready:
             # One at a time, as handlers close sockets. New callers are last, to find warm jobs.
             handlers[max(ready, key=lambda descriptor: descriptor != self._listener.fileno())]()
-        self._count_jobs()
         return bool(ready)
 
     def _accept(self) -> None:
@@ -81,43 +82,54 @@ class Supervisor:
                 wire.send(caller, Kind.HELLO, json.dumps({"version": __version__}).encode())
                 if hello["version"] != __version__:
                     raise OSError("The versions differ.")
-                job, model = hello["job"], hello["model"]
-                process = self._free(job, model) or self._fork(job, self._serve, [caller, line])
-                process.hand(line, caller, model, hello["is_published"])
+                asked = (
+                    hello["job"],
+                    hello["model"],
+                    _pid(caller) if hello["is_published"] else None,
+                )
+                self._waiting.append(Call(caller, line.dup(), *asked, time.monotonic()))
         except (OSError, ValueError, LookupError) as error:
             _part_with(caller, str(error))
 
-    def _free(self, job: str, model: str | None) -> Process | None:
-        """The one that last had this model, so that those which a burst has left can expire."""
-        free = [p for p in self._processes if p.job == job and not p.caller]
-        if own := [process for process in free if process.model == model]:
-            return max(own, key=lambda process: (not process.unfinished, process.last_used))
-        return next((process for process in free if not process.publisher), None)
+    def _hand_out(self) -> None:
+        for call in self._waiting[:]:
+            try:
+                if wire.readable([call.caller.fileno()], seconds=0):
+                    raise OSError("The caller has gone.")
+                if process := pool.free_for(call, self._processes):
+                    process.hand(call)
+                elif pool.may_load(call, self._processes):
+                    self._fork(call.job).hand(call)
+                else:
+                    continue
+            except OSError as error:
+                _part_with(call.caller, str(error))
+                call.line.close()
+            self._waiting.remove(call)
 
-    def _fork(
-        self, job: str, serve: Callable[[socket.socket], None], held: list[socket.socket]
-    ) -> Process:
+    def _fork(self, job: str) -> Process:
+        assert self._serve
+        held = [
+            self._listener,
+            *(end for call in self._waiting for end in (call.caller, call.line)),
+        ]
         for process in self._processes:
             held += [process.channel, process.caller] if process.caller else [process.channel]
-        self._processes.append(Process(job, serve, [self._listener, *held]))
+        self._processes.append(Process(job, self._serve, held))
         return self._processes[-1]
 
     def _hear(self, process: Process) -> None:
         has_finished = False
         with suppress(ConnectionError):
             has_finished = bool(process.channel.recv(1))
-        if not has_finished or process.job != _WARM_JOB:
-            self._end(process)
-            return
-        process.unfinished -= 1
-        if not process.unfinished:
-            process.loading_since = None
+        if has_finished and process.job == _WARM_JOB:
+            process.is_busy = process.is_loading = False
             process.part_from_caller()
+        else:
+            self._end(process)
 
     def _abandoned(self, process: Process) -> None:
-        """A model must come to be loaded even if that takes longer than a request may wait."""
-        since = process.loading_since
-        if process.publisher and since and time.monotonic() - since < _LOADING_SECONDS:
+        if process.publisher:  # it has a while to finish, as its model is worth keeping
             process.part_from_caller()
         else:
             self._end(process)
@@ -128,9 +140,6 @@ class Supervisor:
         if process.caller:
             _part_with(process.caller, how)
 
-    def _count_jobs(self) -> None:
-        self._busy[0] = min(255, sum(process.caller is not None for process in self._processes))
-
     def _withdraw(self) -> bool:
         """Removes the socket, unless a caller has just reached it."""
         with suppress(FileNotFoundError), launch.locked(self._path.parent):
@@ -140,18 +149,9 @@ class Supervisor:
         return True
 
 
-def expired(processes: list[Process]) -> list[Process]:
-    """Those that have been idle too long. Each published model keeps one for longer."""
-
-    def has_expired(process: Process) -> bool:
-        idle = time.monotonic() - process.last_used
-        if process.caller or idle < _WARM_SECONDS:
-            return False
-        is_served = process.publisher and Path(f"/proc/{process.publisher}").exists()
-        latest = max(other.last_used for other in processes if other.model == process.model)
-        return not (is_served and process.last_used == latest and idle < _PUBLISHED_SECONDS)
-
-    return list(filter(has_expired, processes))
+def _pid(caller: socket.socket) -> int:
+    credentials = caller.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    return struct.unpack_from("i", credentials)[0]
 
 
 def _part_with(caller: socket.socket, why: str) -> None:
