@@ -83,8 +83,11 @@ EXPORT runtime := MODULE
     EXPORT DATASET(types.modelPart) partsOf(DATASET(eventRec) events) :=
         PROJECT(events(kind = 'part'), types.modelPart);
 
-    EXPORT types.trainedModel trained(DATASET(eventRec) events, DATASET(types.modelPart) parts) :=
-        ROW(TRANSFORM(types.trainedModel,
-                      SELF.parts := parts,
-                      SELF := FROMJSON(types.trainedModel - parts, resultOf(events))));
+    EXPORT types.trainedModel trained(DATASET(eventRec) events, DATASET(types.modelPart) parts) := FUNCTION
+        // The compiler would make any other dataset in a transform a workunit result, of 10 MB at most.
+        kept := parts : INDEPENDENT;
+        RETURN ROW(TRANSFORM(types.trainedModel,
+                             SELF.parts := kept,
+                             SELF := FROMJSON(types.trainedModel - parts, resultOf(events))));
+    END;
 END;
