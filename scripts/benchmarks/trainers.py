@@ -1,115 +1,147 @@
-"""Trains one network one way, and prints its second epoch's seconds and training accuracy.
+"""Trains one piece of work one way, in a process of its own, and prints what it measured as JSON.
 
-Each way has the same layers, batch, optimizer and precision, measures accuracy as it goes, and
-holds no rows out. Each runs in a process of its own, and imports only what it would alone.
+Each way has the same layers, batch, optimizer and precision, and measures accuracy as it goes. The
+peers start from arrays that are already encoded, and we start from the file.
 """
 
 import io
 import json
 import os
+import resource
 import sys
 import time
 from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-ROWS = {"MLP": 60_000, "CNN": 12_800}
-BATCH, EPOCHS = 128, 2
+from benchmarks.works import BATCH, WORKS, files
 
-Result = tuple[float, float]
+Figures = dict[str, float]
+_SCORING_BATCH, _STEPS_PER_EXECUTION = 2_048, 32
 
 
-def ours(work: str, records: np.ndarray, folder: Path) -> Result:
-    from hpcc_dl.cli.main import main
+def ours(work: str, folder: Path, epochs: int, scored: int) -> Figures:
+    from hpcc_dl.cli.main import main, parser
     from hpcc_dl.models.model import from_bytes
 
-    records.tofile(folder / "rows")
-    network = ["--mlp", "512,512"]
-    if work == "CNN":
-        network = ["--cnn", "32,64", "--roles", "image: pixels[28, 28, 1]"]
-    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
-        main(
-            [
-                *("train", str(folder / "rows"), "--layout", "INTEGER1 label; DATA784 image"),
-                *("--target", "label", "--epochs", str(EPOCHS), "--batch-size", str(BATCH)),
-                *("--schedule", "constant", "--validation-share", "0", *network),
-                *("--out", str(folder / "model")),
-            ]
-        )
-    last = from_bytes((folder / "model").read_bytes()).provenance.history[-1]
-    return last["seconds"], last["accuracy"]
+    training, testing = files(folder, work)
+    argv = ["train", str(training), *WORKS[work][1], "--out", str(folder / "model")]
+    argv += ["--epochs", str(epochs), "--batch-size", str(BATCH), "--precision", "float32"]
+    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()) as log:
+        if main([*argv, "--schedule", "constant", "--validation-share", "0", "--workers", "1"]):
+            raise RuntimeError(log.getvalue())
+    found = _trained()
+
+    from hpcc_dl.cli.inputs import open_records
+    from hpcc_dl.records.selection import Selection
+    from hpcc_dl.records.source import Records
+    from hpcc_dl.training.settings import EvaluateOptions
+    from hpcc_dl.worker.scoring import Scorer
+
+    model = from_bytes((folder / "model").read_bytes())
+    chunks = list(open_records(testing, parser().parse_args(argv), Selection(), model).chunks)
+    scorer, rows = Scorer(model, EvaluateOptions()), sum(map(len, chunks))
+    return found | {
+        "epoch": min(epoch["seconds"] for epoch in model.provenance.history[1:]),
+        "accuracy": scorer.evaluate(Records(Selection(), chunks))["accuracy"],
+        "scoring": _rate(lambda: [scorer.score(chunk) for chunk in chunks], rows, scored),
+    }
 
 
-def keras_fit(work: str, records: np.ndarray, folder: Path) -> Result:
-    os.environ["KERAS_BACKEND"] = "torch"
+def keras_fit(backend: str, work: str, folder: Path, epochs: int, scored: int) -> Figures:
+    os.environ["KERAS_BACKEND"] = backend
+    if backend != "tensorflow":
+        sys.modules["tensorflow"] = None  # or Keras would import it, for nothing
     import keras
-    from keras import layers
 
-    if work == "MLP":
-        shape = [784]
-        body = [part for _ in range(2) for part in (layers.Dense(512, "relu"), layers.Dropout(0.2))]
-    else:
-        shape, body = [28, 28, 1], []
-        for filters in (32, 64):
-            body += [
-                layers.Conv2D(filters, 3, padding="same", activation="relu"),
-                layers.MaxPooling2D(),
-            ]
-        body += [
-            layers.Flatten(),
-            layers.Dropout(0.3),
-            layers.Dense(128, "relu"),
-            layers.Dropout(0.3),
-        ]
-    model = keras.Sequential([keras.Input(shape), *body, layers.Dense(10, "softmax")])
-    model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
+    inputs, labels = _arrays(folder, work, "train")
+    model = keras.models.model_from_json((folder / f"{work}.json").read_text())
+    loss = "binary" if model.outputs[0].shape[-1] == 1 else "sparse_categorical"
+    faster = {} if backend == "torch" else {"steps_per_execution": _STEPS_PER_EXECUTION}
+    model.compile("adam", f"{loss}_crossentropy", metrics=["accuracy"], **faster)
     ends: list[float] = []
     clock = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: ends.append(time.perf_counter()))
-    images = (records[:, 1:] / np.float32(255)).reshape(-1, *shape)
-    history = model.fit(images, records[:, 0], BATCH, EPOCHS, verbose=0, callbacks=[clock]).history
-    return ends[-1] - ends[-2], history["accuracy"][-1]
+    model.fit(inputs, labels, BATCH, epochs, verbose=0, callbacks=[clock])
+    found = _trained() | {"epoch": np.diff(ends).min()}
+    inputs, labels = _arrays(folder, work, "test")
+    predict = partial(model.predict, inputs, _SCORING_BATCH, verbose=0)
+    return found | _tested(predict, labels, scored)
 
 
-def pytorch(work: str, records: np.ndarray, folder: Path) -> Result:
+def pytorch(work: str, folder: Path, epochs: int, scored: int) -> Figures:
+    """As a careful engineer would: tensors on the device, no DataLoader, and fused Adam."""
     import torch
-    from torch import nn
+    from torch.nn import functional
 
-    images = torch.tensor(records[:, 1:]) / 255
-    if work == "MLP":
-        body = [nn.Linear(784, 512), nn.ReLU(), nn.Dropout(0.2)]
-        body += [nn.Linear(512, 512), nn.ReLU(), nn.Dropout(0.2), nn.Linear(512, 10)]
-    else:
-        images, body = images.view(-1, 1, 28, 28), []
-        for channels, filters in ((1, 32), (32, 64)):
-            body += [nn.Conv2d(channels, filters, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)]
-        body += [nn.Flatten(), nn.Dropout(0.3), nn.Linear(64 * 7 * 7, 128), nn.ReLU()]
-        body += [nn.Dropout(0.3), nn.Linear(128, 10)]
+    from benchmarks.torch_networks import NETWORKS
+
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    model = nn.Sequential(*body).to(device)
-    optimizer = torch.optim.Adam(model.parameters())
-    rows = torch.utils.data.TensorDataset(images, torch.tensor(records[:, 0]).long())
-    for _ in range(EPOCHS):
+    torch.set_flush_denormal(True)
+    arrays, truth = _arrays(folder, work, "train")
+    *inputs, labels = (torch.from_numpy(values).to(device) for values in (*arrays, truth))
+    model = NETWORKS[work](*inputs).to(device)
+    optimizer, seconds = torch.optim.Adam(model.parameters(), eps=1e-7, fused=True), []
+    for _ in range(epochs):
         started, hits = time.perf_counter(), torch.zeros((), device=device)
-        for batch in torch.utils.data.DataLoader(rows, BATCH, shuffle=True):
-            inputs, labels = (part.to(device) for part in batch)
+        for rows in torch.randperm(len(labels), device=device).split(BATCH):
             optimizer.zero_grad()
-            logits = model(inputs)
-            nn.functional.cross_entropy(logits, labels).backward()
+            logits, wanted = model(*(values[rows] for values in inputs)), labels[rows]
+            functional.cross_entropy(logits, wanted).backward()
             optimizer.step()
-            hits += (logits.argmax(1) == labels).sum()
-        accuracy = hits.item() / len(rows)
-    return time.perf_counter() - started, accuracy
+            hits += (logits.argmax(1) == wanted).sum()
+        hits.item()
+        seconds.append(time.perf_counter() - started)
+    found = _trained() | {"epoch": min(seconds[1:])}
+    arrays, truth = _arrays(folder, work, "test")
+    model.eval()
+
+    @torch.inference_mode()
+    def predict() -> np.ndarray:
+        parts = zip(
+            *(torch.from_numpy(a).to(device).split(_SCORING_BATCH) for a in arrays), strict=True
+        )
+        return torch.cat([model(*part).softmax(1) for part in parts]).cpu().numpy()
+
+    return found | _tested(predict, truth, scored)
 
 
-TRAINERS: dict[str, Callable[[str, np.ndarray, Path], Result]] = {
+def _arrays(folder: Path, work: str, split: str) -> tuple[list[np.ndarray], np.ndarray]:
+    stored = np.load(folder / f"{work}.npz")
+    count = len(stored.files) // 2 - 1
+    return [stored[f"{split}_{index}"] for index in range(count)], stored[f"{split}_labels"]
+
+
+def _trained() -> Figures:
+    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return {"trained_at": time.time(), "memory": megabytes}
+
+
+def _tested(predict: Callable[[], np.ndarray], labels: np.ndarray, scored: int) -> Figures:
+    outputs = predict()
+    chosen = outputs[:, 0] > 0.5 if outputs.shape[1] == 1 else outputs.argmax(1)
+    return {"accuracy": (chosen == labels).mean(), "scoring": _rate(predict, len(labels), scored)}
+
+
+def _rate(score: Callable[[], Any], rows: int, wanted: int) -> float:
+    """Rows a second, over as many passes as make up the rows wanted."""
+    passes, started = max(1, round(wanted / rows)), time.perf_counter()
+    for _ in range(passes):
+        score()
+    return passes * rows / (time.perf_counter() - started)
+
+
+TRAINERS: dict[str, Callable[[str, Path, int, int], Figures]] = {
     "ours": ours,
-    "Keras": keras_fit,
+    "Keras, TensorFlow": partial(keras_fit, "tensorflow"),
+    "Keras, JAX": partial(keras_fit, "jax"),
+    "Keras, torch": partial(keras_fit, "torch"),
     "PyTorch": pytorch,
 }
 
 if __name__ == "__main__":
-    trainer, work, folder = sys.argv[1], sys.argv[2], Path(sys.argv[3])
-    records = np.fromfile(folder / "mnist_train", np.uint8).reshape(-1, 785)[: ROWS[work]]
-    print(json.dumps(TRAINERS[trainer](work, records, folder)))
+    trainer, work, folder, epochs, scored = sys.argv[1:]
+    print(json.dumps(TRAINERS[trainer](work, Path(folder), int(epochs), int(scored))))

@@ -199,7 +199,7 @@ def test_a_compiled_network_gives_the_plain_gradients():
 def test_a_network_too_big_for_the_device_is_given_a_batch_size(monkeypatch):
     network, cpu = learner_for(dense(), THREE).network, torch.device("cpu")
     # 147 weights, three more copies of each, and 19 activations a row, of four bytes each.
-    monkeypatch.setattr(room.machine, "free_memory", lambda: 4 * (3 * 147 + 19 * 300))
+    monkeypatch.setattr(room.machine, "available_memory", lambda: 4 * (3 * 147 + 19 * 300))
     room.check(network, 300, 1, cpu)
     with pytest.raises(TrainingError, match=r"too big for the cpu.* Try a batch size of 64\."):
         room.check(network, 301, 1, cpu)

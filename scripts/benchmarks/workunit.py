@@ -1,0 +1,31 @@
+"""The whole 20-epoch MLP workunit, from sprayed file to predictions, beside peers' bare scripts."""
+
+import time
+from statistics import median
+
+from benchmarks import epochs, works
+from ecl.workunits import CHECKOUT, Site
+
+_PEERS = ["Keras, JAX", "PyTorch"]  # the two that are fastest on this work
+
+
+def report(site: Site, rounds: int) -> dict[str, list[float]]:
+    folder = site.cluster.folder / "arrays"
+    folder.mkdir()
+    works.write_files(folder)
+    epochs.run("ours", "MLP", folder, 2, 0)
+    site.spray("mnist")
+    example = CHECKOUT / "examples/mnist_mlp.ecl"
+    site.run(example, epochs=1)  # starts the supervisor, as any earlier workunit would have
+    seconds: dict[str, list[float]] = {name: [] for name in ["The workunit", *_PEERS]}
+    for _ in range(rounds):
+        started = time.perf_counter()
+        site.run(example)
+        seconds["The workunit"].append(time.perf_counter() - started)
+        for peer in _PEERS:
+            seconds[peer].append(epochs.run(peer, "MLP", folder, 20, 0)["whole"])
+    print("20 epochs        seconds  it / ours")
+    for name, found in seconds.items():
+        ratio = median(found) / median(seconds["The workunit"])
+        print(f"{name:16}{median(found):8.1f}{ratio:11.2f}")
+    return seconds
