@@ -62,7 +62,7 @@ def thor_reservation(root: Path = Path("/")) -> int:
 
 def mapped_memory() -> int:
     """The bytes of mapped files that count as this process's resident memory."""
-    return _sizes(Path("/proc/self/status"))["RssFile"]
+    return int(Path("/proc/self/statm").read_bytes().split()[2]) * resource.getpagesize()
 
 
 def _unused_memory(root: Path) -> int:

@@ -31,7 +31,11 @@ from making import fit, network
 MODES = ("preload", "cache", "shared", "stream")
 SIDE, EPOCHS, MEGABYTE = 128, 3, 2**20
 # So small that the time goes on feeding it.
-NETWORK = network({"type": "MaxPooling2D", "pool_size": 1, "strides": 16}, {"type": "Flatten"})
+NETWORK = network(
+    {"type": "MaxPooling2D", "pool_size": 1, "strides": 16},
+    {"type": "Flatten"},
+    {"type": "Dense", "units": 2, "activation": "softmax"},
+)
 
 
 def report(folder: Path, rounds: int, rows: int = 10_000) -> None:

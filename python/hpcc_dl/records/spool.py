@@ -87,9 +87,9 @@ def _shed(reference: weakref.ref[mmap.mmap]) -> None:
     """
     least = machine.mapped_memory()
     while (mapping := reference()) is not None:
-        if machine.mapped_memory() > least + _MOST_MAPPED_BYTES:
+        least = min(least, resident := machine.mapped_memory())
+        if resident > least + _MOST_MAPPED_BYTES:
             mapping.madvise(mmap.MADV_DONTNEED)
             least = machine.mapped_memory()
         del mapping
         time.sleep(_SECONDS_BETWEEN_LOOKS)
-        least = min(least, machine.mapped_memory())
