@@ -15,7 +15,7 @@ from hpcc_dl.embed.wire import Kind
 from hpcc_dl.errors import DeepLearningError
 from hpcc_dl.models import combining
 from hpcc_dl.models.model import version
-from hpcc_dl.records import packed
+from hpcc_dl.records import cells, packed
 from hpcc_dl.records.describe import describe
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Records
@@ -23,9 +23,11 @@ from hpcc_dl.training import legacy
 from hpcc_dl.training.settings import EvaluateOptions, FitOptions
 from hpcc_dl.tuning.settings import FoldOptions, SearchOptions
 from hpcc_dl.tuning.space import Space
-from hpcc_dl.worker import answering, fitting, reports, scoring
+from hpcc_dl.worker import answering, fitting, reports, scoring, work_items
 from hpcc_dl.worker.caller import Caller, SentModel
 from hpcc_dl.worker.cross_validation import cross_validate
+
+_CELLS_A_PART = 4_096
 
 
 def serve(line: socket.socket, running_jobs: Callable[[], int]) -> None:
@@ -36,6 +38,8 @@ def serve(line: socket.socket, running_jobs: Callable[[], int]) -> None:
             _take_the_callers_cores(line)
             if request["job"] == "score":
                 answering.answer(caller, request, running_jobs)
+            elif request["job"] in ("learn", "apply"):
+                _run_on_cells(caller, request)
             else:
                 _run(caller, request)
         except DeepLearningError as error:
@@ -57,6 +61,22 @@ def _place(request: dict[str, Any]) -> Place | None:
         return None
     rank, size, host, port = request["place"]
     return Place(rank, size, host, port, None if rank else open_door(host, port))
+
+
+def _run_on_cells(caller: Caller, request: dict[str, Any]) -> None:
+    options, network = request["options"], request["network"] or ""
+    caller.models()  # there are none: ML_Core's come as cells
+    given, independents = cells.read(caller.blocks()), cells.read(caller.blocks())
+    if request["job"] == "learn":
+        task, settings = options.pop("task"), FitOptions.of(options)
+        found = work_items.learn(network, task, independents, given, settings, caller)
+    else:
+        found = work_items.apply(network, options["wanted"], given, independents, caller)
+    for rows in found:
+        for start in range(0, len(rows), _CELLS_A_PART):
+            piece = rows[start : start + _CELLS_A_PART].tobytes()
+            wire.send(caller.line, Kind.PART, *wire.part(1, piece))
+    wire.send(caller.line, Kind.END)
 
 
 def _run(caller: Caller, request: dict[str, Any]) -> None:
