@@ -50,7 +50,7 @@ EXPORT tune := MODULE
         STRING monitor = '', STRING checkpoint = '', INTEGER epochs = json.unset,
         INTEGER seed = json.unset, STRING split = '', STRING splitBy = '',
         REAL validationShare = json.unset, UTF8 classWeights = U8'', INTEGER workers = json.unset,
-        STRING device = '') := FUNCTION
+        STRING device = '', REAL timeout = json.unset) := FUNCTION
         searching := json.text('method', method) + json.whole('trials', trials) + json.flag('finish_all', finishAll);
         options :=
             json.raw('space', U8'[' + space[3..] + U8']') + json.raw('search', json.object(searching)) +
@@ -58,7 +58,7 @@ EXPORT tune := MODULE
             json.text('checkpoint', checkpoint) + json.whole('epochs', epochs) + json.whole('seed', seed) +
             json.text('split', split) + json.text('split_by', splitBy) +
             json.number('validation_share', validationShare) + json.text('class_weights', classWeights) +
-            json.whole('workers', workers) + json.text('device', device);
+            json.whole('workers', workers) + json.text('device', device) + json.number('timeout', timeout);
         events := runtime.together('search', options, blocks := DISTRIBUTE(prepared, ALL),
                                    validation := DISTRIBUTE(validation, ALL), network := network);
         RETURN runtime.trained(events, runtime.partsOf(events));
@@ -82,7 +82,7 @@ EXPORT tune := MODULE
         STRING optimizer = '', REAL learningRate = json.unset, INTEGER seed = json.unset,
         REAL validationShare = json.unset, STRING monitor = '', INTEGER patience = json.unset,
         UTF8 classWeights = U8'', STRING augment = '', INTEGER workers = json.unset,
-        STRING device = '') := FUNCTION
+        STRING device = '', REAL timeout = json.unset) := FUNCTION
         options :=
             json.whole('folds', folds) + json.text('split', split) + json.text('split_by', splitBy) +
             json.whole('epochs', epochs) + json.whole('batch_size', batchSize) +
@@ -90,7 +90,7 @@ EXPORT tune := MODULE
             json.whole('seed', seed) + json.number('validation_share', validationShare) +
             json.text('monitor', monitor) + json.whole('patience', patience) +
             json.text('class_weights', classWeights) + json.text('augment', augment) +
-            json.whole('workers', workers) + json.text('device', device);
+            json.whole('workers', workers) + json.text('device', device) + json.number('timeout', timeout);
         events := runtime.together('folds', options, blocks := DISTRIBUTE(prepared, ALL), network := network);
         RETURN FROMJSON({DATASET(types.foldRec) folds {XPATH('folds')}}, runtime.resultOf(events)).folds;
     END;

@@ -7,6 +7,7 @@ from pathlib import Path
 import keras
 import pyarrow as pa
 import pytest
+import torch
 
 from hpcc_dl.errors import OptionError, TrainingError
 from hpcc_dl.records.fingerprint import fingerprint
@@ -187,3 +188,24 @@ def test_a_fingerprint_sees_every_value_and_no_chunking():
 
     assert fingerprint(pieces) == fingerprint([whole])
     assert len({fingerprint([chunk]) for chunk in [whole, *others]}) == 1 + len(changes)
+
+
+def test_a_run_resumed_without_patience_keeps_its_last_epoch(training):
+    options = {"checkpoint": "run", "schedule": "constant", "validation_share": 0.1}
+    training.alone(mlp(4), **options, epochs=1, patience=1)
+    resumed = training.alone(mlp(4), **options, epochs=3)
+    unbroken = training.alone(mlp(4), **options | {"checkpoint": None}, epochs=3)
+    assert (weights(resumed) == weights(unbroken)).all()
+
+
+def test_no_threads_are_started_before_a_resumed_run_forks(training, monkeypatch):
+    training.alone(mlp(4), **SAVING)
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    threads, real = [], checkpoints.from_bytes
+    monkeypatch.setattr(
+        checkpoints,
+        "from_bytes",
+        lambda stored: threads.append(torch.get_num_threads()) or real(stored),
+    )
+    training.alone(mlp(4), **SAVING)
+    assert threads == [1]

@@ -6,11 +6,11 @@ import time
 import pyarrow as pa
 import pytest
 
-from hpcc_dl.cluster import meeting, watch
+from hpcc_dl.cluster import group, meeting, watch
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.training.learner import Learner
-from making import mlp
-from teams import attempt, outcome, started
+from making import mlp, rows_by_worker
+from teams import attempt, outcome, started, together
 
 HOST = socket.gethostname()
 FAULTS = {
@@ -90,3 +90,19 @@ def test_a_first_worker_that_cannot_be_reached_is_named(training):
         return training.one(place, log, mlp(), [1, 400], timeout=1)
 
     assert "could not reach Worker 1 at 127.0.0.1:" in attempt(2, work)[1]
+
+
+def test_a_long_wait_for_a_worker_that_is_only_slow_is_no_fault(training, monkeypatch):
+    def work(place, log):
+        real = Learner.gradients
+        monkeypatch.setattr(
+            Learner, "gradients", lambda *a: time.sleep(0.4 * place.rank) or real(*a)
+        )
+        options = {"workers": 2, "strategy": "local", "timeout": 2, "epochs": 1}
+        return training.one(place, log, mlp(4), [200, 400], **options)
+
+    assert rows_by_worker(together(2, work)[0]) == [200, 200]
+
+
+def test_nccl_is_told_the_interface_of_an_address():
+    assert (group._interface_of("127.0.0.1"), group._interface_of("192.0.2.1")) == ("lo", None)

@@ -76,3 +76,10 @@ def test_one_large_group_leaves_no_fold_empty():
 def test_too_many_folds_are_refused(count, options, message):
     with pytest.raises(DataError, match=message):
         cross_validate(mlp(), rows(), FoldOptions(count), FitOptions(**options), Log())
+
+
+def test_a_fold_of_one_period_is_still_trained():
+    yearly = records({"x": TABLE["x"], "y": TABLE["y"], "year": DAY // 40}, target="y")
+    options = FitOptions(epochs=1, split="time", split_by="year")
+    found = cross_validate(mlp(), yearly, FoldOptions(2), options, Log())
+    assert [(row["training_rows"], row["rows"]) for row in found] == [(40, 40), (80, 40)]

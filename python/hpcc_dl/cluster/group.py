@@ -1,9 +1,12 @@
 """A `Team` over torch.distributed. It carries tensors, JSON and plain bytes, and never a pickle."""
 
+import fcntl
 import json
+import os
+import socket
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any
 
@@ -16,6 +19,7 @@ from hpcc_dl.cluster.watch import Watch
 
 # It is the watch that decides when a wait has been too long.
 FOR_EVER = timedelta(days=365)
+_SIOCGIFADDR = 0x8915
 
 
 class BrokenLink(Exception):
@@ -51,6 +55,8 @@ class Group:
 
     def use_nccl(self, device: torch.device) -> None:
         """For when every worker has a GPU to itself."""
+        if interface := _interface_of(self.address):
+            os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={interface}")
         options: Any = distributed.ProcessGroupNCCL.Options()
         options._timeout = FOR_EVER
         store = PrefixStore("nccl", self.store)
@@ -68,6 +74,8 @@ class Group:
     def wait(self, work: Work) -> None:
         with self.waiting():
             work.wait()
+            if self.home.type == "cuda":  # where it is only the stream that has been told to wait
+                torch.cuda.current_stream().synchronize()
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
@@ -111,6 +119,16 @@ class Group:
 
 def as_tensor(content: bytes) -> Tensor:
     return torch.from_numpy(np.frombuffer(content, np.uint8).copy())
+
+
+def _interface_of(address: str) -> str | None:
+    with socket.socket() as asking:
+        for _, name in socket.if_nameindex():
+            with suppress(OSError):  # it has no IPv4 address
+                answer = fcntl.ioctl(asking, _SIOCGIFADDR, name.encode().ljust(40, b"\0"))
+                if socket.inet_ntoa(answer[20:24]) == address:
+                    return name
+    return None
 
 
 @contextmanager

@@ -35,7 +35,6 @@ def seats(
 
 
 def _load(assignment: Assignment, data_bytes: int) -> Load:
-    torch.set_num_threads(1)  # a process that has started OpenMP's threads cannot fork
     network, rows = assignment.build(torch.device("cpu")).network, len(assignment.survey.training)
     options = assignment.settled(rows, is_validated=True)
     batch_size = min(rows, options.batch_size or 1)

@@ -14,6 +14,8 @@ from torch.distributed import Store
 
 _BEAT_SECONDS = 0.25
 _INQUEST_SECONDS = 3.0
+# The first step may have to compile, or to start a GPU.
+_FIRST_BATCHES, _ALLOWANCE_AT_FIRST = 2, 5
 
 
 class Watch:
@@ -32,6 +34,7 @@ class Watch:
         self._reached = self._heard = time.monotonic()  # the store, and the next worker
         self._progressed: float | None = None  # None where a step may rightly take any time
         self._waiting: float | None = None
+        self._batches, self._any_progressed = 0, self._reached  # its own, and anybody's latest
         self._threads = [
             threading.Thread(target=duty, daemon=True) for duty in (self._beat, self._judge)
         ]
@@ -45,6 +48,7 @@ class Watch:
 
     def progress(self, is_due_again: bool = True) -> None:
         self._progressed = time.monotonic() if is_due_again else None
+        self._batches += 1
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
@@ -53,7 +57,7 @@ class Watch:
         try:
             yield
         finally:
-            self.progress(self._progressed is not None)
+            self._progressed = self._progressed and time.monotonic()
             self._waiting = None
 
     def post(self, fault: str) -> None:
@@ -81,7 +85,7 @@ class Watch:
         return [self._store.add(f"beat/{rank}", 0) for rank in range(len(self._names))]
 
     def _beat(self) -> None:
-        last = 0
+        last = told = everybodys = 0
         try:
             while not self._stopped.wait(_BEAT_SECONDS):
                 self._store.add(f"beat/{self._rank}", 1)
@@ -91,6 +95,10 @@ class Watch:
                 self._reached = time.monotonic()
                 if beat != last:
                     last, self._heard = beat, self._reached
+                untold = self._batches - told
+                told, total = told + untold, self._store.add("batches", untold)
+                if total != everybodys:
+                    everybodys, self._any_progressed = total, self._reached
         except RuntimeError:
             self._fault = self._fault or _gone(self._names[0])
 
@@ -109,9 +117,11 @@ class Watch:
             return f"{self._names[0]} has not answered for {limit:g} s."
         if self._reached - self._heard > limit:
             return f"{self._names[self._next]} has not been heard from for {limit:g} s."
+        if self._batches <= _FIRST_BATCHES:
+            limit *= _ALLOWANCE_AT_FIRST
         if progressed and not waiting and now - progressed > limit:
             return f"{own} has made no progress for {limit:g} s. If it is only slow, raise timeout."
-        if progressed and waiting and now - waiting > 2 * limit:
+        if progressed and waiting and now - max(waiting, self._any_progressed) > 2 * limit:
             return f"{own} has waited {2 * limit:g} s for the others, and cannot reach them."
         return ""
 

@@ -45,7 +45,6 @@ class Graphed:
     def __call__(self, batch: Batch, scale: float, ready: Ready | None) -> Learnt:
         graph, fixed, learnt = self._captured = self._captured or self._capture(batch)
         given = _tensors(batch)
-        # Summing gradients while the backward pass runs needs the host between its kernels.
         if ready or scale != 1 or len(given[0]) != len(learnt.raw):
             return self._way(batch, scale, ready)
         torch._foreach_copy_(_tensors(fixed), given)

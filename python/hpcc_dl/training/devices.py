@@ -14,14 +14,16 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def ready() -> None:
+    """Keeps to one thread for now: a fork of a process that has started OpenMP's would hang."""
     # Threads inherit this setting, so it must come before torch starts any.
     torch.set_flush_denormal(True)
-    share_cores(1)
+    torch.set_num_threads(1)
 
 
 def choose(wanted: str) -> torch.device:
     """`wanted` is auto, cpu or gpu."""
     ready()
+    share_cores(1)
     if wanted != "cpu" and torch.cuda.is_available():
         return torch.device("cuda", torch.cuda.current_device())
     if wanted == "gpu":

@@ -27,6 +27,7 @@ class Learner:
         options: FitOptions,
         rows: int = 0,
         note: Callable[[str], None] = lambda _: None,
+        workers: int = 1,
     ) -> None:
         """`rows` is how many this worker trains on."""
         self.network, self.objective, self._note = network, objective, note
@@ -40,7 +41,7 @@ class Learner:
         if options.precision == "auto":
             self.precision = precision.suited(network, options.batch_size or 1, device)
         self.optimisations: list[str] = []
-        self._way = self._fastest(device, (options.epochs or 1) * rows)
+        self._way = self._fastest(device, (options.epochs or 1) * rows, workers)
 
     def reseed(self, seed: int) -> None:
         for generator in self._generators:
@@ -59,15 +60,17 @@ class Learner:
         self._optimizer.step(state, gradients, rate)
         self.network.after_step()
 
-    def _fastest(self, device: torch.device, rows_in_all: int) -> Way:
+    def _fastest(self, device: torch.device, rows_in_all: int, workers: int) -> Way:
         network, lowered = self.network, getattr(self.network, "lowered_model", None)
         plain = Automatic(network, self.objective, self.precision)
-        if device.type == "cuda" and lowered:
+        # Among several workers, a share of a batch varies in size, and leaves as it is computed.
+        if device.type == "cuda" and lowered and workers == 1:
             return capture.or_else(capture.Graphed(plain), plain, self._trying("CUDA graph"))
         is_long = rows_in_all * operations_a_row(network) > _OPERATIONS_TO_COMPILE
         if device.type == "cuda" and is_long:
-            compiled = torch.compile(network.forward)
-            plain.forward = capture.or_else(compiled, network.forward, self._trying("compilation"))
+            compiled = Automatic(network, self.objective, self.precision)
+            compiled.forward = torch.compile(network.forward)
+            return capture.or_else(compiled, plain, self._trying("compilation"))
         is_plain = device.type == "cpu" and self.precision == "float32"
         if is_plain and lowered and not network.extra_losses() and (run := differentiate(lowered)):
             self.optimisations.append("gradients without autograd")

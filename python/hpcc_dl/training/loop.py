@@ -55,6 +55,8 @@ class Loop:
             return State(network.state())
         inference.assign(network, earlier.weights)
         earlier.weights = network.state()
+        if not self._options.patience:  # it is no longer the best epoch that is wanted
+            earlier.best_weights = {}
         device = self._learner.parameters[0].device
         for slot in earlier.optimizer.slots.values():
             slot[:] = [tensor.to(device) for tensor in slot]

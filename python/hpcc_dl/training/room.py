@@ -15,7 +15,9 @@ _COPIES = 3  # of each trained weight, beside itself: a gradient, and the optimi
 
 def check(network: Network, rows: int, workers: int, device: torch.device) -> None:
     """Refuses a global batch that cannot fit. On a CPU the system would only kill the job."""
-    free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else machine.available_memory()
+    free = (
+        torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else machine.available_memory()
+    )
     fixed = _COPIES * sum(parameter.nbytes for parameter in network.parameters())
     # What is computed only once keeps no activations.
     layers = network.layers[-2:] if network.fixed_part else network.layers

@@ -142,7 +142,7 @@ def train(
             listener,
         )
     else:
-        learner = Learner(network, objective, options, len(training), listener.note)
+        learner = Learner(network, objective, options, len(training), listener.note, len(workers))
         precision, faster = learner.precision, learner.optimisations
         strategy = worker.strategy(options)
         loop = Loop(
@@ -185,7 +185,9 @@ def train(
 
 def _sources(assignment: Assignment, built: Built, rows: Rows, worker: Worker) -> list[Source]:
     def precomputed(source: Source) -> Source:
-        return fixed_features.precomputed(built.network, source, worker.device, worker.listener)
+        return fixed_features.precomputed(
+            built.network, worker.watched(source), worker.device, worker.listener
+        )
 
     options, feeds = assignment.options, assignment.survey.preprocessing.feeds
     if options.augment:

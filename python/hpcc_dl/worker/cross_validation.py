@@ -66,8 +66,7 @@ def cross_validate(
 def _folds(chunks: list[Chunk], target: Target, count: int, options: FitOptions) -> list[Fold]:
     order = np.argsort(np.concatenate([chunk.ordinals for chunk in chunks]))
     if options.split_by:
-        name = one_field("split by", options.split_by, chunks[0].columns.schema.names)
-        column = pa.concat_arrays([chunk.column(name) for chunk in chunks]).take(order)
+        name, column = options.split_by, _values(chunks, options.split_by).take(order)
         if options.split == "time":
             return folds.by_time(name, column, count)
         return folds.grouped(name, column, count, options.seed)
@@ -84,6 +83,8 @@ def _measured(
 ) -> dict[str, Any]:
     """What `fit` and `evaluate` would give, if they were handed the fold's rows alone."""
     parts = [Received(whole.selection).take(_only(whole.chunks, fold.training), options)]
+    if options.split_by and len(_values(parts[0].chunks, options.split_by).unique()) == 1:
+        options = dataclasses.replace(options, split=None, split_by=None)  # one period or group
     found = intake.surveyed(network_text, parts, options, None, ALONE, worker.listener)
     assignment = Assignment(network_text, options, found)
     rows = intake.Holding(parts, found, options, worker).rows
@@ -92,6 +93,11 @@ def _measured(
     metrics = scorer.evaluate(Records(whole.selection, _only(whole.chunks, fold.testing)))
     figures = {name: value for name, value in metrics.items() if not isinstance(value, list)}
     return {"training_rows": int(fold.training.sum()), **figures}
+
+
+def _values(chunks: list[Chunk], split_by: str) -> pa.Array:
+    name = one_field("split by", split_by, chunks[0].columns.schema.names)
+    return pa.concat_arrays([chunk.column(name) for chunk in chunks])
 
 
 def _only(chunks: list[Chunk], wanted: Array) -> Iterator[Chunk]:

@@ -143,6 +143,8 @@ class _Searcher:
             costs = [self._cost(Epoch(**epoch)) for epoch in model.provenance.history]
         except DeepLearningError as error:
             state, reason = "failed", str(error)
+        except Exception as error:  # whatever one network does, the other trials are still wanted
+            state, reason = "failed", f"{type(error).__name__}: {error}"
         seconds, worker = time.monotonic() - started, self._worker.team.rank + 1
         trial = Trial(number, advice.point, state, costs, seconds, worker, reason)
         if model and (self._best is None or _rank(trial) < _rank(self._best[0])):
