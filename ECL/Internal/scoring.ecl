@@ -12,7 +12,7 @@ EXPORT scoring := MODULE
         REAL8 confidence;
         SET OF REAL8 outputs;
         UTF8 problem;
-        UTF8 detail;        // JSON: the row's reasons, or the model's overview
+        UTF8 detail;        // the row's reasons as JSON, or the version of a model that is kept
     END;
 
     SHARED reasonsRec := RECORD
@@ -53,9 +53,12 @@ EXPORT scoring := MODULE
         return served.overview(version)
     ENDEMBED;
 
-    /** Checks and loads a model, and keeps it in this process. The one row's detail is that JSON. */
-    EXPORT DATASET(answerRec) keepModel(DATASET(types.modelPart) parts) :=
-        answers(parts, DATASET([], types.np), json.text('wanted', 'overview') + json.number('seconds', 600));
+    EXPORT BOOLEAN isKept(DATA version) := LENGTH(keptOverview(version)) > 0;
+
+    /** Checks and loads a model, and keeps it in this process. */
+    EXPORT DATASET({STRING version}) keepModel(DATASET(types.modelPart) parts) :=
+        PROJECT(answers(parts, DATASET([], types.np), json.text('wanted', 'overview') + json.number('seconds', 600)),
+                TRANSFORM({STRING version}, SELF.version := (STRING)LEFT.detail));
 
     EXPORT features(DATASET(types.modelPart) parts, DATASET(types.np) blocks, UTF8 options) :=
         PROJECT(answers(parts, blocks, options + json.text('wanted', 'features')),

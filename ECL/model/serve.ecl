@@ -4,25 +4,28 @@ IMPORT $.^.Internal.storage;
 
 /**
  * model.load for a Roxie query. The first request reads and checks the model, and later ones read
- * only its version. The result is for model.score, predict, explain and features, and has no
- * history or layers.
+ * only its version.
  *
  * @param name       The model's logical file name, or one that a package map defines.
  * @param allowCode  Lets a model from model.custom run the Python source that it carries.
+ * @return           A model for model.score, predict, explain and features. It has the version,
+ *                   task, classes, threshold and wuid of a data_types.trainedModel.
  */
-EXPORT types.trainedModel serve(STRING name, BOOLEAN allowCode = FALSE) := FUNCTION
+EXPORT serve(STRING name, BOOLEAN allowCode = FALSE) := MODULE
 #IF(__TARGET_PLATFORM__ = 'roxie')
-    version := storage.version(name) : INDEPENDENT;
-    kept := scoring.keptOverview(version) : INDEPENDENT;
-    overview := IF(kept != U8'', DATASET([{kept}], {UTF8 detail}),
-                   PROJECT(scoring.keepModel(storage.read(name, allowCode)), {UTF8 detail}))[1].detail : INDEPENDENT;
-    // By way of the overview, so that the model is kept before anything uses its version.
-    checked := IF(overview = U8'', D'', version);
-    RETURN ROW(TRANSFORM(types.trainedModel,
-                         SELF.parts := DATASET([{1, checked}], types.modelPart) + storage.leave(allowCode),
-                         SELF.version := (STRING)checked,
-                         SELF := FROMJSON(types.trainedModel - parts, overview)));
+    claimed := storage.version(name);
+    SHARED STRING checked := IF(scoring.isKept(claimed), DATASET([{(STRING)claimed}], {STRING version}),
+                                scoring.keepModel(storage.read(name, allowCode)))[1].version : INDEPENDENT;
+    SHARED trained := FROMJSON(types.trainedModel - parts, scoring.keptOverview((DATA)checked));
+    EXPORT STRING version := checked;
+    EXPORT DATASET(types.modelPart) parts := DATASET([{1, (DATA)checked}], types.modelPart) + storage.leave(allowCode);
 #ELSE
-    RETURN $.load(name, allowCode);
+    SHARED trained := $.load(name, allowCode);
+    EXPORT STRING version := trained.version;
+    EXPORT DATASET(types.modelPart) parts := trained.parts;
 #END
+    EXPORT STRING task := trained.task;
+    EXPORT SET OF UTF8 classes := trained.classes;
+    EXPORT REAL8 threshold := trained.threshold;
+    EXPORT STRING wuid := trained.wuid;
 END;

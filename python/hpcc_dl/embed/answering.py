@@ -102,7 +102,7 @@ class _Scoring:
         text = (yield from self._job.receive(_NO_ANSWER)).payload.decode()
         self._job.finish()
         served.keep(self._version(), self._parts, text)
-        yield 1, "", 0.0, 0.0, [], "", text
+        yield 1, "", 0.0, 0.0, [], "", self._version().decode()
 
     def _keep_block(self, row: Any) -> Iterable[Answer]:
         self._group.append(row)

@@ -74,7 +74,7 @@ def _load(caller: Caller, key: tuple[str, bool, str]) -> _Loaded:
         model = sent.open()
         # The caller only claims a version. This one has been checked.
         version = sent.content[-_VERSION_BYTES:].decode()
-        brief = {"version": version, "history": [], "layers": []}  # each request parses it
+        brief = {"history": [], "layers": []}  # each request may parse it
         overview = reports.for_ecl(reports.overview(model) | brief)
         scorer = Scorer(model, EvaluateOptions(device=device))
         _loaded.append(_Loaded((version, sent.allows_code, device), overview, scorer))
