@@ -57,9 +57,9 @@ def test_a_batch_travels_as_one_buffer(device):
 @DEVICES
 def test_results_come_back_in_order(device):
     groups = [[tensor[start : start + 20] for tensor in tensors()] for start in (0, 20, 40)]
-    back = transfers.to_host([tensor.to(device) for tensor in group] for group in groups)
-    for group, found in zip(groups, back, strict=True):
-        assert all(torch.equal(*pair) for pair in zip(group, found, strict=True))
+    back = transfers.collected([tensor.to(device) for tensor in group] for group in groups)
+    for whole, found in zip(tensors(), back, strict=True):
+        np.testing.assert_array_equal(found, whole.numpy(), strict=True)
 
 
 def test_rows_held_on_the_host_reach_another_device_whole():

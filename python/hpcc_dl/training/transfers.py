@@ -12,6 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hpcc_dl.records.columns import Array
+
 Item = TypeVar("Item")
 _ALIGNMENT = 256  # bytes; what a tensor of its own would have on a GPU
 _BATCHES_AHEAD = 3
@@ -105,6 +107,24 @@ def to_host(results: Iterable[Sequence[Tensor]]) -> Iterator[list[Tensor]]:
             yield landed()
     while travelling:
         yield landed()
+
+
+def collected(results: Iterable[Sequence[Tensor]]) -> list[Array]:
+    """Each tensor of the groups, joined over all of them on the host.
+
+    No batch's own tensors are kept: small ones that live on stop glibc reusing its large ones.
+    """
+    arrays: list[Array] = []
+    contents: list[bytearray] = []
+    for tensors in to_host(results):
+        arrays = [tensor.numpy() for tensor in tensors]
+        contents = contents or [bytearray() for _ in arrays]
+        for content, values in zip(contents, arrays, strict=True):
+            content.extend(values.tobytes())
+    return [
+        np.frombuffer(content, last.dtype).reshape(-1, *last.shape[1:])
+        for content, last in zip(contents, arrays, strict=True)
+    ]
 
 
 def _fetch(tensors: Sequence[Tensor]) -> tuple[Packing, Tensor, torch.cuda.Event]:
