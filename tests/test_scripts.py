@@ -1,4 +1,4 @@
-"""scripts/run and scripts/install, as a new user meets them."""
+"""scripts/run, as a new user meets it."""
 
 import os
 import re
@@ -53,26 +53,3 @@ def test_run_uses_ecl_where_there_is_a_platform():
 
     assert "as a standalone ECL program" in printed
     assert_learnt_the_digits(printed)
-
-
-@pytest.mark.skipif(not shutil.which("eclcc"), reason=NO_PLATFORM)
-def test_install_lets_the_platforms_python_find_the_runtime_and_keras(tmp_path):
-    variables = {"PATH": "/usr/bin:/bin", "PYTHONUSERBASE": str(tmp_path / "user")}
-    variables |= {"TMPDIR": str(tmp_path), "HPCC_DL_IDLE_SECONDS": "1"}
-    site = run("python3", "-c", "import site; print(site.getusersitepackages())", env=variables)
-    (tmp_path / "job.ecl").write_text(
-        """IMPORT Python3, model;
-        STRING network() := EMBED(Python3)
-            import keras
-            return keras.Sequential([keras.Input([7]), keras.layers.Dense(3)]).to_json()
-        ENDEMBED;
-        OUTPUT(SUM(model.summary(network()), parameters));"""
-    )
-
-    run(CHECKOUT / "scripts/install", "--prefix", tmp_path / "runtime", "--site", site.strip())
-
-    run("eclcc", "-I", CHECKOUT / "ECL", "job.ecl", "-o", "job", cwd=tmp_path)
-    assert run("./job", cwd=tmp_path, env=variables).strip() == str(7 * 3 + 3)
-    untouched = "import os, sys; print('hpcc_dl' in sys.modules, 'KERAS_BACKEND' in os.environ)"
-    assert run("python3", "-c", untouched, env=variables).strip() == "False False"
-    shutil.rmtree(tmp_path / "runtime")

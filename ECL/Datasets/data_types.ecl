@@ -178,4 +178,26 @@ EXPORT data_types := MODULE
         REAL8 maximum;
         UNSIGNED8 distinct;  // values, or a set's elements; 0 for DATA and child datasets
     END;
+
+    /** Something that is wrong on a node, and how to mend it. */
+    EXPORT problemRec := RECORD
+        UTF8 problem;
+        UTF8 remedy;
+    END;
+
+    /** A row of model.doctor's result. Sizes are in bytes. */
+    EXPORT doctorRec := RECORD
+        UNSIGNED4 worker;
+        STRING host;
+        STRING versions;
+        STRING devices;             // that training can use
+        STRING driver;              // NVIDIA's, if there is one
+        UNSIGNED8 freeMemory;       // beside Thor's reservation
+        UNSIGNED8 thorReservation;
+        UTF8 spoolFolder;
+        UNSIGNED8 spoolSpace;
+        BOOLEAN allowsCustom;
+        BOOLEAN reachesOthers;
+        DATASET(problemRec) problems {XPATH('problems')};
+    END;
 END;

@@ -15,12 +15,12 @@ fail() {
 # Prints the first Python that is new enough. $PYTHON overrules the search.
 find_python() {
     local candidate
-    for candidate in ${PYTHON:-python3 python3.13 python3.12 python3.11}; do
+    for candidate in ${PYTHON:-python3 python3.14 python3.13 python3.12 python3.11}; do
         "$candidate" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || continue
         command -v "$candidate"
         return
     done
-    fail "expected Python 3.11 or later, found none. Name one in PYTHON."
+    fail "expected Python 3.11 or later, found $("${PYTHON:-python3}" --version 2> /dev/null || echo none). Name one in PYTHON."
 }
 
 # make_environment FOLDER REQUIREMENTS: installs the pinned packages there, unless they already are.

@@ -5,8 +5,8 @@ import os
 import sys
 from collections.abc import Sequence
 
-from hpcc_dl import __version__
-from hpcc_dl.cli import datasets, exchange, jobs, models, report, submit
+from hpcc_dl import __version__, site_settings
+from hpcc_dl.cli import bundle, datasets, doctor, exchange, jobs, models, report, submit
 from hpcc_dl.errors import DeepLearningError
 
 
@@ -16,7 +16,7 @@ def parser() -> argparse.ArgumentParser:
     )
     top.add_argument("--version", action="version", version=__version__)
     commands = top.add_subparsers(required=True, metavar="COMMAND")
-    for family in (jobs, report, submit, exchange, models, datasets):
+    for family in (jobs, report, submit, exchange, models, datasets, bundle, doctor):
         family.register(commands)
     return top
 
@@ -24,6 +24,7 @@ def parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
     try:
+        site_settings.apply()
         arguments.run(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # as after `| head`

@@ -10,8 +10,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NoReturn, TypeVar
 
-import torch
-
 from hpcc_dl.cluster import meeting, seating
 from hpcc_dl.cluster.group import Group
 from hpcc_dl.cluster.meeting import Place
@@ -42,7 +40,7 @@ def assembled(place: Place | None, timeout: float, listener: Listener) -> Iterat
 
 def offers(team: Team) -> list[Offer]:
     # Counting GPUs does not start CUDA, so the process can still fork.
-    gpus, visible = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES", "")
+    gpus, visible = devices.gpu_count(), os.environ.get("CUDA_VISIBLE_DEVICES", "")
     own = [socket.gethostname(), sorted(os.sched_getaffinity(0)), gpus, visible]
     return [Offer(*offer) for offer in team.exchange(own)]
 

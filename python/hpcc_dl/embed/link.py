@@ -22,7 +22,9 @@ def link(file: Path) -> None:
         f"or __import__('runpy').run_path({startup!a})['activate']{runtime!a}\n"
     )
     file.parent.mkdir(parents=True, exist_ok=True)
-    write_whole(file, line.encode())
+    # The file's age tells whether a running Thor has read it.
+    if not file.exists() or file.read_bytes() != line.encode():
+        write_whole(file, line.encode())
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 import torch
 
-from hpcc_dl import machine
+from hpcc_dl import gpus, machine
 from hpcc_dl.errors import OptionError
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -20,14 +20,25 @@ def ready() -> None:
     torch.set_num_threads(1)
 
 
+def obstacle() -> str:
+    """Why this node's GPUs cannot be used, and the remedy. Asking does not start CUDA."""
+    return " ".join(gpus.obstacle(gpus.build_named(torch.version.cuda), gpus.visible()) or ())
+
+
+def gpu_count() -> int:
+    """PyTorch also counts cards that it has no code for, and fails on them at the first step."""
+    return torch.cuda.device_count() if torch.cuda.is_available() and not obstacle() else 0
+
+
 def choose(wanted: str) -> torch.device:
     """`wanted` is auto, cpu or gpu."""
     ready()
     share_cores(1)
-    if wanted != "cpu" and torch.cuda.is_available():
+    if wanted != "cpu" and gpu_count():
         return torch.device("cuda", torch.cuda.current_device())
     if wanted == "gpu":
-        raise OptionError(f"device: expected a GPU, but PyTorch {torch.__version__} finds none.")
+        absent = f"device: expected a GPU, but PyTorch {torch.__version__} finds none."
+        raise OptionError(f"{absent} {obstacle()}".rstrip())
     return torch.device("cpu")
 
 

@@ -6,11 +6,17 @@ import socket
 import sys
 from pathlib import Path
 
+from hpcc_dl import site_settings
+from hpcc_dl.errors import OptionError
 from hpcc_dl.worker.supervisor import Supervisor
 
 
 def main() -> None:
     listener, path = socket.socket(fileno=int(sys.argv[1])), Path(sys.argv[2])
+    try:
+        site_settings.apply()
+    except OptionError as error:
+        sys.exit(str(error))
     if os.fork():
         return
     os.setsid()

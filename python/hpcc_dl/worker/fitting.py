@@ -1,5 +1,6 @@
 """The jobs that build a network: fit, and its preview."""
 
+import socket
 from contextlib import nullcontext
 
 import torch
@@ -34,6 +35,8 @@ def fit(
     """Each process of a job calls this with its own rows. One of them is given the model."""
     devices.ready()
     options, start_from = intake.checked(network_text, options, validation is not None, start_from)
+    if options.device != "cpu" and (obstacle := devices.obstacle()):
+        listener.warn(f"No GPU is used on {socket.gethostname()}. {obstacle}")
     parts = intake.received(data, validation, options)
 
     with crew.assembled(place, options.timeout, listener) as team:

@@ -23,7 +23,7 @@ from hpcc_dl.training import legacy
 from hpcc_dl.training.settings import EvaluateOptions, FitOptions
 from hpcc_dl.tuning.settings import FoldOptions, SearchOptions
 from hpcc_dl.tuning.space import Space
-from hpcc_dl.worker import answering, fitting, reports, scoring, work_items
+from hpcc_dl.worker import answering, doctor, fitting, reports, scoring, work_items
 from hpcc_dl.worker.caller import Caller, SentModel
 from hpcc_dl.worker.cross_validation import cross_validate
 
@@ -38,6 +38,8 @@ def serve(line: socket.socket, running_jobs: Callable[[], int]) -> None:
             _take_the_callers_cores(line)
             if request["job"] == "score":
                 answering.answer(caller, request, running_jobs)
+            elif request["job"] == "doctor":
+                doctor.answer(caller, request)
             elif request["job"] in ("learn", "apply"):
                 _run_on_cells(caller, request)
             else:

@@ -1,0 +1,59 @@
+"""Reads the node's file of environment variables, since Thor's own environment is hard to set."""
+
+import os
+import re
+from pathlib import Path
+
+from hpcc_dl.errors import OptionError, unknown
+
+FILE = Path("/etc/hpcc-dl/settings")
+_FOLDER = ("an absolute path", r"/.*")
+_OURS = {
+    "HPCC_DL_CHECKPOINTS": _FOLDER,
+    "HPCC_DL_IDLE_SECONDS": ("a number of seconds", r"[0-9]+(\.[0-9]+)?"),
+    "HPCC_DL_SPOOL": _FOLDER,
+}
+_LINE = re.compile(
+    r"""(?:export\s+)?([A-Za-z_]\w*)\s*=\s*(?:"([^"]*)"|'([^']*)'|((?!["']).*?))(?:\s+#.*)?"""
+)
+
+
+def apply() -> None:
+    """What the environment already sets stays as it is."""
+    for name, value in read().items():
+        os.environ.setdefault(name, value)
+
+
+def read() -> dict[str, str]:
+    try:
+        text = FILE.read_text(encoding="utf-8-sig")
+    except FileNotFoundError:
+        return {}
+    except (OSError, UnicodeError) as error:
+        raise OptionError(f"{FILE}: expected UTF-8 text that all can read: {error}.") from None
+    return dict(
+        _setting(line, f"{FILE}, line {number}")
+        for number, line in enumerate(map(str.strip, text.splitlines()), 1)
+        if line and not line.startswith("#")
+    )
+
+
+def stamp() -> int:
+    """Changes when the file does."""
+    try:
+        return FILE.stat().st_ctime_ns
+    except OSError:
+        return 0
+
+
+def _setting(line: str, place: str) -> tuple[str, str]:
+    if "\0" in line or not (found := _LINE.fullmatch(line)):
+        raise OptionError(f"{place}: expected NAME=value, received {line!r}.")
+    name, value = found[1], found[2] or found[3] or found[4] or ""
+    if name.upper().startswith("HPCC_DL_"):
+        if name not in _OURS:
+            raise OptionError(f"{place}: {unknown('Setting', name, _OURS)}")
+        expected, pattern = _OURS[name]
+        if not re.fullmatch(pattern, value):
+            raise OptionError(f'{place}: {name}: expected {expected}, received "{value}".')
+    return name, value

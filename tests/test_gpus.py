@@ -1,0 +1,101 @@
+"""Which build of PyTorch a card gets. The capabilities are those that NVIDIA publishes."""
+
+import shutil
+import subprocess
+
+import pytest
+
+from hpcc_dl import gpus
+from hpcc_dl.errors import DeepLearningError
+from hpcc_dl.gpus import Card, Gpus
+from hpcc_dl.installer.node import choose_build
+
+K80, V100 = Card("Tesla K80", "GPU-aa", (3, 7)), Card("Tesla V100", "GPU-bb", (7, 0))
+T4, B200 = Card("Tesla T4", "GPU-cc", (7, 5)), Card("B200", "GPU-dd", (10, 0))
+
+NVML = """
+#include <stdio.h>
+int nvmlInit_v2(void) { return STATUS; }
+int nvmlShutdown(void) { return 0; }
+const char *nvmlErrorString(int status) { return "Driver/library version mismatch"; }
+int nvmlSystemGetDriverVersion(char *to, unsigned n) { snprintf(to, n, "470.256.02"); return 0; }
+int nvmlDeviceGetCount_v2(unsigned *count) { *count = 2; return 0; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned i, const char **d) { *d = "Tesla K80"; return 4 * i; }
+int nvmlDeviceGetName(char *d, char *to, unsigned n) { snprintf(to, n, "%s", d); return 0; }
+int nvmlDeviceGetUUID(char *d, char *to, unsigned n) { snprintf(to, n, "GPU-aa"); return 0; }
+int nvmlDeviceGetCudaComputeCapability(char *d, int *a, int *b) { *a = 3, *b = 7; return 0; }
+"""
+
+
+@pytest.mark.parametrize(
+    ("asked", "driver", "cards", "build"),
+    [
+        ("auto", "", [], "cpu"),
+        ("auto", "580.65", [T4], "cu130"),
+        ("auto", "580.65", [B200], "cu130"),
+        ("auto", "550.90", [T4], "cu126"),
+        ("auto", "580.65", [T4, V100], "cu126"),
+        ("cu132", "", [], "cu132"),
+        ("cpu", "470.25", [V100], "cpu"),
+    ],
+)
+def test_the_build_suits_the_cards_and_the_driver(asked, driver, cards, build):
+    assert choose_build(asked, Gpus(driver, tuple(cards))) == build
+
+
+def test_a_k80_gets_the_cpu_and_the_reason(capsys):
+    assert choose_build("auto", Gpus("470.256.02", (K80,))) == "cpu"
+    assert "Tesla K80 has compute capability 3.7" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("asked", "found", "complaint"),
+    [
+        ("auto", Gpus("470.25", (V100,)), "needs NVIDIA driver 525 or later.* has 470.25"),
+        ("cu130", Gpus("550.90", (T4,)), "needs NVIDIA driver 580.*--torch cu126"),
+        ("cu130", Gpus("580.65", (V100,)), "V100.*does not serve.*--torch cu126"),
+        ("auto", Gpus(fault="No driver."), "No driver.*--torch cpu"),
+    ],
+)
+def test_a_build_that_could_not_run_is_refused(asked, found, complaint):
+    with pytest.raises(DeepLearningError, match=complaint):
+        choose_build(asked, found)
+
+
+def test_the_builds_agree_with_pytorchs_own_table():
+    from torch.cuda import PYTORCH_RELEASES_CODE_CC
+
+    published = {gpus.build_named(k): v["x86_64"] for k, v in PYTORCH_RELEASES_CODE_CC.items()}
+    for name, build in gpus.BUILDS.items():
+        assert build.oldest == divmod(min(published[name]), 10)
+        assert build.newest >= divmod(max(published[name]), 10)
+
+
+@pytest.mark.parametrize(("stated", "cards"), [("GPU-cc", (T4,)), ("0", (T4,)), ("", ())])
+def test_a_hidden_card_is_no_obstacle(stated, cards, monkeypatch):
+    monkeypatch.setattr(gpus, "present", lambda: Gpus("580.65", (K80, T4)))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", stated)
+
+    assert "CUDA_VISIBLE_DEVICES=GPU-cc " in gpus.obstacle("cu130", gpus.present())[1]
+    assert gpus.visible().cards == cards
+    assert gpus.obstacle("cu130", gpus.visible()) is None
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="the stand-in for NVML needs a C compiler")
+@pytest.mark.parametrize(
+    ("status", "expected"),
+    [
+        (0, Gpus("470.256.02", (K80,))),
+        (18, Gpus(fault="NVIDIA's driver does not answer: Driver/library version mismatch.")),
+    ],
+)
+def test_cards_are_read_from_the_drivers_library(status, expected, tmp_path, monkeypatch):
+    command = ["cc", "-shared", "-fPIC", f"-DSTATUS={status}", "-xc", "-", "-o", tmp_path / "nvml"]
+    subprocess.run(command, input=NVML, text=True, check=True)
+    (tmp_path / "pci/card").mkdir(parents=True)
+    (tmp_path / "pci/card/vendor").write_text("0x10de\n")
+    (tmp_path / "pci/card/class").write_text("0x030200\n")
+    monkeypatch.setattr(gpus, "_LIBRARY", str(tmp_path / "nvml"))
+    monkeypatch.setattr(gpus, "_PCI_DEVICES", tmp_path / "pci")
+
+    assert gpus.present.__wrapped__() == expected
