@@ -2,8 +2,10 @@
 
 import re
 import signal
+import socket
+from contextlib import suppress
+from pathlib import Path
 
-import psutil
 import pytest
 
 from ecl.workunits import wait_for
@@ -26,6 +28,23 @@ OUTPUT(model.fit(model.mlp([16]), prepared(CHOOSEN(digits, 2000)), epochs := 100
 
 def shares(workunit, name):
     return [worker["rowcount"] for worker in workunit[name]]
+
+
+def listening_on(process):
+    """Addresses, from the tables of the process's own network namespace."""
+    folder, held = Path(f"/proc/{process.pid}"), set()
+    for descriptor in (folder / "fd").iterdir():
+        with suppress(OSError):
+            held.add(str(descriptor.readlink()))
+    rows = [
+        line.split()
+        for table in ("tcp", "tcp6")
+        for line in (folder / "net" / table).read_text().splitlines()
+    ]
+    own = [
+        row[1].partition(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in held
+    ]
+    return [socket.inet_ntoa(bytes.fromhex(address)[::-1]) for address in own]
 
 
 def test_two_workers_train_what_one_would_and_a_second_workunit_resumes(site):
@@ -63,23 +82,20 @@ def test_two_workers_train_what_one_would_and_a_second_workunit_resumes(site):
     ids=["dies", "hangs"],
 )
 def test_a_lost_worker_fails_the_workunit_by_name_and_thor_stays_up(site, blow, words):
-    def sockets(job, status):
-        return [one for one in job.net_connections("tcp") if one.status == status]
-
     def training():
         jobs = site.processes("dl-fit")
         is_busy = len(jobs) == 2 and all(sum(job.cpu_times()[:2]) > 1 for job in jobs)
-        return jobs if is_busy and all(sockets(job, psutil.CONN_LISTEN) for job in jobs) else None
+        return jobs if is_busy and all(listening_on(job) for job in jobs) else None
 
     thor = {process.pid for process in site.processes("thorslave_lcr")}
     running = site.start(ENDLESS, "thor", "endless")
     jobs = wait_for(training, "both workers to train")
-    listening = [one for job in jobs for one in sockets(job, psutil.CONN_LISTEN)]
+    listening = [one for job in jobs for one in listening_on(job)]
     # The first worker also hosts the meeting.
-    min(jobs, key=lambda job: len(sockets(job, psutil.CONN_LISTEN))).send_signal(blow)
+    min(jobs, key=lambda job: len(listening_on(job))).send_signal(blow)
     text = "".join(running.communicate(timeout=120))
 
-    assert {one.laddr.ip for one in listening} == {"127.0.0.1"}
+    assert set(listening) == {"127.0.0.1"}
     assert running.returncode
     assert re.search(f"Worker 2.* {words}", text), text
     wait_for(lambda: not site.processes("dl-fit"), "the jobs to end")
