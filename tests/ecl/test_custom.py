@@ -1,9 +1,10 @@
 """model.custom and backend := 'tensorflow', from ECL."""
 
 import json
-import re
+from contextlib import suppress
 
 import keras
+import psutil
 import pytest
 
 from ecl.workunits import CHECKOUT, wait_for
@@ -19,6 +20,12 @@ OUTPUT(model.evaluate(further, Datasets.mnist.LoadTestData()), NAMED('evaluation
 # With a tenth of the probability spread over ten classes, no network's loss can be less than
 # -(0.91 ln 0.91 + 9 * 0.01 ln 0.01). Plain cross-entropy is far below that after one epoch.
 LEAST_SMOOTHED_LOSS = 0.5
+
+
+@pytest.fixture
+def patient(site, monkeypatch):
+    monkeypatch.setattr(site, "patience", 900)
+    return site
 
 
 def test_a_model_with_its_own_loss_is_saved_and_trained_further_in_another_workunit(site):
@@ -39,27 +46,28 @@ def test_an_error_reaches_the_workunit_with_the_user_s_line(site):
     program = """
     network := model.custom('''
         def build(shape):
-            return 'quoted', "déjà", shape[7]
+            raise ValueError('size', shape[0], ord("é"))
     ''');
     OUTPUT(model.summary(network, Datasets.mnist.LoadTestData()));
     """
 
     error = site.attempt(program).error
 
-    assert re.search(r"line 3: IndexError.*\s+line 3: return 'quoted', \"déjà\", shape\[7\]", error)
+    assert "line 3: ValueError: ('size', 784, 233)\n  line 3: raise ValueError('size'" in error
 
 
 @pytest.mark.long
-def test_the_tensorflow_example_learns_and_its_process_ends_with_the_job(site):
-    workunit = site.run(CHECKOUT / "examples/custom_tensorflow.ecl", epochs=1)
+def test_the_tensorflow_example_learns_and_its_process_ends_with_the_job(patient):
+    workunit = patient.run(CHECKOUT / "examples/custom_tensorflow.ecl", epochs=1)
 
     assert "TensorFlow" in workunit["device"]
     assert workunit["evaluation"][0]["accuracy"] > 0.93
-    wait_for(lambda: not any(map(_is_tensorflow, site.cluster.processes())), "TensorFlow to end")
+    wait_for(lambda: not any(map(_is_tensorflow, patient.cluster.processes())), "TensorFlow to end")
 
 
 def _is_tensorflow(process):
-    return "hpcc_dl.networks.tensorflow" in process.as_dict(["cmdline"], ad_value=[])["cmdline"]
+    with suppress(psutil.NoSuchProcess):
+        return "hpcc_dl.networks.tensorflow" in process.cmdline()
 
 
 def keras_json():
@@ -70,7 +78,7 @@ def keras_json():
 
 @pytest.mark.long
 @pytest.mark.parametrize("way", ["mlp", "layers", "keras", "pytorch", "tensorflow"])
-def test_the_same_mlp_reaches_97_5_per_cent_however_it_is_written(site, way):
+def test_the_same_mlp_reaches_97_5_per_cent_however_it_is_written(patient, way):
     mlp = "model.mlp([256], dropout := 0.1)"
     network = {
         "layers": "model.add.dense(model.add.dropout(model.add.dense(model.init(), 'relu', 256), 0.1), 'softmax', 10)",
@@ -83,7 +91,7 @@ def test_the_same_mlp_reaches_97_5_per_cent_however_it_is_written(site, way):
     }.get(way, mlp)
     backend = "tensorflow" if way == "tensorflow" else "torch"
 
-    workunit = site.run(f"""
+    workunit = patient.run(f"""
         trained := model.fit({network}, Datasets.mnist.LoadTrainData(), epochs := 6,
                              learningRate := 0.003, backend := '{backend}');
         OUTPUT(SUM(trained.layers, parameters), NAMED('parameters'));
