@@ -1,4 +1,4 @@
-"""ECL, the command line and Python spell the same options, and one version."""
+"""The public surface is frozen, and ECL, the command line and Python spell it alike."""
 
 import dataclasses
 import re
@@ -6,42 +6,90 @@ from pathlib import Path
 
 import pytest
 
+import surface
 from hpcc_dl import __version__
-from hpcc_dl.cli.main import main
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.training.settings import EvaluateOptions, FitOptions, ScoreOptions
+from hpcc_dl.tuning.settings import FoldOptions, SearchOptions
 
 CHECKOUT = Path(__file__).parents[1]
+LISTED = set((CHECKOUT / "tests/fixtures/surface.txt").read_text().splitlines())
+
+
+def test_nothing_public_has_gone_changed_or_moved():
+    gone = sorted(LISTED - set(surface.lines()))
+
+    assert not gone, "Users' programs rely on these. Only append:\n" + "\n".join(gone)
+
+
+def test_all_that_is_public_is_listed():
+    added = sorted(set(surface.lines()) - LISTED)
+
+    assert not added, (
+        "If these are to stay for ever, run python tests/surface.py > tests/fixtures/surface.txt\n"
+        + "\n".join(added)
+    )
 
 
 def snake_case(name):
     return re.sub("[A-Z]", lambda capital: "_" + capital[0].lower(), name)
 
 
+def names_of(options):
+    return {field.name for field in dataclasses.fields(options)}
+
+
+def parameters_of(definition):
+    _, parameters, _ = surface.definitions()[definition]
+    return {snake_case(surface.name_in(parameter)) for parameter in parameters}
+
+
+def sent_by(text):
+    """The options that some ECL sends under their own parameter's name."""
+    sent = re.findall(r"json\.\w+\('(\w+)', (\w+)\)", text)
+    return {key for key, parameter in sent if key == snake_case(parameter)}
+
+
+def flags_of(command):
+    arguments = surface.commands()[f"hpcc-dl {command}"]
+    return {one.split()[0][2:].replace("-", "_") for one in arguments if one.startswith("--")}
+
+
 @pytest.mark.parametrize(
     ("options", "definition", "inputs", "command"),
     [
-        (FitOptions, "model/fit", {"network", "prepared", "validation", "start_from"}, "train"),
-        (Selection, "Datasets/fromRecords", {"records"}, "train"),
-        (EvaluateOptions, "model/evaluate", {"trained", "prepared"}, "evaluate"),
-        (ScoreOptions, "model/score", {"trained", "records", "prefix", "seconds"}, "score"),
+        (FitOptions, "model.fit", {"network", "prepared", "validation", "start_from"}, "train"),
+        (Selection, "Datasets.fromRecords", {"records"}, "train"),
+        (EvaluateOptions, "model.evaluate", {"trained", "prepared"}, "evaluate"),
+        (ScoreOptions, "model.score", {"trained", "records", "prefix", "seconds"}, "score"),
     ],
 )
-def test_an_option_has_one_name_everywhere(options, definition, inputs, command, capsys):
-    names = {field.name for field in dataclasses.fields(options)}
-    text = (CHECKOUT / f"ECL/{definition}.ecl").read_text()
-    signature = re.search(r"^EXPORT [^(]*\((.*?)\) :=", text, re.S | re.M)[1]
-    parameters = re.findall(r"(\w+)\s*(?:=[^,]*)?(?:,|$)", re.sub(r"\([^)]*\)", "", signature))
-    sent = re.findall(
-        r"json\.\w+\('(\w+)', (\w+)\)", text + (CHECKOUT / "ECL/Internal/selection.ecl").read_text()
-    )
-    with pytest.raises(SystemExit):
-        main([command, "--help"])
-    flags = set(re.findall(r"--([\w-]+)", capsys.readouterr().out))
+def test_an_option_has_one_name_everywhere(options, definition, inputs, command):
+    file = "Internal/selection" if options is Selection else definition.replace(".", "/")
 
-    assert set(map(snake_case, parameters)) - inputs == names
-    assert {key for key, parameter in sent if key == snake_case(parameter)} >= names
-    assert flags >= {name.replace("_", "-") for name in names}
+    assert parameters_of(definition) - inputs == names_of(options)
+    assert sent_by((surface.ECL / f"{file}.ecl").read_text()) >= names_of(options)
+    assert flags_of(command) >= names_of(options)
+
+
+@pytest.mark.parametrize(
+    ("options", "name", "inputs"),
+    [
+        (SearchOptions, "search", {"space", "prepared", "network", "validation"}),
+        (FoldOptions, "crossValidate", {"network", "prepared"}),
+    ],
+)
+def test_tuning_takes_its_own_options_and_some_of_trainings(options, name, inputs):
+    exports = (surface.ECL / "tune.ecl").read_text().split("EXPORT ")
+    (text,) = [one for one in exports if re.match(rf"\S+ {name}\(", one)]
+    taken = parameters_of(f"tune.{name}") - inputs
+
+    assert taken - names_of(FitOptions) == names_of(options)
+    assert sent_by(text) == taken
+
+
+def test_the_command_that_searches_has_every_option_of_a_search():
+    assert flags_of("tune") >= names_of(SearchOptions) | names_of(FitOptions) | names_of(Selection)
 
 
 @pytest.mark.parametrize("file", ["bundle.ecl", "ECL/Internal/requests.ecl"])
