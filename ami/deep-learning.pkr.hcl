@@ -1,4 +1,4 @@
-# One node: Ubuntu 24.04, NVIDIA's driver, HPCC Systems and this bundle. See docs/aws.md.
+# One node: Ubuntu 24.04, NVIDIA's driver, HPCC Systems and this bundle. See ami/README.md.
 
 packer {
   required_version = ">= 1.11"

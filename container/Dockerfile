@@ -1,5 +1,5 @@
 # Adds the runtime and the bundle to the platform's image. Build it from the checkout's root: see
-# docs/containers.md.
+# container/README.md.
 
 # There is no default, since the image must be of your Helm chart's version. Name it with its digest.
 ARG PLATFORM_IMAGE

@@ -1,4 +1,4 @@
-# For the platform's Helm chart: a Thor whose workers have a GPU each. See docs/containers.md.
+# For the platform's Helm chart: a Thor whose workers have a GPU each. See container/README.md.
 
 global:
   image:

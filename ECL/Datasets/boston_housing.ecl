@@ -15,7 +15,7 @@ EXPORT boston_housing := MODULE
         REAL8 rad;      // access to highways
         REAL8 tax;      // property tax on $10,000
         REAL8 ptratio;  // pupils a teacher
-        REAL8 b;        // encodes a racist assumption: see docs/datasets.md
+        REAL8 b;        // encodes a racist assumption: see datasets/README.md
         REAL8 lstat;    // per cent of people of "lower status"
     END;
 

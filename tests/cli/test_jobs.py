@@ -21,7 +21,7 @@ from hpcc_dl.models import model as stored
 
 LAYOUT = "--layout 'INTEGER1 label; DATA784 image'"
 QUICK = "--mlp 8 --epochs 4 --learning-rate 0.1"
-MANUAL = Path(__file__).parents[2] / "docs" / "command-line.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "reference.md"
 
 
 def customers():

@@ -1,5 +1,6 @@
 """What `submit` and `job` say before any scheduler is asked."""
 
+import re
 import shlex
 import shutil
 from pathlib import Path
@@ -53,8 +54,8 @@ def test_a_job_of_the_first_format_is_still_read(capsys):
 
 
 def test_the_manuals_commands_are_well_formed():
-    lines = (CHECKOUT / "docs/schedulers.md").read_text().replace("\\\n", "").splitlines()
-    commands = [shlex.split(line)[2:] for line in lines if line.startswith("$ hpcc-dl")]
+    page = (CHECKOUT / "docs/clusters.md").read_text()
+    commands = map(shlex.split, re.findall(r"\| `hpcc-dl (.*)` \|", page))
 
     given = [parser().parse_args(command) for command in commands]
 

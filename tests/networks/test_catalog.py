@@ -118,7 +118,8 @@ def test_a_layer_gives_what_keras_gives(kind):
 
 
 def test_the_manual_gives_the_layers_that_are_left_out():
-    page = (Path(__file__).parents[2] / "docs/layers.md").read_text()
-    assert set(re.findall(r"`(\w+)`", page.partition("left out:")[2])) == set(catalog.LEFT_OUT)
+    page = (Path(__file__).parents[2] / "docs/networks.md").read_text()
+    table = re.search(r"left\sout:\n\n(.*?)\n\n", page, re.S)[1]
+    assert set(re.findall(r"`(\w+)`", table)) == set(catalog.LEFT_OUT)
     assert len(KINDS) > 130
     assert all(hasattr(keras.layers, name) for name in catalog.LEFT_OUT)

@@ -11,7 +11,7 @@ from hpcc_dl.options import COUNT, SHARE, Rule, one_of
 
 Layer = dict[str, Any]
 
-# docs/layers.md lists these, with the reasons.
+# docs/networks.md lists these, with the reasons.
 LEFT_OUT = {
     **dict.fromkeys(
         ("FlaxLayer", "JaxLayer", "Lambda", "TFSMLayer", "TorchModuleWrapper"), "it carries code"
