@@ -89,7 +89,7 @@ def test_tuning_takes_its_own_options_and_some_of_trainings(options, name, input
 
 
 def test_the_command_that_searches_has_every_option_of_a_search():
-    assert flags_of("tune") >= names_of(SearchOptions) | names_of(FitOptions) | names_of(Selection)
+    assert flags_of("tune") >= parameters_of("tune.search") - {"space", "prepared"}
 
 
 @pytest.mark.parametrize("file", ["bundle.ecl", "ECL/Internal/requests.ecl"])
