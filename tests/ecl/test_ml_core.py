@@ -60,6 +60,11 @@ def trainings(workunit):
     return sum("DeepLearning: Work item" in line for line in workunit.messages("Info"))
 
 
+def never_trained_on(workunit):
+    listed = re.findall("are ignored: (.*)", "\n".join(workunit.messages("Warning")))
+    return sorted(map(int, re.findall(r"\d+", " ".join(listed))))
+
+
 def test_ml_cores_analysis_and_cross_validation_run_on_the_learners(run):
     workunit = run(
         re.sub("IMPORT .*", "", EXAMPLE)
@@ -67,14 +72,12 @@ def test_ml_cores_analysis_and_cross_validation_run_on_the_learners(run):
         OUTPUT(testY, ALL, NAMED('actual'));
         OUTPUT(learner.Classify(learner.GetModel(trainX, trainY), testX), ALL, NAMED('classes'));
 
-        // Labels that only a network which has met the row can know.
-        noise := PROJECT(trainY(wi = 1, id <= 420), TRANSFORM(Types.NumericField,
-                         SELF.value := at(LEFT.id, 999), SELF := LEFT));
-        wide := grid(30)(wi = 1, id <= 420);
-        rote := learners.regressor(model.mlp([64], dropout := 0), 40, 16, 0.01);
-        OUTPUT(rote.Accuracy(rote.GetModel(wide, noise), noise, wide), NAMED('byRote'));
-        noiseFolds := ML_Core.CrossValidation.NFoldCV(rote, wide, noise, 2);
-        OUTPUT(noiseFolds.Accuracy, NAMED('unseen'));
+        // Each row has an independent of its own, so a warning names it unless it was trained on.
+        few := amounts(wi = 1, id <= 7 * 30);
+        marks := PROJECT(few, TRANSFORM(Types.NumericField, SELF.number := LEFT.id, SELF := LEFT));
+        regressor := learners.regressor(model.mlp([4]), epochs := 1);
+        markedFolds := ML_Core.CrossValidation.NFoldCV(regressor, marks, few, 2);
+        OUTPUT(markedFolds.Accuracy, NAMED('regression'));
         """
     )
     assert not workunit.failed, workunit.text
@@ -85,9 +88,9 @@ def test_ml_cores_analysis_and_cross_validation_run_on_the_learners(run):
         assert column(workunit["accuracy"], "raw_accuracy", wi) == [pytest.approx(accuracy)]
         assert column(workunit["crossValidated"], "reccnt", wi) == [200]
         assert column(workunit["crossValidated"], "raw_accuracy", wi)[0] > 0.9
-    assert workunit["byRote"][0]["r2"] > 0.7
-    assert workunit["unseen"][0]["r2"] < 0.15
-    assert trainings(workunit) == 2 + 2 * 3 + 1 + 2
+    assert workunit["regression"][0]["rmse"] > 0
+    assert never_trained_on(workunit) == list(range(7, 7 * 31, 7))
+    assert trainings(workunit) == 2 + 2 * 3 + 2
 
 
 @pytest.mark.long
