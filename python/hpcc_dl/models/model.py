@@ -10,7 +10,9 @@ import io
 import json
 import zipfile
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import safetensors.numpy
@@ -22,7 +24,7 @@ from hpcc_dl.records.preprocessing import Preprocessing
 
 FORMAT = 1
 _MANIFEST = "manifest.json"
-_CHECKSUM_BYTES = 64
+_CHECKSUM_BYTES, _PART_BYTES = 64, 2**20
 
 
 @dataclass(frozen=True)
@@ -170,6 +172,14 @@ def verify(stored: bytes) -> str:
 def version(stored: bytes) -> str:
     """That of a model which is known to be whole."""
     return stored[-_CHECKSUM_BYTES:].decode()
+
+
+def parts(stored: bytes) -> Iterator[tuple[int, bytes]]:
+    """Its rows in ECL. The version is a part of its own, so that a query can read that alone."""
+    end = len(stored) - _CHECKSUM_BYTES
+    return enumerate(
+        (stored[a:b] for a, b in pairwise([*range(0, end, _PART_BYTES), end, None])), 1
+    )
 
 
 def _checksum(content: memoryview) -> bytes:

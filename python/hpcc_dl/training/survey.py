@@ -72,7 +72,9 @@ def survey(
     if len(team.hosts) == 1 and _are_in_order(chunks):
         return _fit(chunks, chunks, selection, options, blueprint, earlier)
     size = sum(team.exchange(sum(chunk.columns.nbytes for chunk in chunks)))
-    limit = min(_SAMPLE_BYTES, team.exchange(machine.free_memory())[0] // 8)
+    # A power of two, so that the encoders do not depend on the very moment's free memory.
+    free = team.exchange(machine.free_memory())[0]
+    limit = min(_SAMPLE_BYTES, 2 ** free.bit_length() // 16)
     sample = every = _pooled([_thinned(chunk, limit / max(1, size)) for chunk in chunks], team)
     if size > limit:
         every = _pooled([_narrowed(chunk, selection, options, earlier) for chunk in chunks], team)

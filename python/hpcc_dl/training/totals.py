@@ -15,23 +15,32 @@ class Totals:
         """`one_by_one` is for a loss that may look across a batch's rows."""
         self._objective, self._most = objective, 1 if one_by_one else _MOST_BATCHES
         self._sums = torch.zeros(3, dtype=torch.float64, device=device)
-        self._waiting: list[list[Tensor]] = []
+        # Copies, since small tensors that outlive their step stop glibc reusing its large ones.
+        self._waiting: list[Tensor] = []
+        self._rows = 0
 
     def add(self, batch: Batch, learnt: Learnt) -> None:
         weights = [] if batch.weights is None else [batch.weights]
-        self._waiting.append([learnt.raw, self._objective.expected(batch), *weights])
+        parts, rows = [learnt.raw, self._objective.expected(batch), *weights], len(learnt.raw)
+        if self._waiting and self._rows + rows > len(self._waiting[0]):
+            self.sums()
+        if not self._waiting or rows > len(self._waiting[0]):
+            room = rows * max(1, min(self._most, _MOST_VALUES // learnt.raw.numel()))
+            self._waiting = [part.new_empty((room, *part.shape[1:])) for part in parts]
+        for waiting, part in zip(self._waiting, parts, strict=True):
+            waiting[self._rows : self._rows + rows] = part.detach()
+        self._rows += rows
         if learnt.penalty is not None:
-            self._sums[0] += learnt.penalty * len(learnt.raw)
-        count = len(self._waiting)
-        if count >= self._most or count * learnt.raw.numel() >= _MOST_VALUES:
+            self._sums[0] += learnt.penalty * rows
+        if self._most == 1:
             self.sums()
 
     @torch.no_grad()
     def sums(self) -> Tensor:
         """The loss, hits and weight so far, still on the device. The caller may zero them."""
-        if self._waiting:
-            raw, expected, *given = map(torch.cat, zip(*self._waiting, strict=True))
-            self._waiting.clear()
+        if self._rows:
+            raw, expected, *given = (waiting[: self._rows] for waiting in self._waiting)
+            self._rows = 0
             losses = self._objective.training_losses(raw, expected)
             weights = given[0] if given else torch.ones_like(losses)
             hits = self._objective.hits(raw, expected)

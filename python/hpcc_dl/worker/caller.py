@@ -15,7 +15,6 @@ from hpcc_dl.models import model as stored
 from hpcc_dl.records import packed
 from hpcc_dl.worker import reports
 
-_PART_BYTES = 2**20
 _PARTS_A_MODEL = 2**24  # where a job takes several, each one's parts start at a multiple of this
 _LEAVE = 0  # the number of the empty part that lets a model's source run
 
@@ -58,8 +57,7 @@ class Caller:
     def give(self, model: stored.Model) -> None:
         content = stored.to_bytes(model)
         self.result(reports.overview(model) | {"version": stored.version(content)})
-        for number, start in enumerate(range(0, len(content), _PART_BYTES), 1):
-            piece = content[start : start + _PART_BYTES]
+        for number, piece in stored.parts(content):
             wire.send(self.line, Kind.PART, *wire.part(number, piece))
         if model.carries_code:  # which has just run, by the caller's leave
             wire.send(self.line, Kind.PART, *wire.part(_LEAVE, b""))
