@@ -4,11 +4,15 @@ import shutil
 import subprocess
 
 import pytest
+import torch
 
 from hpcc_dl import gpus
-from hpcc_dl.errors import DeepLearningError
+from hpcc_dl.errors import DeepLearningError, OptionError
 from hpcc_dl.gpus import Card, Gpus
 from hpcc_dl.installer.node import choose_build
+from hpcc_dl.training.settings import FitOptions
+from hpcc_dl.worker import fitting
+from making import Log, evaluate, mlp, records
 
 K80, V100 = Card("Tesla K80", "GPU-aa", (3, 7)), Card("Tesla V100", "GPU-bb", (7, 0))
 T4, B200 = Card("Tesla T4", "GPU-cc", (7, 5)), Card("B200", "GPU-dd", (10, 0))
@@ -62,10 +66,23 @@ def test_a_build_that_could_not_run_is_refused(asked, found, complaint):
         choose_build(asked, found)
 
 
-def test_the_builds_agree_with_pytorchs_own_table():
-    from torch.cuda import PYTORCH_RELEASES_CODE_CC
+def test_a_card_that_pytorch_counts_and_cannot_use_leaves_training_to_the_cpu(monkeypatch):
+    monkeypatch.setattr(gpus, "visible", lambda: Gpus("470.256.02", (K80,)))
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    log, columns = Log(), {"x": [number / 7 for number in range(40)], "y": ["a", "b"] * 20}
 
-    published = {gpus.build_named(k): v["x86_64"] for k, v in PYTORCH_RELEASES_CODE_CC.items()}
+    model = fitting.fit(mlp(4), records(columns, target="y"), FitOptions(epochs=1), log)
+
+    assert model.provenance.device.startswith("cpu")
+    assert "K80 has compute capability 3.7" in log.warnings[0]
+    with pytest.raises(OptionError, match=r"expected a GPU.*K80"):
+        evaluate(model, records(columns, target="y"), device="gpu")
+
+
+def test_the_builds_agree_with_pytorchs_own_table():
+    table = torch.cuda.PYTORCH_RELEASES_CODE_CC
+    published = {gpus.build_named(cuda): codes["x86_64"] for cuda, codes in table.items()}
     for name, build in gpus.BUILDS.items():
         assert build.oldest == divmod(min(published[name]), 10)
         assert build.newest >= divmod(max(published[name]), 10)

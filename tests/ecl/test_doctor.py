@@ -30,9 +30,9 @@ def test_each_worker_gives_a_row(site):
 @pytest.mark.long
 def test_workers_that_cannot_meet_give_rows_and_not_a_failure(site):
     workunit = site.run(
-        """rows := model.doctor(timeout := 0.000001);
-        OUTPUT(TABLE(rows, {worker, reachesOthers}), NAMED('rows'));
-        OUTPUT(rows.problems, NAMED('problems'));"""
+        """found := model.doctor(timeout := 0.000001);
+        OUTPUT(TABLE(found, {worker, reachesOthers}), NAMED('rows'));
+        OUTPUT(found.problems, NAMED('problems'));"""
     )
 
     assert workunit["rows"] == [{"worker": n, "reachesothers": False} for n in (1, 2)]
