@@ -13,9 +13,16 @@ import pyarrow as pa
 import hpcc_dl.networks  # noqa: F401 (it chooses the backend)
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Records, numbered
-from making import fit, mlp
+from making import fit, network
 
 WIDTH, CHUNK_ROWS = 8_192, 512
+# It looks at few pixels, so that the time goes on feeding it.
+NETWORK = network(
+    {"type": "Identity"},  # the widest layer decides how many rows are validated at once
+    {"type": "MaxPooling2D", "pool_size": 1, "strides": 15},
+    {"type": "Flatten"},
+    {"type": "Dense", "units": 4, "activation": "softmax"},
+)
 
 
 def status(name):
@@ -32,8 +39,9 @@ def train(chunks):
         return pa.record_batch({"x": column, "y": np.full(CHUNK_ROWS, label)})
 
     rows = numbered(batch(number * 4 // chunks) for number in range(chunks))
-    data = Records(Selection(target="y", roles="x: pixels"), rows)
-    return fit(data, mlp(), epochs=1, batch_size=128, validation_share=0.02).provenance
+    data = Records(Selection(target="y", roles="x: pixels[64, 128, 1]"), rows)
+    options = {"epochs": 1, "batch_size": 128, "learning_rate": 0.02, "validation_share": 0.02}
+    return fit(data, NETWORK, **options).provenance
 
 
 def refuses(size):

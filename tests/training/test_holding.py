@@ -30,7 +30,9 @@ from hpcc_dl.training.batches import in_order
 from hpcc_dl.training.settings import FitOptions
 from hpcc_dl.training.survey import survey
 from hpcc_dl.training.team import ALONE
+from hpcc_dl.worker import fitting
 from making import fit, mlp, records
+from teams import together
 from training import capped
 
 MODES = ["preload", "cache", "shared", "stream"]
@@ -354,9 +356,26 @@ def test_workers_that_have_the_same_rows_share_one_copy(opened, monkeypatch):
         assert spelt(in_order(found.training, 64)) == [n for n in range(1, 41) if n != 9] * 15
 
 
+def test_two_processes_train_alike_from_shared_memory_and_from_their_own():
+    def trained(mode):
+        def work(place, log):
+            data = every_kind(300) if place.rank else Records(every_kind().selection, [])
+            options = FitOptions(epochs=1, workers=2, hold=mode)
+            return fitting.fit(mlp(4), data, options, log, place=place)
+
+        (model,) = filter(None, together(2, work))
+        assert model.provenance.optimisations[0].startswith(mode)
+        assert len(model.provenance.workers) == 2
+        return model.member.weights
+
+    torch.testing.assert_close(trained("shared"), trained("preload"), rtol=0, atol=0)
+
+
 @pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
 @pytest.mark.parametrize("of_whole_cap", [False, pytest.param(True, marks=pytest.mark.long)])
-def test_a_stream_trains_on_four_times_an_enforced_cap(of_whole_cap):
+def test_a_stream_trains_on_four_times_an_enforced_cap(of_whole_cap, monkeypatch):
+    # Arrow's allocator otherwise reserves a gigabyte, which the cap would have to allow.
+    monkeypatch.setenv("MIMALLOC_ARENA_RESERVE", "32MiB")
     room, start = (320 * MB, "spawn") if of_whole_cap else (160 * MB, "fork")
     with ProcessPoolExecutor(1, multiprocessing.get_context(start)) as pool:
         run = pool.submit(capped.run, room, of_whole_cap).result()
