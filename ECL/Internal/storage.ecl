@@ -6,7 +6,8 @@ IMPORT $.^.Datasets.data_types AS types;
  * Keeps models in logical files.
  *
  * OUTPUT's OVERWRITE, and renaming too, delete the old file before the new one is there. So a
- * model's name is a superfile, and its one subfile is swapped in a transaction.
+ * model's name is a superfile, and its one subfile is swapped in a transaction. The last part is
+ * written first, so that a Roxie request reads one row to learn the version.
  */
 EXPORT storage := MODULE
     /** Leave to run a model's source travels with it as part 0, and is never taken from a file. */
@@ -15,13 +16,11 @@ EXPORT storage := MODULE
     EXPORT DATASET(types.modelPart) read(STRING name, BOOLEAN allowCode) :=
         DATASET(name, types.modelPart, THOR)(part > 0) + leave(allowCode);
 
-    /** The checksum that ends a model, unchecked. Roxie holds the file in memory, and copies little. */
+    /** The checksum that ends a model, unchecked. OPT keeps this short read apart from a whole one. */
     EXPORT DATA version(STRING name) := FUNCTION
-        DATA ending(DATA bytes) := bytes[MAX(1, LENGTH(bytes) - 63)..];
-        endings := PROJECT(DATASET(name, types.modelPart, THOR, PRELOAD),
-                           TRANSFORM(types.modelPart, SELF.bytes := ending(LEFT.bytes), SELF := LEFT));
-        RETURN ROLLUP(SORT(NOFOLD(endings), part), TRUE,
-                      TRANSFORM(types.modelPart, SELF.bytes := ending(LEFT.bytes + RIGHT.bytes), SELF := RIGHT))[1].bytes;
+        endings := PROJECT(DATASET(name, types.modelPart, THOR, OPT),
+                           TRANSFORM({DATA ending}, SELF.ending := LEFT.bytes[MAX(1, LENGTH(LEFT.bytes) - 63)..]));
+        RETURN NOFOLD(CHOOSEN(endings, 1))[1].ending;  // or Roxie's agents would read on to the end
     END;
 
     SHARED STRING subfile(STRING name) := Std.File.GetSuperFileSubName(name, 1);
@@ -35,7 +34,7 @@ EXPORT storage := MODULE
     EXPORT write(DATASET(types.modelPart) parts, STRING name) := FUNCTION
         ending := '::model_' + WORKUNIT + '_' + (STRING)SUM(parts, HASH32(bytes));
         swapIn := SEQUENTIAL(
-            OUTPUT(parts(part > 0), , name + ending, OVERWRITE),
+            OUTPUT(SORT(DISTRIBUTE(parts(part > 0), 0), -part, LOCAL), , name + ending, OVERWRITE),
             Std.File.StartSuperFileTransaction(),
             Std.File.ClearSuperFile(name, del := TRUE),
             Std.File.AddSuperFile(name, name + ending),

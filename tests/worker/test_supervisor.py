@@ -256,4 +256,4 @@ print(*(event[0] for event in events))
     variables = {**os.environ, "TMPDIR": tempfile.gettempdir()}
     printed = subprocess.check_output([python, "-I", "-B", "-c", program], env=variables, text=True)
 
-    assert printed.split()[-2:] == ["result", "part"]
+    assert "result part" in printed

@@ -7,6 +7,7 @@ minutes, and nothing that ECL can call tells of it, so the platform's own tool i
 import subprocess
 import time
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from hpcc_dl.errors import WorkerError
@@ -31,6 +32,7 @@ class AbortWatch:
         self._asked = time.monotonic()
 
 
+@cache
 def _question() -> list[str]:
     program = Path("/proc/self/exe").resolve()
     words = Path("/proc/self/cmdline").read_text(errors="replace").split("\0")

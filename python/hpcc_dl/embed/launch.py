@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import hpcc_dl
+from hpcc_dl import site_settings
 from hpcc_dl.errors import WorkerError
 
 REINSTALL = "Run the bundle's scripts/install on this node, then restart Thor and Roxie."
@@ -24,9 +25,9 @@ def connect() -> socket.socket:
             f"that user {os.getuid()} can run. {REINSTALL}"
         )
     folder = _private_folder()
-    # An installation has a supervisor of its own, so a new one is never served by the old code.
+    # An installation has a supervisor of its own, so the old never serves new code or settings.
     installed = Path(hpcc_dl.__file__).stat().st_mtime_ns
-    name = hashlib.sha256(f"{python} {installed}".encode()).hexdigest()[:16]
+    name = hashlib.sha256(f"{python} {installed} {site_settings.stamp()}".encode()).hexdigest()[:16]
     with locked(folder) as short_path:
         address = short_path / name
         with suppress(FileNotFoundError, ConnectionRefusedError):

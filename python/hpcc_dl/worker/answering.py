@@ -10,6 +10,7 @@ import numpy as np
 
 from hpcc_dl.embed import wire
 from hpcc_dl.embed.wire import Kind
+from hpcc_dl.models import model as stored
 from hpcc_dl.options import COUNT, TEXT, one_of, option
 from hpcc_dl.records import packed
 from hpcc_dl.records.layout import Layout, parse
@@ -20,8 +21,6 @@ from hpcc_dl.worker import reports
 from hpcc_dl.worker.caller import Caller
 from hpcc_dl.worker.explaining import Explained, Explainer
 from hpcc_dl.worker.scoring import Scored, Scorer
-
-_VERSION_BYTES = 64
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,7 @@ def _load(caller: Caller, key: tuple[str, bool, str]) -> _Loaded:
         sent, device = caller.model(), key[-1]
         model = sent.open()
         # The caller only claims a version. This one has been checked.
-        version = sent.content[-_VERSION_BYTES:].decode()
+        version = stored.version(sent.content)
         brief = {"history": [], "layers": []}  # each request may parse it
         overview = reports.for_ecl(reports.overview(model) | brief)
         scorer = Scorer(model, EvaluateOptions(device=device))
