@@ -18,7 +18,7 @@ from hpcc_dl.cluster.strategies import STRATEGIES
 from hpcc_dl.cluster.watch import Watch
 from hpcc_dl.records.columns import Array
 from hpcc_dl.training import devices
-from hpcc_dl.training.batches import Batch, Source
+from hpcc_dl.training.batches import Batch, Wrapper
 from hpcc_dl.training.progress import Listener, Silence
 from hpcc_dl.training.run import Worker
 from hpcc_dl.training.settings import FitOptions
@@ -123,7 +123,7 @@ class Crew:
                     Silence(listener.abandon) if rank else listener,
                     group,
                     partial(STRATEGIES[options.strategy], group),
-                    partial(_Watched, group.watch),
+                    partial(_Watched, watch=group.watch),
                 )
 
 
@@ -139,21 +139,10 @@ def _exit(_: str) -> NoReturn:
 
 
 @dataclass(frozen=True)
-class _Watched:
+class _Watched(Wrapper):
     """A source that tells the watch of each batch. While it is being read, more are due."""
 
     watch: Watch
-    source: Source
-
-    @property
-    def ordinals(self) -> Array:
-        return self.source.ordinals
-
-    def __len__(self) -> int:
-        return len(self.source)
-
-    def own_order(self, seed: int, epoch: int) -> Array | None:
-        return self.source.own_order(seed, epoch)
 
     def batches(self, plan: Sequence[Array], epoch: int = 0) -> Iterator[Batch]:
         try:

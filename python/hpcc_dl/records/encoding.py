@@ -129,14 +129,6 @@ def as_examples(arrays: Arrays) -> Examples:
     return Examples(inputs, arrays.get(TARGETS), arrays.get(WEIGHTS))
 
 
-def encode_all(preprocessing: Preprocessing, chunks: list[Chunk], selection: Selection) -> Examples:
-    """Empties `chunks` as it goes."""
-    encoding = Encoding(preprocessing, selection)
-    arrays = encoding.shapes(chunks[0]).empty(sum(map(len, chunks)))
-    encoding.drain(arrays, chunks)
-    return as_examples(arrays)
-
-
 def release_freed_memory() -> None:
     pa.default_memory_pool().release_unused()
     with suppress(AttributeError):  # a C library other than glibc

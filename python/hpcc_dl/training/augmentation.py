@@ -13,7 +13,7 @@ from hpcc_dl.records.columns import Array
 from hpcc_dl.records.encoders.base import Feed
 from hpcc_dl.records.splits import lots
 from hpcc_dl.training import warping
-from hpcc_dl.training.batches import Batch, Source
+from hpcc_dl.training.batches import Batch, Source, Wrapper
 
 # Each change's rule, and its amount when it is only named.
 _AMOUNTS: dict[str, tuple[Rule, Any]] = {
@@ -134,21 +134,10 @@ class Augmentation:
 
 
 @dataclass(frozen=True)
-class _Augmented:
-    source: Source
+class _Augmented(Wrapper):
     augmentation: Augmentation
     names: list[str]  # of the inputs that are images; those of one row change alike
     seed: int
-
-    @property
-    def ordinals(self) -> Array:
-        return self.source.ordinals
-
-    def __len__(self) -> int:
-        return len(self.source)
-
-    def own_order(self, seed: int, epoch: int) -> Array | None:
-        return self.source.own_order(seed, epoch)
 
     def batches(self, plan: Sequence[Array], epoch: int = 0) -> Iterator[Batch]:
         batches, ordinals = self.source.batches(plan, epoch), self.ordinals

@@ -1,8 +1,9 @@
 """Holds encoded rows as narrow as they came, and widens them a batch at a time."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, repeat
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -13,6 +14,8 @@ from hpcc_dl.records.columns import Array
 from hpcc_dl.records.encoders.base import Feed
 from hpcc_dl.records.preprocessing import Examples
 from hpcc_dl.training import devices, transfers
+
+_VALUES_AT_ONCE = 2**17
 
 
 class Batch(NamedTuple):
@@ -38,6 +41,23 @@ class Source(Protocol):
 
     def batches(self, plan: Sequence[Array], epoch: int = 0) -> Iterator[Batch]:
         """A batch for each array of positions, none of them empty. Epoch 0 is not for training."""
+
+
+@dataclass(frozen=True)
+class Wrapper:
+    """The start of a source that has another's rows and order, and its own `batches`."""
+
+    source: Source
+
+    @property
+    def ordinals(self) -> Array:
+        return self.source.ordinals
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def own_order(self, seed: int, epoch: int) -> Array | None:
+        return self.source.own_order(seed, epoch)
 
 
 def in_order(source: Source, size: int) -> Iterator[Batch]:
@@ -80,8 +100,21 @@ class Resident:
         if not plan:
             return iter(())
         order = torch.from_numpy(self.rows[np.concatenate(plan)]).to(self.home)
-        picks = ((self.held, rows) for rows in order.split([len(positions) for positions in plan]))
-        return deliver(picks, self.feeds, self.device)
+        # Narrow rows are taken many batches at a time, as the calls would cost more than the rows.
+        width = sum(math.prod(feed.network_shape) for feed in self.feeds.values())
+        count = max(1, _VALUES_AT_ONCE // max(1, width * len(plan[0])))
+        sizes = [list(map(len, plan[n : n + count])) for n in range(0, len(plan), count)]
+        picks = ((self.held, rows) for rows in order.split(list(map(sum, sizes))))
+        return chain.from_iterable(map(_cut, deliver(picks, self.feeds, self.device), sizes))
+
+
+def _cut(whole: Batch, sizes: list[int]) -> Iterable[Batch]:
+    if len(sizes) == 1:
+        return [whole]
+    inputs = zip(*(values.split(sizes) for values in whole.inputs.values()), strict=True)
+    targets, weights = (repeat(None) if part is None else part.split(sizes) for part in whole[1:])
+    named = (dict(zip(whole.inputs, parts, strict=True)) for parts in inputs)
+    return map(Batch, named, targets, weights)
 
 
 def as_batch(examples: Examples, home: torch.device) -> Batch:

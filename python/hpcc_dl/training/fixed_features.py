@@ -13,25 +13,15 @@ from hpcc_dl.records.columns import Array
 from hpcc_dl.records.encoders.base import Feed
 from hpcc_dl.records.preprocessing import Examples
 from hpcc_dl.training import inference
-from hpcc_dl.training.batches import Batch, Resident, Source, in_order
+from hpcc_dl.training.batches import Batch, Resident, Source, Wrapper, in_order
 from hpcc_dl.training.progress import Listener
 
 
 @dataclass(frozen=True)
-class _Features:
+class _Features(Wrapper):
+    """Any order would do, but the source's keeps the run as it would be without them."""
+
     held: Resident
-    origin: Source
-
-    @property
-    def ordinals(self) -> Array:
-        return self.held.ordinals
-
-    def __len__(self) -> int:
-        return len(self.held)
-
-    def own_order(self, seed: int, epoch: int) -> Array | None:
-        # Any order would do, but this one keeps the run as it would be without them.
-        return self.origin.own_order(seed, epoch)
 
     def batches(self, plan: Sequence[Array], epoch: int = 0) -> Iterator[Batch]:
         return self.held.batches(plan, epoch)
@@ -68,7 +58,7 @@ def precomputed(
         listener.step(done, rows)
     examples = Examples(inputs, *(torch.cat(p).numpy() if p else None for p in (targets, weights)))
     feeds = {name: _as_it_is(values) for name, values in inputs.items()}
-    return _Features(Resident.of(examples, source.ordinals, feeds, device), source)
+    return _Features(source, Resident.of(examples, source.ordinals, feeds, device))
 
 
 def _on_host(inputs: Inputs) -> dict[str, Array]:
