@@ -15,7 +15,6 @@ from hpcc_dl.errors import DeepLearningError, ModelError, OptionError
 from hpcc_dl.models import model as stored
 
 _ROW = struct.Struct("<II")  # how a modelPart starts on disk: its number, and its bytes' count
-_PART_BYTES, _VERSION_BYTES = 2**20, 64
 _SAVING_SECONDS = 1_800
 # dfuplus has no transactions, so model.save does the swap. It runs no source that the model has.
 _SAVE = """
@@ -61,12 +60,7 @@ def _checked(name: str) -> str:
 
 
 def _as_rows(content: bytes) -> bytes:
-    end = len(content) - _VERSION_BYTES  # which is a part of its own, for model.serve to read
-    pieces = [
-        content[start : min(start + _PART_BYTES, end)] for start in range(0, end, _PART_BYTES)
-    ]
-    pieces.append(content[end:])
-    return b"".join(_ROW.pack(number, len(piece)) + piece for number, piece in enumerate(pieces, 1))
+    return b"".join(_ROW.pack(n, len(piece)) + piece for n, piece in stored.parts(content))
 
 
 def _from_rows(rows: bytes) -> bytes:

@@ -61,8 +61,7 @@ def outcomes(network: Network, objective: Objective, sources: Iterable[Source]) 
                     raws.append(raw)
                 yield [objective.outputs(raw), expected, losses, weights]
 
-    parts = transfers.to_host(measured())
-    outputs, expected_rows, row_losses, row_weights = map(_joined, zip(*parts, strict=True))
+    outputs, expected_rows, row_losses, row_weights = transfers.collected(measured())
     check_some_weight(row_weights)
     own = own_figures(network, raws, expected_rows, row_weights)
     return Outcomes(outputs, expected_rows, row_losses, row_weights.astype(np.float64), own)
@@ -71,7 +70,3 @@ def outcomes(network: Network, objective: Objective, sources: Iterable[Source]) 
 def check_some_weight(weights: Array) -> None:
     if not weights.any():
         raise DataError("Expected some rows to measure, but every one has a weight of 0.")
-
-
-def _joined(parts: tuple[Tensor, ...]) -> Array:
-    return torch.cat(parts).numpy()

@@ -172,7 +172,7 @@ class Scorer:
 
 
 def _gathered(parts: Iterable[Tensor]) -> Array:
-    return torch.cat([part for (part,) in transfers.to_host([part] for part in parts)]).numpy()
+    return transfers.collected([part] for part in parts)[0]
 
 
 def _weight_field(chunk: Chunk, selection: Selection) -> str | None:
