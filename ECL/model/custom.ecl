@@ -2,7 +2,7 @@ IMPORT $.^.Internal.description;
 IMPORT $.^.Internal.json;
 
 /**
- * A network that is written in Python, with Keras or PyTorch. docs/custom.md has the details.
+ * A network that is written in Python, with Keras or PyTorch. docs/networks.md has the details.
  *
  * The source defines build(), which returns a Keras model or a torch.nn.Module, and may take any of
  * `shape`, `outputs` and `vocabulary`. It may also define `loss` and `metrics`. The trained model

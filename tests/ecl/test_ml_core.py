@@ -12,7 +12,7 @@ from sklearn import metrics
 
 from ecl.workunits import CHECKOUT
 
-EXAMPLE = re.search(r"```text\n(.*?)```", (CHECKOUT / "docs/ml-core.md").read_text(), re.S)[1]
+EXAMPLE = re.search(r"```text\n(.*?)```", (CHECKOUT / "docs/moving.md").read_text(), re.S)[1]
 # The two work items have opposite rules, so one model cannot serve both.
 CELLS = """
 REAL at(UNSIGNED id, UNSIGNED number) := TRANSFER(HASHMD5(id, number), UNSIGNED4) % 1000 / 500 - 1;

@@ -228,7 +228,7 @@ def test_the_commands_in_the_manual_run(run):
     saved(layers.Dense(2))
     their_module()
     run("train customers.csv --target churned --mlp 4 --epochs 1 --out churn.model")
-    lines = re.findall(r"^\$ hpcc-dl (.*)", (CHECKOUT / "docs/exchange.md").read_text(), re.M)
+    lines = re.findall(r"^\$ hpcc-dl (.*)", (CHECKOUT / "docs/serving.md").read_text(), re.M)
 
     for line in lines:
         run(line)
