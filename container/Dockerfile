@@ -13,4 +13,4 @@ RUN --mount=type=bind,target=/tmp/DeepLearning /tmp/DeepLearning/container/add-r
 USER hpcc
 
 # The chart makes all but /tmp and the working folder read-only.
-ENV XDG_CACHE_HOME=/tmp/cache KERAS_HOME=/tmp/cache/keras
+ENV XDG_CACHE_HOME=/tmp/cache KERAS_HOME=/tmp/cache/keras HPCC_DL_SPOOL=/tmp
