@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+from collections.abc import Collection
 from typing import TypeVar
 
 from hpcc_dl.options import Options
@@ -9,9 +10,16 @@ from hpcc_dl.options import Options
 AnyOptions = TypeVar("AnyOptions", bound=Options)
 
 
-def add(parser: argparse.ArgumentParser, title: str, options: type[Options]) -> None:
+def add(
+    parser: argparse.ArgumentParser,
+    title: str,
+    options: type[Options],
+    without: Collection[str] = (),
+) -> None:
     group = parser.add_argument_group(title)
     for field in dataclasses.fields(options):
+        if field.name in without:
+            continue
         flag, rule = "--" + field.name.replace("_", "-"), field.metadata["rule"]
         meaning = field.metadata["meaning"]
         if field.default not in (None, ""):

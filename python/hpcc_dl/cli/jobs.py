@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+from collections.abc import Collection
 from pathlib import Path
 
 from hpcc_dl.cli import flags
@@ -25,7 +26,9 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
             flag, nargs="+", action="append", default=[], metavar=words, help=meaning
         )
     flags.add(tune, "the search", SearchOptions)
-    _add_training_flags(tune)
+    # A trial trains on one worker, and only its outcome is saved.
+    unused = ["strategy", "compress", "sync_every", "staleness"]
+    _add_training_flags(tune, [*unused, "checkpoint_steps", "checkpoint_minutes"])
 
     evaluate = _command(commands, "evaluate", "measure a model on labelled rows", takes_model=True)
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")
@@ -44,7 +47,7 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
     )
 
 
-def _add_training_flags(parser: argparse.ArgumentParser) -> None:
+def _add_training_flags(parser: argparse.ArgumentParser, without: Collection[str] = ()) -> None:
     parser.add_argument("--out", type=Path, required=True, help="where to write the model")
     parser.add_argument("--validation", type=Path, metavar="FILE", help="rows to validate on")
     network = parser.add_argument_group("network (default: one that suits the data)")
@@ -56,7 +59,7 @@ def _add_training_flags(parser: argparse.ArgumentParser) -> None:
     choice.add_argument("--pretrained", metavar="NAME", help="on Hugging Face, or a folder")
     network.add_argument("--fine-tune", action="store_true", help="train that encoder too")
     flags.add(parser, "fields", Selection)
-    flags.add(parser, "training", FitOptions)
+    flags.add(parser, "training", FitOptions, without)
 
 
 def _command(

@@ -81,6 +81,7 @@ def _environment(resources: Resources) -> str:
         raise OptionError(f'--pe: "{name}" keeps a job on one node, but --nodes is {nodes}.')
     if rule.isdecimal() and int(rule) != cores:
         raise OptionError(f'--cores: expected {rule}, as "{name}" gives a node, received {cores}.')
-    if nodes > 1 and settings["control_slaves"].upper() != "TRUE":
+    is_spread = nodes > 1 or (rule == "$round_robin" and cores > 1)
+    if is_spread and settings["control_slaves"].upper() != "TRUE":
         raise OptionError(f'--pe: several nodes need control_slaves TRUE, which "{name}" lacks.')
     return name
