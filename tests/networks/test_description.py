@@ -108,6 +108,20 @@ def test_json_that_needs_code_is_refused(make, name):
         preview(own(make()), None)
 
 
+@pytest.mark.parametrize(
+    "part",
+    [
+        {"class_name": "layers.Lambda", "config": {}},
+        {"class_name": "function", "config": "utils.normalize"},
+    ],
+)
+def test_a_name_that_holds_its_own_module_is_refused(part):
+    described = json.loads(own(layers.Dense(3)))
+    described["config"]["layers"][1]["config"]["activation"] = {"module": "keras", **part}
+    with pytest.raises(OptionError, match="expected Keras's own layers"):
+        preview(json.dumps(described), None)
+
+
 def test_a_foreign_module_is_refused():
     described = json.loads(own(layers.Dense(3)))
     described["config"]["layers"][1]["module"] = "keras_extras.layers"

@@ -56,8 +56,11 @@ def _code_in(described: Any) -> str | None:
     """Names the first part of a configuration that is not Keras's own."""
     if isinstance(described, Mapping):
         kind, module = described.get("class_name"), described.get("module", "keras")
-        if kind in _CODE_CARRIERS or (kind and not _OWN_MODULES.fullmatch(str(module))):
-            return f'"{described.get("config") if kind == "function" else kind}"'
+        name = str(described.get("config") if kind == "function" else kind)
+        # Keras joins the module to the name, so one with a dot would reach any other module.
+        is_own = _OWN_MODULES.fullmatch(str(module)) and "." not in name
+        if kind and (name in _CODE_CARRIERS or not is_own):
+            return f'"{name}"'
         described = list(described.values())
     parts = described if isinstance(described, list) else []
     return next(filter(None, map(_code_in, parts)), None)
