@@ -16,6 +16,9 @@ import torch
 from keras import layers
 
 from hpcc_dl.cli.main import main
+from hpcc_dl.errors import ModelError
+from hpcc_dl.models.combining import average
+from hpcc_dl.models.model import from_bytes
 
 CHECKOUT = Path(__file__).parents[2]
 RNG = np.random.default_rng(0)
@@ -83,6 +86,19 @@ def test_a_keras_model_scores_as_in_keras_and_trains_further(run):
     np.testing.assert_allclose(outputs(run("score m customers.csv"))[:, 1], expected, atol=1e-5)
     assert f"Accuracy: {np.mean((expected >= 0.5) == (NUMBERS[:, 1] > 0)):.6f}" in printed
     assert float(re.search(r"accuracy +(\S+)", run("evaluate further customers.csv"))[1]) > 0.85
+
+
+def test_imported_networks_are_averaged_only_if_they_had_the_same_weights(run):
+    theirs, imported = saved(layers.Dense(2, "softmax")), []
+    for sign in (1, 1, -1):
+        theirs.set_weights([sign * weight for weight in theirs.get_weights()])
+        theirs.save("theirs.keras")
+        run(f"import theirs.keras {FIELDS} --out {len(imported)}")
+        imported.append(from_bytes(Path(str(len(imported))).read_bytes()))
+
+    average(imported[:2])
+    with pytest.raises(ModelError, match="started from the imported weights"):
+        average(imported[1:])
 
 
 def test_a_regression_keeps_its_own_units_and_the_order_of_features(run):

@@ -1,6 +1,7 @@
 """All of a model but its network, which an import must find somewhere."""
 
 import dataclasses
+import zlib
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -32,6 +33,9 @@ class Origin:
 
     def model(self, member: Member, network: Network) -> Model:
         """A model that has no history, since its weights were trained somewhere else."""
+        mark = 0
+        for weight in member.weights.values():
+            mark = zlib.crc32(weight.tobytes(), mark)
         provenance = Provenance(
             options=dataclasses.asdict(FitOptions(loss=self.loss)),
             history=[],
@@ -44,5 +48,6 @@ class Origin:
             warnings=[],
             layout=self.layout,
             workunit="",
+            origin=f"the imported weights {mark:08x}",
         )
         return Model([member], provenance)
