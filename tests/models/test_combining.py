@@ -71,6 +71,12 @@ def test_a_class_gets_the_mean_of_the_members_that_know_it():
         with_threshold(together, 0.3)
 
 
+def test_the_search_that_chose_one_member_is_not_the_ensembles():
+    chosen = stored.with_provenance(small("y"), leaderboard=[{"trial": 1}])
+
+    assert ensemble([chosen, small("y")]).provenance.leaderboard == []
+
+
 def test_regressions_are_averaged_in_the_targets_own_units():
     members = [small("y", 0, 40), small("y", 30, 90), small("y")]
     expected = np.mean([outputs(member) for member in members], axis=0)

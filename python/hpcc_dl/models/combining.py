@@ -177,6 +177,7 @@ def _provenance(models: Sequence[Model], workunit: str) -> Provenance:
         models[0].provenance,
         history=[],
         kept_epoch=0,
+        leaderboard=[],
         warnings=list(dict.fromkeys(w for model in models for w in model.provenance.warnings)),
         workunit=workunit,
     )

@@ -29,7 +29,7 @@ def render(model: Model, scorer: Scorer, data: Records | None) -> str:
         "target": target,
         "provenance": provenance,
         "members": len(model.members),
-        "leaderboard": getattr(provenance, "leaderboard", []),
+        "leaderboard": provenance.leaderboard,
     }
     if history := provenance.history:
         drawn = {name: charts.curve(history, name, provenance.kept_epoch) for name in _CURVES}
