@@ -63,7 +63,9 @@ class Unprivileged(Cluster):
 
 
 @pytest.fixture
-def folder(can_start_cluster):
+def folder(can_start_cluster, monkeypatch):
+    for name in ("KERAS_BACKEND", "KERAS_TORCH_DEVICE"):  # which a user's shell would not have
+        monkeypatch.delenv(name)
     if os.geteuid():
         pytest.skip("acting as two users takes root")
     with tempfile.TemporaryDirectory(dir="/var/tmp") as name:

@@ -43,7 +43,7 @@ def test_the_wheel_holds_every_file_of_the_package_and_the_bundle(clone):
     assert names >= expected >= {"hpcc_dl/report/page.html", "hpcc_dl/bundle/__selftest.ecl"}
 
 
-@pytest.mark.parametrize("source", [built_wheel, git_url])
+@pytest.mark.parametrize("source", [built_wheel, pytest.param(git_url, marks=pytest.mark.long)])
 def test_the_package_trains_from_another_folder(source, clone, tmp_path):
     """The new environment borrows this one's dependencies, and not its hpcc_dl."""
     environment, work = tmp_path / "environment", tmp_path / "work"

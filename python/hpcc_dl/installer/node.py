@@ -40,7 +40,7 @@ def install(request: Request) -> None:
     with prefix.locked():
         before, earlier = prefix.current, prefix.receipt()
         wanted, user = _wanted(request, earlier, platform), _platforms_user(platform)
-        link = Path(wanted.site) / hpcc.LINK
+        link = Path(wanted.link)
         _check_writable(link.parent)
         _check_reach(user, wanted.python, request.prefix)
         seed = before if earlier and earlier.has_packages_of(wanted) else None
@@ -52,7 +52,7 @@ def install(request: Request) -> None:
         if linked.returncode:
             raise DeepLearningError(f"Cannot write {link}:\n{linked.stdout}")
         prefix.switch_to(ready)
-        if earlier and Path(earlier.site) != link.parent:
+        if earlier and earlier.link != wanted.link:
             _unlink(earlier, prefix)
         if ready != before and not is_any_in_use:
             prefix.keep_only(ready, before)
@@ -68,7 +68,7 @@ def install(request: Request) -> None:
 
 def uninstall(folder: Path) -> None:
     prefix = Prefix(folder)
-    if not prefix.current:
+    if not prefix.is_ours():
         print(f"Nothing is installed in {folder}.")
         return
     _check_writable(folder)
@@ -97,8 +97,9 @@ def choose_build(torch: str, found: gpus.Gpus) -> str:
 
 
 def _wanted(request: Request, earlier: Receipt | None, platform: Platform | None) -> Receipt:
-    site = request.site or (earlier.site if earlier else platform.site() if platform else None)
-    if not site:
+    site = str(request.site) if request.site else earlier.site if earlier else None
+    # One that was not named is found anew, since a newer platform may embed another Python.
+    if not (folder := site or (platform and platform.site())):
         raise DeepLearningError(
             "Found no HPCC Systems platform, by eclcc on PATH or in /opt/HPCCSystems. Install it "
             "first. For the command line alone, pip install this folder."
@@ -106,8 +107,8 @@ def _wanted(request: Request, earlier: Receipt | None, platform: Platform | None
     torch = request.torch or (earlier.torch if earlier else "auto")
     extras = sorted({*request.extras, *(earlier.extras if earlier else [])})
     pins, sources = map(checkout.digest, (checkout.requirements(extras), checkout.files()))
-    build = choose_build(torch, gpus.present())
-    return Receipt(_python(earlier, platform), build, pins, sources, torch, extras, str(site))
+    build, link = choose_build(torch, gpus.present()), str(Path(folder) / hpcc.LINK)
+    return Receipt(_python(earlier, platform), build, pins, sources, link, torch, extras, site)
 
 
 def _python(earlier: Receipt | None, platform: Platform | None) -> str:
@@ -182,6 +183,6 @@ def _check_reach(user: User, python: str, prefix: Path) -> None:
 
 def _unlink(receipt: Receipt, prefix: Prefix) -> None:
     """Unless another installation has since taken the link over."""
-    link = Path(receipt.site) / hpcc.LINK
+    link = Path(receipt.link)
     if link.exists() and ascii(f"{prefix.folder}/")[1:-1] in link.read_text():
         link.unlink()

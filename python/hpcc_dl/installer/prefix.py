@@ -26,9 +26,10 @@ class Receipt:
     build: str
     pins: str  # a digest of the requirements
     sources: str  # and of the checkout
+    link: str  # the file by which the platform's Python finds it
     torch: str  # this and those below are choices, which an upgrade keeps
     extras: list[str]
-    site: str
+    site: str | None
 
     def has_packages_of(self, other: "Receipt") -> bool:
         return (self.python, self.build, self.pins) == (other.python, other.build, other.pins)
@@ -43,6 +44,9 @@ class Prefix:
         link = self.folder / "bin"
         release = self.folder / link.readlink().parent if link.is_symlink() else self.folder
         return release if release.parent == self._releases else None
+
+    def is_ours(self) -> bool:
+        return self._releases.exists()
 
     @property
     def _releases(self) -> Path:

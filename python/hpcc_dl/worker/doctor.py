@@ -111,6 +111,8 @@ def answer(caller: Caller, request: dict[str, Any]) -> None:
         problems = _meet(Place(rank, size, host, port), timeout, abandon) if size > 1 else []
     except WorkerError as error:
         give_fault(str(error))
+    except RuntimeError as error:  # torch's own, as when the first worker cannot reach itself
+        give_fault(f"Worker {rank + 1} could not meet the others at {host}:{port}: {error}")
     else:
         give(problems, True)
 
