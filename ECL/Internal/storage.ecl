@@ -29,7 +29,8 @@ EXPORT storage := MODULE
         NOT Std.File.FileExists(name) => TRUE,
         NOT Std.File.SuperFileExists(name) => FALSE,
         Std.File.GetSuperFileSubCount(name) = 0 => TRUE,
-        Std.File.GetSuperFileSubCount(name) = 1 AND REGEXFIND('::model_[^:]*$', subfile(name)));
+        Std.File.GetSuperFileSubCount(name) = 1 AND
+            REGEXFIND('::model_w[0-9]{8}-[0-9]{6}[^:]*_[0-9]+$', subfile(name), NOCASE));
 
     EXPORT write(DATASET(types.modelPart) parts, STRING name) := FUNCTION
         ending := '::model_' + WORKUNIT + '_' + (STRING)SUM(parts, HASH32(bytes));

@@ -186,14 +186,14 @@ def test_a_damaged_model_is_refused_and_a_failed_save_leaves_the_earlier_one(sit
     assert (replaced.trainings, after["cut"], after["files"]) == (0, 0.25, 1)
 
 
-@pytest.mark.parametrize("name", ["~tests::other::data", "~tests::other::all"])
+@pytest.mark.parametrize("name", ["~tests::other::model_weights_2", "~tests::other::all"])
 def test_saving_never_replaces_other_data(site, name):
     site.run(
         """IMPORT Std;
         IF(NOT Std.File.FileExists('~tests::other::all'), SEQUENTIAL(
-            OUTPUT(DATASET([{42}], {INTEGER n}), , '~tests::other::data'),
+            OUTPUT(DATASET([{42}], {INTEGER n}), , '~tests::other::model_weights_2'),
             Std.File.CreateSuperFile('~tests::other::all'),
-            Std.File.AddSuperFile('~tests::other::all', '~tests::other::data')));"""
+            Std.File.AddSuperFile('~tests::other::all', '~tests::other::model_weights_2')));"""
     )
 
     assert "holds other data" in site.attempt(f"{SMALL} model.save(trained, '{name}');").error

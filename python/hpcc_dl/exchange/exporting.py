@@ -9,6 +9,7 @@ from hpcc_dl.exchange import keras_file, onnx_file, safetensors_file
 from hpcc_dl.exchange.origin import Origin
 from hpcc_dl.models.model import Member, Model
 from hpcc_dl.networks import frameworks
+from hpcc_dl.networks.custom import source
 from hpcc_dl.training import inference
 
 _WRITERS = {
@@ -31,6 +32,8 @@ def export(model: Model, suffix: str) -> bytes:
         )
     member = model.member
     if member.framework == frameworks.TENSORFLOW:
+        if member.carries_code and source.imports_tensorflow(member.network):
+            raise ModelError("A network whose source uses TensorFlow cannot be exported.")
         on_torch = frameworks.on_backend(member.framework, member.network, "torch")
         member = dataclasses.replace(member, framework=on_torch)
     kind, suffixes = _forms(member)

@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 import keras
+import numpy as np
 import torch
 
 from hpcc_dl.errors import ModelError, OptionError
@@ -123,8 +124,10 @@ def _normalizations(model: keras.Model) -> list[keras.Layer]:
 
 def _taking_unit_pixels(model: keras.Model, pixels: str | None) -> keras.Model:
     if pixels is None:
-        rescales = any(isinstance(call.layer, keras.layers.Rescaling) for call in trace(model))
-        pixels = "bytes" if rescales else "unit"
+        scales = [
+            c.layer.scale for c in trace(model) if isinstance(c.layer, keras.layers.Rescaling)
+        ]
+        pixels = "bytes" if scales and np.max(scales[0]) < 0.1 else "unit"
     if model.inputs[0].dtype != "float32":
         raise ModelError(
             f"Expected a network whose pixels are float32, received {model.inputs[0].dtype}."

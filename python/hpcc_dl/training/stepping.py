@@ -68,5 +68,5 @@ class Stepper:
         self._learner.reseed((self._seed + step) % 2**32)
         return self._learner.gradients(batch, turn.share if summing else 1.0, summing)
 
-    def apply(self, step: int, gradients: list[Tensor]) -> None:
-        self._learner.apply(self.optimizer_state, gradients, self.rate(step))
+    def apply(self, step: int, gradients: list[Tensor], boost: float = 1.0) -> None:
+        self._learner.apply(self.optimizer_state, gradients, boost * self.rate(step))

@@ -33,7 +33,8 @@ class Steps(Protocol):
         With `summing`, the workers' gradients add up to those of the whole batch.
         """
 
-    def apply(self, step: int, gradients: list[Tensor]) -> None: ...
+    def apply(self, step: int, gradients: list[Tensor], boost: float = 1.0) -> None:
+        """Moves its own weights, at the step's rate times `boost`."""
 
 
 class Strategy(Protocol):
@@ -53,7 +54,7 @@ class Alone:
             learn(steps, step)
 
 
-def learn(steps: Steps, step: int) -> None:
+def learn(steps: Steps, step: int, boost: float = 1.0) -> None:
     """A step on this worker's own rows and weights."""
     if gradients := steps.gradients(step):
-        steps.apply(step, gradients)
+        steps.apply(step, gradients, boost)

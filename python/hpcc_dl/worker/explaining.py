@@ -13,6 +13,7 @@ from itertools import permutations
 import numpy as np
 import pyarrow as pa
 
+from hpcc_dl.errors import OptionError
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.encoders.categories import Category
 from hpcc_dl.records.encoders.numbers import Date, Number
@@ -26,6 +27,7 @@ from hpcc_dl.worker.scoring import Encoded, Scored, Scorer
 _MOST_FOR_EVERY_ORDER = 7  # fields
 _ORDERS = 8  # each is also taken backwards, which is exact where only pairs of fields interact
 _MOST_MIXTURES = 2_048  # for one row: with very many fields there are fewer orders
+_MOST_FIELDS = 4_000  # memory grows with their square
 _BYTES_A_PASS = 2**24
 
 
@@ -41,6 +43,10 @@ class Explainer:
         read = [member.preprocessing for member in scorer.members]
         names = {feature.name.lower(): feature.name for own in read for feature in own.features}
         self.fields = list(names.values())
+        if len(names) > _MOST_FIELDS:
+            raise OptionError(
+                f"explain: expected a model of at most {_MOST_FIELDS:,} fields, received {len(names):,}."
+            )
         self._scorer = scorer
         self._mixtures, self._credits = _plan(len(names))
         self._typical = [_typical_row(own) for own in read]

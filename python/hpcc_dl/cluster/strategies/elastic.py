@@ -11,6 +11,7 @@ from torch import Tensor
 from hpcc_dl.cluster.group import Group
 from hpcc_dl.cluster.strategies.centre import calling
 from hpcc_dl.cluster.strategies.flat import Average, Flat, statistics
+from hpcc_dl.cluster.strategies.local import boost_for_parts
 from hpcc_dl.training.settings import FitOptions
 from hpcc_dl.training.strategy import Steps, learn
 
@@ -21,6 +22,8 @@ class Elastic:
     def __init__(self, group: Group, options: FitOptions) -> None:
         self._group, self._every = group, options.steps_between_syncs
         self._workers = len(group.hosts)
+        # The centre takes no steps, and so holds the others back as an idle worker would.
+        self._boost = boost_for_parts(options, self._workers) * (1 + 1 / self._workers)
         self.own_batch: int | None = math.ceil((options.batch_size or 1) / self._workers)
 
     def run(self, steps: Steps, stretch: range) -> None:
@@ -48,5 +51,5 @@ class Elastic:
             while steps.has_rows and (ticket := call(ticket, own.load(parameters).values)):
                 own.store(parameters)
                 for small_step in ticket:
-                    learn(steps, small_step // workers)
+                    learn(steps, small_step // workers, self._boost)
         average.take(steps.rows)

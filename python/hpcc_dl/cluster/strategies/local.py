@@ -1,9 +1,18 @@
 """Lets each worker step alone on its part of each batch, and averages the weights now and then."""
 
+import math
+
 from hpcc_dl.cluster.group import Group
 from hpcc_dl.cluster.strategies.flat import Average, statistics
 from hpcc_dl.training.settings import FitOptions
 from hpcc_dl.training.strategy import Steps, learn
+
+_MOST_BOOST = 2.0  # since a worker has to stay stable by itself between averages
+
+
+def boost_for_parts(options: FitOptions, workers: int) -> float:
+    """All but SGD divide by the gradient's size, which is larger for a part of a batch."""
+    return 1.0 if options.optimizer == "sgd" else min(_MOST_BOOST, math.sqrt(workers))
 
 
 class Local:
@@ -11,11 +20,12 @@ class Local:
 
     def __init__(self, group: Group, options: FitOptions) -> None:
         self._group, self._every = group, options.steps_between_syncs
+        self._boost = boost_for_parts(options, len(group.hosts))
 
     def run(self, steps: Steps, stretch: range) -> None:
         average = Average(self._group, [*steps.network.parameters(), *statistics(steps.network)])
         for start in range(0, len(stretch), self._every):
             earlier = steps.rows
             for step in stretch[start : start + self._every]:
-                learn(steps, step)
+                learn(steps, step, self._boost)
             average.take(steps.rows - earlier)
