@@ -45,7 +45,7 @@ class Explainer:
         self.fields = list(names.values())
         if len(names) > _MOST_FIELDS:
             raise OptionError(
-                f"explain: expected a model of at most {_MOST_FIELDS:,} fields, received {len(names):,}."
+                f"explain: expected at most {_MOST_FIELDS:,} fields, received {len(names):,}."
             )
         self._scorer = scorer
         self._mixtures, self._credits = _plan(len(names))
