@@ -214,6 +214,20 @@ def test_a_folder_that_is_not_ours_is_neither_used_nor_removed(install, wheels, 
     assert program.exists()
 
 
+@pytest.mark.parametrize(("above", "is_kept"), [("", False), ("/srv", True)])
+def test_uninstalling_removes_only_its_own_link(above, is_kept, tmp_path):
+    prefix, link = Prefix(tmp_path / "runtime"), tmp_path / "hpcc_dl.pth"
+    (release := prefix.releases / "old").mkdir(parents=True)
+    receipt = json.loads(RECEIPT.read_text()) | {"link": str(link)}
+    (release / "receipt.json").write_text(json.dumps(receipt))
+    prefix.switch_to(release)
+    link.write_text(f"run_path('{above}{release}/startup.py')")
+
+    node.uninstall(prefix.folder)
+
+    assert (link.exists(), prefix.folder.exists()) == (is_kept, False)
+
+
 def test_two_installers_do_not_work_in_one_folder(install, earlier, wheels):
     with earlier.locked():
         assert "Another installer" in install("--wheels", wheels, status=1)

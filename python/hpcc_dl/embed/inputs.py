@@ -25,6 +25,7 @@ def checked(text: str) -> dict[str, Any]:
     if request["version"] != __version__:
         raise WorkerError(
             f"The DeepLearning bundle is version {request['version']}, and its runtime on this "
-            f"node is version {__version__}. {REINSTALL}"
+            f"node is version {__version__}. {REINSTALL} "
+            "If it is the bundle that is older, run hpcc-dl bundle install instead."
         )
     return request

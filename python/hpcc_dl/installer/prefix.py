@@ -43,13 +43,13 @@ class Prefix:
     def current(self) -> Path | None:
         link = self.folder / "bin"
         release = self.folder / link.readlink().parent if link.is_symlink() else self.folder
-        return release if release.parent == self._releases else None
+        return release if release.parent == self.releases else None
 
     def is_ours(self) -> bool:
-        return self._releases.exists()
+        return self.releases.exists()
 
     @property
-    def _releases(self) -> Path:
+    def releases(self) -> Path:
         return self.folder / "hpcc-dl-releases"
 
     def receipt(self) -> Receipt | None:
@@ -71,28 +71,30 @@ class Prefix:
             raise DeepLearningError(
                 f"{self.folder} has a bin that this script did not make. Choose another --prefix."
             )
-        self._releases.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(self._releases, os.O_RDONLY)
+        is_disposable = self.current or not self.folder.exists()
+        self.releases.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(self.releases, os.O_RDONLY)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             os.close(descriptor)
             raise DeepLearningError(f"Another installer is at work in {self.folder}.") from None
         try:
-            for release in self._releases.iterdir():  # left by an installer that was killed
+            for release in self.releases.iterdir():  # left by an installer that was killed
                 if release != self.current and not (release / _RECEIPT).exists():
                     shutil.rmtree(release)
             yield
         finally:
             with suppress(OSError):  # they are not empty
-                self._releases.rmdir()
-                self.folder.rmdir()
+                self.releases.rmdir()
+                if is_disposable:
+                    self.folder.rmdir()
             os.close(descriptor)
 
     @contextmanager
     def draft(self, receipt: Receipt) -> Iterator[Path]:
         """A new release's folder, which is removed unless the block succeeds."""
-        release = Path(tempfile.mkdtemp(prefix=f"{__version__}-", dir=self._releases))
+        release = Path(tempfile.mkdtemp(prefix=f"{__version__}-", dir=self.releases))
         try:
             release.chmod(0o755)
             yield release
@@ -112,5 +114,5 @@ class Prefix:
     def keep_only(self, *kept: Path | None) -> None:
         if self.current not in kept:
             (self.folder / "bin").unlink(missing_ok=True)
-        for release in set(self._releases.iterdir()) - set(kept):
+        for release in set(self.releases.iterdir()) - set(kept):
             shutil.rmtree(release)

@@ -139,7 +139,7 @@ def _pip(release: Path, wheels: Path | None, *arguments: str | Path) -> None:
         raise DeepLearningError(f"The disk of {release.parents[1]} has filled up. Make room.")
     if re.search(r"NewConnectionError|ConnectTimeout|ProxyError|ReadTimeout|NameResolution", said):
         raise _Unavailable(
-            "pip cannot reach its index. Set https_proxy or PIP_INDEX_URL, or install from a "
+            "pip cannot reach its index. Name a proxy or a mirror in /etc/pip.conf, or use a "
             f"folder with --wheels.\n{_last_words(finished, 3)}"
         )
     if missing := re.search(r"No matching distribution found for (\S+)", said):
