@@ -113,6 +113,7 @@ def root(tmp_path_factory):
     if not (PLATFORM / "bin/eclcc").exists():
         pytest.skip(f"the HPCC Systems platform is not installed in {PLATFORM}")
     made = Root(tmp_path_factory.mktemp("root"))
+    made.folder.chmod(0o755)  # or only root could run anything in it
     release = platform.freedesktop_os_release()["VERSION_CODENAME"]
     check(debootstrap, "--variant=minbase", release, made.folder)
     prepare(made)

@@ -86,10 +86,11 @@ def _reach(place: Place, name: str, timeout: float) -> tuple[Store, str]:
     until, patience = time.monotonic() + timeout, timedelta(seconds=timeout)
     if place.door:
         address, door = place.door.getsockname()[0], place.door.detach()
-        server = TCPStore(
-            address, place.port, None, True, patience, wait_for_workers=False, master_listen_fd=door
-        )
-        return server, address
+        try:
+            store = TCPStore(address, place.port, None, True, patience, False, False, door)
+        except RuntimeError as error:
+            raise WorkerError(f"{name} cannot reach its own address, {address}: {error}") from None
+        return store, address
     while True:  # torch would retry too, but only after half a second
         try:
             with socket.create_connection((place.host, place.port), timeout) as knock:
