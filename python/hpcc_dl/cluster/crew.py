@@ -29,12 +29,14 @@ _PR_SET_PDEATHSIG = 1
 
 
 @contextmanager
-def assembled(place: Place | None, timeout: float, listener: Listener) -> Iterator[Team]:
+def assembled(place: Place | None, options: FitOptions, listener: Listener) -> Iterator[Team]:
     """The team of all the processes that a job was started on."""
+    if options.device != "cpu" and (obstacle := devices.obstacle()):
+        listener.warn(f"No GPU is used on {socket.gethostname()}. {obstacle}")
     if place is None:
         yield ALONE
     else:
-        with meeting.joined(place, timeout, listener.abandon) as group:
+        with meeting.joined(place, options.timeout, listener.abandon) as group:
             yield group
 
 

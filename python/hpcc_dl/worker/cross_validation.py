@@ -45,7 +45,7 @@ def cross_validate(
     unsplit = dataclasses.replace(options, validation_share=0)
     found = intake.surveyed(network_text, [whole], unsplit, None, ALONE, first)
     cuts = _folds(whole.chunks, found.preprocessing.target, settings.folds, options)
-    with crew.assembled(place, options.timeout, listener) as team:
+    with crew.assembled(place, options, listener) as team:
         workers = crew.side_by_side(options, settings.folds, team)
 
     def work(worker: Worker) -> list[dict[str, Any]]:

@@ -1,6 +1,5 @@
 """The jobs that build a network: fit, and its preview."""
 
-import socket
 from contextlib import nullcontext
 
 import torch
@@ -35,11 +34,9 @@ def fit(
     """Each process of a job calls this with its own rows. One of them is given the model."""
     devices.ready()
     options, start_from = intake.checked(network_text, options, validation is not None, start_from)
-    if options.device != "cpu" and (obstacle := devices.obstacle()):
-        listener.warn(f"No GPU is used on {socket.gethostname()}. {obstacle}")
     parts = intake.received(data, validation, options)
 
-    with crew.assembled(place, options.timeout, listener) as team:
+    with crew.assembled(place, options, listener) as team:
         first = Silence(listener.abandon) if team.rank else listener
         found = intake.surveyed(network_text, parts, options, start_from, team, first)
         assignment = Assignment(network_text, options, found, start_from, data.layout, workunit)

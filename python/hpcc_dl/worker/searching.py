@@ -62,7 +62,7 @@ def search(
         also = {"space": zlib.crc32(searched.encode()), "epochs": options.epochs}
         identity = dataclasses.replace(identity, options=identity.options | also)
         log = TrialLog(Shelf.named(options.checkpoint), identity)
-    with crew.assembled(place, options.timeout, listener) as team:
+    with crew.assembled(place, options, listener) as team:
         known = team.exchange(log.read() if log else [])
         earlier = list({one["number"]: Trial(**one) for own in known for one in own}.values())
         workers = crew.side_by_side(options, count, team)
