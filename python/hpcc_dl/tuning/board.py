@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from torch.distributed import Store
-
 from hpcc_dl.errors import OptionError
 from hpcc_dl.training.checkpoints import Identity, check_format
 from hpcc_dl.training.shelf import Shelf
@@ -29,7 +27,8 @@ class Trial:
 
 
 class Board:
-    def __init__(self, store: Store, earlier: Sequence[Trial], trials: int) -> None:
+    def __init__(self, store: Any, earlier: Sequence[Trial], trials: int) -> None:
+        """`store` is one of torch.distributed's, whose annotations lack `append`."""
         self._store, self._earlier = store, list(earlier)
         self._pending = sorted(set(range(1, trials + 1)) - {trial.number for trial in earlier})
         store.append("trials", "\n")

@@ -108,7 +108,7 @@ class Space:
         given = dataclasses.asdict(self.options)
         given |= {n: _RULES[n].parse(_spoken(n), str(point[n])) for n in point if n in _OPTIONS}
         foreign = set(OPTIMIZER_OPTIONS) - OPTIMIZERS[given["optimizer"]].keys()
-        return FitOptions(**given | dict.fromkeys(foreign))
+        return FitOptions.of(given | dict.fromkeys(foreign))
 
     def words(self, point: Point) -> str:
         def shown(name: str, value: Any) -> str:

@@ -73,7 +73,7 @@ def _load(caller: Caller, key: tuple[str, bool, str]) -> _Loaded:
         model = sent.open()
         # The caller only claims a version. This one has been checked.
         version = stored.version(sent.content)
-        brief = {"history": [], "layers": []}  # each request may parse it
+        brief: dict[str, Any] = {"history": [], "layers": []}  # each request may parse it
         overview = reports.for_ecl(reports.overview(model) | brief)
         scorer = Scorer(model, EvaluateOptions(device=device))
         _loaded.append(_Loaded((version, sent.allows_code, device), overview, scorer))

@@ -131,7 +131,7 @@ class Scorer:
         problems = Problems(chunk.ordinals, keep_bad_rows)
         pairs = zip(self.members, self.encode(chunk, problems), strict=True)
         vectors: Array = np.hstack([member.hidden(inputs, layer) for member, inputs in pairs])
-        problems.flag_rows(~np.isfinite(vectors).all(axis=1), _TOO_LARGE)
+        problems.flag_rows(_overflowed(vectors), _TOO_LARGE)
         blank = np.zeros(len(chunk))
         return Scored(Answers([""] * len(chunk), blank, blank, vectors), problems.found)
 
@@ -151,7 +151,7 @@ class Scorer:
         return self._blend([member.outputs(inputs) for member, inputs in pairs])
 
     def answer(self, outputs: Array, problems: Problems) -> Scored:
-        problems.flag_rows(~np.isfinite(outputs).all(axis=1), _TOO_LARGE)
+        problems.flag_rows(_overflowed(outputs), _TOO_LARGE)
         if isinstance(self.target, Reconstruction):
             rows = len(outputs)
             answers = Answers([""] * rows, outputs[:, 0], np.zeros(rows), outputs[:, 1:])
@@ -169,6 +169,10 @@ class Scorer:
         outputs, expected, weights = map(np.concatenate, zip(*parts, strict=True))
         inference.check_some_weight(weights)
         return Outcomes(outputs, expected, _usual_losses(target, outputs, expected), weights)
+
+
+def _overflowed(rows: Array) -> Array:
+    return np.asarray(~np.isfinite(rows).all(axis=1))
 
 
 def _gathered(parts: Iterable[Tensor]) -> Array:
