@@ -64,5 +64,6 @@ def test_four_processes_train_mnist_as_well_as_one_by_every_strategy(tmp_path, c
         model = from_bytes((tmp_path / "model").read_bytes())
         assert rows_by_worker(model) == [15_040, 15_008, 14_976, 14_976]
         found[strategy] = accuracy()
-    print(found)
+        with capsys.disabled():
+            print(found)
     assert min(found.values()) > found["one"] - 0.003
