@@ -34,7 +34,7 @@ make_environment() {
     # venv keeps the links to an earlier Python, and would leave the environment running that one.
     [ ! -f "$folder/pyvenv.cfg" ] || rm -f "$folder"/bin/python* "$folder/checkout"
     "$base" -m venv "$folder"
-    "$folder/bin/python" -m pip install --quiet -r "$checkout/$requirements"
+    "$folder/bin/python" -m pip install --quiet --no-compile -r "$checkout/$requirements"
     echo "$wanted" > "$folder/pins"
 }
 

@@ -15,7 +15,9 @@ from hpcc_dl.cluster.strategies.local import boost_for_parts
 from hpcc_dl.training.settings import FitOptions
 from hpcc_dl.training.strategy import Steps, learn
 
-_PULL = 0.9  # the paper's beta, which the workers share
+# The paper shares a pull out among workers that all call at once. Here they call in turn, so each
+# can meet the centre half way, and many workers stay as close together as two.
+_PULL = 0.5
 
 
 class Elastic:
@@ -36,7 +38,7 @@ class Elastic:
         def answer(done: range, weights: Tensor) -> range:
             nonlocal left
             if done:
-                pull = (weights - centre).mul_(_PULL / workers)
+                pull = (weights - centre).mul_(_PULL)
                 centre.add_(pull)
                 weights -= pull
             else:
