@@ -124,7 +124,11 @@ class Scorer:
 
     def score(self, chunk: Chunk, keep_bad_rows: bool = False) -> Scored:
         problems = Problems(chunk.ordinals, keep_bad_rows)
-        return self.answer(self.outputs(self.encode(chunk, problems)), problems)
+        encoded = self.encode(chunk, problems)
+        if not len(chunk):
+            nothing = np.zeros((0, self.target.width))
+            return Scored(Answers([], nothing[:, 0], nothing[:, 0], nothing), {})
+        return self.answer(self.outputs(encoded), problems)
 
     def features(self, chunk: Chunk, layer: str, keep_bad_rows: bool = False) -> Scored:
         """A layer's vectors in the place of outputs. An ensemble's members' lie end to end."""
