@@ -1,4 +1,5 @@
 IMPORT $.json;
+IMPORT $.^.Datasets.data_types AS types;
 
 /** What every EMBED hands to the Python runtime. */
 EXPORT requests := MODULE
@@ -6,7 +7,14 @@ EXPORT requests := MODULE
     EXPORT missing := 'The DeepLearning runtime is not installed on this node. ' +
                       'Run the bundle\'s scripts/install there, then restart Thor and Roxie.';
 
-    EXPORT UTF8 of(STRING job, UTF8 options, STRING network = '') := json.object(
+    /**
+     * A member that makes Thor put a model in place, and let go of its file, before the job starts.
+     * If a graph fails with a workunit's temporary file still open, Thor stalls and then restarts.
+     */
+    EXPORT UTF8 after(DATASET(types.modelPart) placed) :=
+        IF(__TARGET_PLATFORM__ IN ['thor', 'thorlcr'], json.whole('parts', COUNT(placed)), U8'');
+
+    EXPORT UTF8 of(STRING job, UTF8 options, STRING network = '', UTF8 more = U8'') := json.object(
         json.text('version', version) + json.text('job', job) + json.text('network', network) +
-        json.text('workunit', WORKUNIT) + json.raw('options', json.object(options)));
+        json.text('workunit', WORKUNIT) + json.raw('options', json.object(options)) + more);
 END;

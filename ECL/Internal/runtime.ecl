@@ -60,9 +60,11 @@ EXPORT runtime := MODULE
         UTF8 options = U8'',
         DATASET(types.modelPart) parts = DATASET([], types.modelPart),
         DATASET(types.np) blocks = DATASET([], types.np),
-        STRING network = '') :=
-        once(embeddedRun(DATASET([], addressRec), DISTRIBUTE(parts, 0), DATASET([], types.np),
-                         DISTRIBUTE(blocks, 0), FALSE, requests.of(job, options, network), requests.missing));
+        STRING network = '') := FUNCTION
+        placed := NOFOLD(DISTRIBUTE(parts, 0));
+        RETURN once(embeddedRun(DATASET([], addressRec), placed, DATASET([], types.np), DISTRIBUTE(blocks, 0),
+                                FALSE, requests.of(job, options, network, requests.after(placed)), requests.missing));
+    END;
 
     /** Runs a job on every worker, as one team. Each has the model, and the blocks that lie with it. */
     EXPORT DATASET(eventRec) together(
@@ -72,9 +74,10 @@ EXPORT runtime := MODULE
         DATASET(types.np) blocks = DATASET([], types.np),
         DATASET(types.np) validation = DATASET([], types.np),
         STRING network = '') := FUNCTION
-        request := requests.of(job, options, network);
+        placed := NOFOLD(DISTRIBUTE(parts, ALL));
+        request := requests.of(job, options, network, requests.after(placed));
         address := embeddedMeeting(NOFOLD((STRING)Std.System.Util.ResolveHostName('.')), request, requests.missing);
-        RETURN once(embeddedRun(DISTRIBUTE(address, ALL), DISTRIBUTE(parts, ALL), validation, blocks,
+        RETURN once(embeddedRun(DISTRIBUTE(address, ALL), placed, validation, blocks,
                                 TRUE, request, requests.missing));
     END;
 

@@ -35,9 +35,10 @@ EXPORT scoring := MODULE
     /** An answer for each row, in order, from the worker that holds the row. */
     EXPORT DATASET(answerRec) answers(DATASET(types.modelPart) parts, DATASET(types.np) blocks, UTF8 options) := FUNCTION
         // The version is at the model's end, and a runtime that has it loaded reads no further.
-        endFirst := SORT(DISTRIBUTE(parts, ALL), part > 0, -part, LOCAL);
+        endFirst := NOFOLD(SORT(DISTRIBUTE(parts, ALL), part > 0, -part, LOCAL));
         published := json.flag('published', __TARGET_PLATFORM__ = 'roxie' AND WORKUNIT = '');
-        RETURN embeddedScore(endFirst, blocks, requests.of('score', options + published), requests.missing)(ordinal > 0);
+        request := requests.of('score', options + published, more := requests.after(endFirst));
+        RETURN embeddedScore(endFirst, blocks, request, requests.missing)(ordinal > 0);
     END;
 
     /** The options that every way of answering has. */

@@ -165,7 +165,9 @@ def test_a_stored_checkpoint_of_format_1_still_resumes(training, shelves):
 
     assert "at step 35" in log.notes[0]
     assert history(model, "epoch") == [1, 2, 3]
-    assert history(model, "loss") == sorted(history(model, "loss"), reverse=True)
+    assert history(model, "loss")[0] == pytest.approx(1.6245638767)
+    for name, weight in checkpoints.from_bytes(FIXTURE.read_bytes()).state.best_weights.items():
+        assert model.member.weights[name] == pytest.approx(weight.numpy(), abs=0.02)
 
 
 def test_a_fingerprint_sees_every_value_and_no_chunking():
