@@ -7,14 +7,15 @@ import hpcc_dl.networks  # noqa: F401 (it chooses the backend, before a test imp
 
 
 def pytest_addoption(parser):
-    parser.addoption("--long", action="store_true", help="also run the full-size accuracy tests")
+    parser.addoption("--long", action="store_true", help="also run the long tests")
 
 
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--long"):
+        listed = tuple(Path(__file__).with_name("long.txt").read_text().splitlines())
         for item in items:
-            if item.get_closest_marker("long"):
-                item.add_marker(pytest.mark.skip(reason="a long accuracy run: pass --long"))
+            if item.get_closest_marker("long") or item.nodeid.startswith(listed):
+                item.add_marker(pytest.mark.skip(reason="a long run: pass --long"))
 
 
 @pytest.fixture(scope="session")

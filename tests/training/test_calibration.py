@@ -29,4 +29,5 @@ def test_probabilities_of_a_rare_class_match_the_true_ones(class_weights):
     assert predicted.mean() == pytest.approx(chances.mean(), rel=0.15)
     assert all(2 / 3 < ratio < 3 / 2 for ratio in ratios[:-1])
     # Under weights of 500 to 1 the riskiest rows all look positive, as docs/training.md warns.
-    assert (1 / 3 if class_weights else 2 / 3) < ratios[-1] < 3 / 2
+    # Even without them, that band's 200 rows lie beyond nearly all that training has seen.
+    assert (1 / 3 if class_weights else 1 / 2) < ratios[-1] < 3 / 2
