@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks import works
 from benchmarks.trainers import TRAINERS, Figures
 
-_SCORED = {"MLP": 100_000, "CNN": 10_000, "IMDB": 25_000, "Adult": 1_000_000}
+_SCORED = {"MLP": 1_000_000, "CNN": 10_000, "IMDB": 25_000, "Adult": 1_000_000}
 # Multiplications a row in each layer. The first has no gradient to pass back.
 _PRODUCTS = {
     "MLP": [784 * 512, 512 * 512, 512 * 10],
@@ -80,15 +80,17 @@ def _floor(folder: Path, work: str, rate: float) -> float | None:
 
 
 def _print(work: str, runs: dict[str, list[Figures]], floor: float | None) -> None:
-    print(f"\n{work:18} s/epoch  least   most it/ours whole s scored/s  peak MB accuracy floors")
+    print(f"\n{work:18} s/epoch  least   most it/ours whole s  scored/s  peak MB accuracy floors")
     ours = median(figures["epoch"] for figures in runs["ours"])
     for trainer, rounds in runs.items():
         middle = {name: median(figures[name] for figures in rounds) for name in rounds[0]}
         epochs = [figures["epoch"] for figures in rounds]
         print(
             f"{trainer:18}{middle['epoch']:8.3f}{min(epochs):7.3f}{max(epochs):7.3f}"
-            f"{middle['epoch'] / ours:8.2f}{middle['whole']:8.1f}{middle['scoring']:9,.0f}"
+            f"{middle['epoch'] / ours:8.2f}{middle['whole']:8.1f}{middle['scoring']:10,.0f}"
             f"{middle['memory']:9,.0f}{middle['accuracy']:9.4f}"
             + (f"{middle['epoch'] / floor:7.1f}" if floor else ""),
             flush=True,
         )
+    from_records = median(figures["scoring records"] for figures in runs["ours"])
+    print(f"From records, not arrays, we score {from_records:,.0f} a second.", flush=True)

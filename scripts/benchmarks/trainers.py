@@ -1,7 +1,7 @@
 """Trains one piece of work one way, in a process of its own, and prints what it measured as JSON.
 
 Each way has the same layers, batch, optimizer and precision, and measures accuracy as it goes. The
-peers start from arrays that are already encoded, and we start from the file.
+peers train from arrays that are already encoded, and we start from the file.
 """
 
 import io
@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.works import BATCH, WORKS, files
+from hpcc_dl import gpus
 
 Figures = dict[str, float]
 _SCORING_BATCH, _STEPS_PER_EXECUTION = 2_048, 32
@@ -30,6 +31,7 @@ def ours(work: str, folder: Path, epochs: int, scored: int) -> Figures:
 
     training, testing = files(folder, work)
     argv = ["train", str(training), *WORKS[work][1], "--out", str(folder / "model")]
+    argv += ["--seed", str(os.getpid())]  # the peers too start anywhere
     argv += ["--epochs", str(epochs), "--batch-size", str(BATCH), "--precision", "float32"]
     with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()) as log:
         if main([*argv, "--schedule", "constant", "--validation-share", "0", "--workers", "1"]):
@@ -37,6 +39,7 @@ def ours(work: str, folder: Path, epochs: int, scored: int) -> Figures:
     found = _trained()
 
     from hpcc_dl.cli.inputs import open_records
+    from hpcc_dl.records.problems import Problems
     from hpcc_dl.records.selection import Selection
     from hpcc_dl.records.source import Records
     from hpcc_dl.training.settings import EvaluateOptions
@@ -45,10 +48,12 @@ def ours(work: str, folder: Path, epochs: int, scored: int) -> Figures:
     model = from_bytes((folder / "model").read_bytes())
     chunks = list(open_records(testing, parser().parse_args(argv), Selection(), model).chunks)
     scorer, rows = Scorer(model, EvaluateOptions()), sum(map(len, chunks))
+    encoded = [scorer.encode(chunk, Problems(chunk.ordinals)) for chunk in chunks]
     return found | {
         "epoch": min(epoch["seconds"] for epoch in model.provenance.history[1:]),
         "accuracy": scorer.evaluate(Records(Selection(), chunks))["accuracy"],
-        "scoring": _rate(lambda: [scorer.score(chunk) for chunk in chunks], rows, scored),
+        "scoring": _rate(lambda: list(map(scorer.outputs, encoded)), rows, scored),
+        "scoring records": _rate(lambda: list(map(scorer.score, chunks)), rows, scored),
     }
 
 
@@ -61,7 +66,7 @@ def keras_fit(backend: str, work: str, folder: Path, epochs: int, scored: int) -
     inputs, labels = _arrays(folder, work, "train")
     model = keras.models.model_from_json((folder / f"{work}.json").read_text())
     loss = "binary" if model.outputs[0].shape[-1] == 1 else "sparse_categorical"
-    faster = {} if backend == "torch" else {"steps_per_execution": _STEPS_PER_EXECUTION}
+    faster = _best_settings(backend, work)
     model.compile("adam", f"{loss}_crossentropy", metrics=["accuracy"], **faster)
     ends: list[float] = []
     clock = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: ends.append(time.perf_counter()))
@@ -70,6 +75,16 @@ def keras_fit(backend: str, work: str, folder: Path, epochs: int, scored: int) -
     inputs, labels = _arrays(folder, work, "test")
     predict = partial(model.predict, inputs, _SCORING_BATCH, verbose=0)
     return found | _tested(predict, labels, scored)
+
+
+def _best_settings(backend: str, work: str) -> dict[str, Any]:
+    """On a CPU, XLA is slow at convolutions, and many times slower still inside a loop of steps."""
+    is_compiled = work in ("MLP", "IMDB") or bool(gpus.visible().cards)
+    if backend == "tensorflow":
+        return {"steps_per_execution": _STEPS_PER_EXECUTION, "jit_compile": is_compiled}
+    if backend == "jax" and (is_compiled or work != "CNN"):
+        return {"steps_per_execution": _STEPS_PER_EXECUTION}
+    return {}
 
 
 def pytorch(work: str, folder: Path, epochs: int, scored: int) -> Figures:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import islice
 from pathlib import Path
 from statistics import median
 
@@ -40,15 +41,30 @@ def report(folder: Path, rounds: int) -> None:
 
 def _scaling(folder: Path, pinned: Prefixes, rounds: int) -> None:
     (folder / "some").write_bytes((folder / "mnist_train").read_bytes()[: 785 * CNN_ROWS])
-    flags = ["some", "--cnn", "32,64", "--roles", "image: pixels[28, 28, 1]", "--epochs", "2"]
-    seconds: dict[int, list[float]] = {1: [], 2: []}
+    flags = ["some", "--cnn", "32,64", "--roles", "image: pixels[28, 28, 1]", "--epochs", "3"]
+    flags += ["--validation-share", "0"]
+    # Two runs that never meet show how much two cores can give on this machine.
+    ways = {
+        "One worker": [pinned[:1]],
+        "Two workers": [pinned],
+        "Two apart": [pinned[:1], pinned[1:]],
+    }
+    speeds: dict[str, list[float]] = {name: [] for name in ways}
     for _ in range(rounds):
-        for workers, found in seconds.items():
-            unsplit = [*flags, "--validation-share", "0"]
-            with _training(folder, pinned[:workers], "127.0.0.1", unsplit) as epochs:
-                found.append(CNN_ROWS / list(epochs)[-1][1])
-    one, two = map(median, seconds.values())
-    print(f"CNN, seconds an epoch: one worker {one:.2f}, two {two:.2f}, ratio {one / two:.2f}")
+        for name, runs in ways.items():
+            with ExitStack() as stack:
+                started = [
+                    stack.enter_context(_training(folder, run, "127.0.0.1", flags)) for run in runs
+                ]
+                second = [[speed for _, speed in islice(epochs, 2)][1] for epochs in started]
+                speeds[name].append(sum(second))
+    print(f"{'The CNN':14}rows/s   least    most  it / one")
+    for name, found in speeds.items():
+        ratio = median(found) / median(speeds["One worker"])
+        print(
+            f"{name:12}{median(found):8,.0f}{min(found):8,.0f}{max(found):8,.0f}{ratio:10.2f}",
+            flush=True,
+        )
 
 
 def _race(title: str, folder: Path, prefixes: Prefixes, host: str, sent: Callable[[], int]) -> None:

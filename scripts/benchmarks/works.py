@@ -15,10 +15,10 @@ _ADULT = (
 )
 # Files that end in _train and _test, flags, and how many epochs.
 WORKS = {
-    "MLP": ("mnist", [*_MNIST, "--mlp", "512,512"], 3),
-    "CNN": ("some", [*_MNIST, "--cnn", "32,64", "--roles", "image: pixels[28, 28, 1]"], 2),
-    "IMDB": ("imdb", ["--target", "label", "--mlp", ""], 3),
-    "Adult": ("adult", ["--target", "income", "--mlp", "128,64"], 6),
+    "MLP": ("mnist", [*_MNIST, "--mlp", "512,512"], 4),
+    "CNN": ("some", [*_MNIST, "--cnn", "32,64", "--roles", "image: pixels[28, 28, 1]"], 3),
+    "IMDB": ("imdb", ["--target", "label", "--mlp", ""], 2),
+    "Adult": ("adult", ["--target", "income", "--mlp", "128,64"], 10),
 }
 _CNN_ROWS = 12_800
 

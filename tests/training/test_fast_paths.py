@@ -6,6 +6,7 @@ import torch
 from keras import layers
 
 from hpcc_dl.errors import TrainingError
+from hpcc_dl.networks import kernels
 from hpcc_dl.networks.keras_network import KerasNetwork, configuration
 from hpcc_dl.records.targets import Classes, Values, works_on_logits
 from hpcc_dl.training import capture, inference, precision, room
@@ -48,6 +49,18 @@ def convolutions(channels, **first):
     )
 
 
+def deep_convolutions():
+    """Its last has too many filters for patches, and its sides are even."""
+    return chain(
+        (8, 4, 1),
+        layers.Conv2D(4, 3, padding="same", activation="relu"),
+        layers.MaxPooling2D(),
+        layers.Conv2D(9, 3, padding="same", activation="relu"),
+        layers.Flatten(),
+        layers.Dense(3),
+    )
+
+
 def dense(frozen=False):
     first = layers.Dense(8, "relu", trainable=not frozen)
     return chain((5,), first, layers.Dense(8, "relu"), layers.Dense(3))
@@ -63,6 +76,8 @@ CASES = {
     "thin convolution": (lambda: convolutions(2, padding="same"), THREE),
     "strided": (lambda: convolutions(1, strides=2), THREE),
     "thick convolution": (lambda: convolutions(12), THREE),
+    "thick and strided": (lambda: convolutions(12, strides=2), THREE),
+    "deep convolution": (deep_convolutions, THREE),
 }
 
 
@@ -101,7 +116,9 @@ def assert_close(ours, plain, tolerance):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_gradients_without_autograd_are_autograds(case):
+def test_gradients_without_autograd_are_autograds(case, monkeypatch):
+    monkeypatch.setattr(kernels, "_WIDE_VECTORS", False)
+    monkeypatch.setattr(kernels, "_PATCH_VALUES", 4 * 5 * 6 * 36)  # so the last piece is short
     model, target = CASES[case][0](), CASES[case][1]
     fast, plain = (learner_for(model, target, lowered) for lowered in (True, False))
     told = {}
@@ -114,14 +131,57 @@ def test_gradients_without_autograd_are_autograds(case):
     torch.testing.assert_close(fast.totals.sums(), plain.totals.sums(), rtol=1e-5, atol=0)
 
 
-def test_dropout_without_autograd_drops_what_autograds_does():
-    model = chain((5,), layers.Dense(9, "relu"), layers.Dropout(0.4), layers.Dense(3))
+@pytest.mark.parametrize("least_for_onednn", [1, 1_000])
+@pytest.mark.parametrize("case", CASES)
+def test_scoring_kernels_give_what_keras_does(case, least_for_onednn, monkeypatch):
+    monkeypatch.setattr(kernels, "_LEAST_FOR_ONEDNN", least_for_onednn)
+    model, target = CASES[case][0](), CASES[case][1]
+    networks = [learner_for(model, target, lowered).network for lowered in (True, False)]
+    inputs = batch_for(model, target).inputs
+    with torch.no_grad():
+        assert all(map(kernels.is_scoring, inputs.values()))
+        assert_close(*([network.forward(inputs, False)] for network in networks), 1e-5)
+
+
+@pytest.mark.parametrize("activation", ["relu", "linear"])
+def test_dropout_without_autograd_drops_what_autograds_does(activation, monkeypatch):
+    dropping = [layers.Dropout(0.4), layers.Dense(9, activation), layers.Dropout(0.4)]
+    model = chain((5,), *dropping, layers.Dense(3))
     learner, batch = learner_for(model, THREE), batch_for(model, THREE)
-    learner.reseed(1)
+    masks = {width: 2.0 * torch.randint(2, (ROWS, width)) for width in (5, 9)}
+    monkeypatch.setattr(kernels, "dropout_mask", lambda values, _: masks[values.shape[1]])
+    given = batch.inputs["x"].clone()
     found = learner.gradients(batch)
-    learner.reseed(1)
+
+    assert batch.inputs["x"].equal(given)
     plain = Automatic(learner.network, learner.objective, "float32")(batch, 1.0, None)
     assert_close(found, plain.gradients, 1e-5)
+
+
+@pytest.mark.parametrize("values", [torch.ones(64, 32), torch.ones(32, 64).t()])
+def test_masks_cut_from_one_are_as_independent_as_fresh_ones(values):
+    torch.manual_seed(0)
+    assert kernels.dropout_mask(values, 0.25).stride() == values.stride()
+    dropped = torch.stack([kernels.dropout_mask(values, 0.25) == 0 for _ in range(2_000)]).float()
+    # Each bound is about five standard errors.
+    assert (dropped.mean(0) - 0.25).abs().max() < 0.05
+    for axis in range(3):  # the next step, row and unit
+        assert (dropped * dropped.roll(1, axis)).mean() == pytest.approx(0.25**2, abs=0.003)
+
+
+@pytest.mark.parametrize(("units", "threads"), [(8, 1), (20_000, 2)])
+def test_only_a_small_step_keeps_to_one_thread(units, threads):
+    model, before = chain((5,), layers.Dense(units), layers.Dense(3)), torch.get_num_threads()
+    learner, batch = learner_for(model, THREE), batch_for(model, THREE)
+    torch.set_num_threads(2)
+    try:
+        plain = [gradient.clone() for gradient in learner.gradients(batch)]
+        with learner.threads():
+            assert torch.get_num_threads() == threads
+            assert_close(learner.gradients(batch), plain, 1e-5)
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(before)
 
 
 def test_a_branch_a_shared_layer_or_a_penalty_is_left_to_autograd():

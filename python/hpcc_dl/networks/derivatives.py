@@ -14,8 +14,9 @@ from keras import layers
 from torch import Tensor
 from torch.nn import functional
 
+from hpcc_dl.networks import kernels
 from hpcc_dl.networks.graph import Call, trace
-from hpcc_dl.networks.lowering import dropout_mask
+from hpcc_dl.networks.lowering import window_of
 
 # Is told of each trained weight, and its gradient.
 Found = Callable[[Tensor, Tensor], None]
@@ -25,7 +26,6 @@ Forth = Callable[..., tuple[Tensor, Back]]
 Pass = Callable[[Sequence[Tensor]], tuple[Tensor, Callable[[Tensor, Found], None]]]
 
 _aten = torch.ops.aten
-_THIN_CONVOLUTION = 32  # values under the kernel; oneDNN is slow with so few
 
 
 class _Unsupported(Exception):
@@ -37,6 +37,7 @@ class _Site:
 
     def __init__(self, calls: Sequence[Call], position: int) -> None:
         self.layer: Any = calls[position].layer
+        self.shape = calls[position].result.shape
         self.sources = [calls[source] for source in calls[position].sources]
         self.user = next((call.layer for call in calls if position in call.sources), None)
         # Whether anything before it is trained, and so needs its input's gradient.
@@ -90,6 +91,10 @@ def _unsupported(_: _Site) -> Forth:
     raise _Unsupported
 
 
+def _unchanged(values: Tensor) -> tuple[Tensor, Back]:
+    return values, lambda slope, _: [slope]
+
+
 def _is_relu(layer: Any) -> bool:
     if layer.activation not in (keras.activations.relu, keras.activations.linear):
         raise _Unsupported
@@ -105,17 +110,24 @@ def _dense(site: _Site) -> Forth:
     if len(site.sources[0].result.shape) != 2 or not layer.use_bias:
         raise _Unsupported
     kernel, bias = layer.kernel.value, layer.bias.value
-    transposed, kernel_slope = kernel.detach().t(), torch.empty_like(kernel)
+    matrix, column, kernel_slope = kernel.detach(), bias.detach()[:, None], torch.empty_like(kernel)
+    transposed = matrix.t()
 
     def forth(values: Tensor) -> tuple[Tensor, Back]:
-        result = torch.addmm(bias, values, kernel)
+        # A batch has fewer rows than a layer has weights, and MKL is faster with those on the left.
+        by_feature = values.t()
+        result = torch.addmm(column, transposed, by_feature).t()
 
         def back(slope: Tensor, found: Found) -> Sequence[Tensor]:
             slope = _where_positive(slope, result) if is_relu else slope
             if site.is_trained:
                 found(bias, slope.sum(0))
-                found(kernel, torch.mm(values.t(), slope, out=kernel_slope))
-            return [torch.mm(slope, transposed)] if site.passes_back else []
+                found(kernel, torch.mm(by_feature, slope, out=kernel_slope))
+            if not site.passes_back:
+                return []
+            if kernels.is_by_column(values):
+                return [torch.mm(matrix, slope.t()).t()]
+            return [torch.mm(slope, transposed)]
 
         return result.relu_() if is_relu else result, back
 
@@ -124,16 +136,20 @@ def _dense(site: _Site) -> Forth:
 
 def _dropout(site: _Site) -> Forth:
     if not (rate := site.layer.rate):
-        return lambda values: (values, lambda slope, _: [slope])
+        return _unchanged
+    # A dense layer looks again only at its result's sign, where the slope is not already zero.
+    multiply = Tensor.mul_ if type(site.sources[0].layer) is layers.Dense else Tensor.mul
 
     def forth(values: Tensor) -> tuple[Tensor, Back]:
-        mask = dropout_mask(values, rate)
-        return values * mask, lambda slope, _: [slope.mul_(mask)]
+        mask = kernels.dropout_mask(values, rate)
+        return multiply(values, mask), lambda slope, _: [slope.mul_(mask)]
 
     return forth
 
 
 def _reshaping(site: _Site) -> Forth:
+    if site.shape == site.sources[0].result.shape:
+        return _unchanged
     shape = getattr(site.layer, "target_shape", [-1])
     return lambda values: (
         values.reshape(len(values), *shape),
@@ -166,26 +182,13 @@ def _embedding(site: _Site) -> Forth:
         return table.index_select(0, flat).view(*ids.shape, width), back
 
     def mean_of_words(ids: Tensor) -> tuple[Tensor, Back]:
-        """Only the words are looked up, and not the padding."""
-        is_word = ids != 0
-        counts, words = is_word.sum(1), ids[is_word].long()
-        shares = 1 / counts.clamp(min=1)[:, None]
-        sums = functional.embedding_bag(
-            words, table.detach(), counts.cumsum(0) - counts, mode="sum"
-        )
+        words = kernels.Words.of(ids)
 
         def back(slope: Tensor, found: Found) -> Sequence[Tensor]:
-            # A word's gradient sums over its rows, so it is a bag again. Two bytes sort fastest.
-            keys = words.numpy().astype("uint16" if len(table) <= 2**16 else "uint32")
-            rows = torch.repeat_interleave(counts)[keys.argsort(kind="stable")]
-            uses = torch.bincount(words, minlength=len(table))
-            found(
-                table,
-                functional.embedding_bag(rows, slope * shares, uses.cumsum(0) - uses, mode="sum"),
-            )
+            found(table, words.table_slope(slope, len(table)))
             return []
 
-        return sums.mul_(shares), back
+        return words.mean(table), back
 
     return mean_of_words if site.layer.mask_zero else forth
 
@@ -193,7 +196,7 @@ def _embedding(site: _Site) -> Forth:
 def _mean(site: _Site) -> Forth:
     if not getattr(site.sources[0].layer, "mask_zero", False):
         raise _Unsupported
-    return lambda means: (means, lambda slope, _: [slope])  # the embedding has taken it
+    return _unchanged  # the embedding has taken it
 
 
 def _convolution(site: _Site) -> Forth:
@@ -203,55 +206,43 @@ def _convolution(site: _Site) -> Forth:
     kernel, bias = layer.kernel.value, layer.bias.value
     # The greatest of some relus is the relu of the greatest, and pooling leaves fewer to take.
     is_relu = _is_relu(layer) and type(site.user) is not layers.MaxPooling2D
-    padding = [size // 2 * (layer.padding == "same") for size in layer.kernel_size]
-    weights, fixed = kernel.detach().permute(3, 2, 0, 1), (layer.strides, padding, [1, 1])
-    wanted = [site.passes_back, site.is_trained, site.is_trained]
+    weights, window = kernel.detach().permute(3, 2, 0, 1), window_of(layer)
+    fixed = (window.strides, window.padding, [1, 1])
 
     def forth(values: Tensor) -> tuple[Tensor, Back]:
         images = values.movedim(-1, 1)
         result = functional.conv2d(images, weights, bias, *fixed).movedim(1, -1)
 
         def back(slope: Tensor, found: Found) -> Sequence[Tensor]:
-            slope = (_where_positive(slope, result) if is_relu else slope).movedim(-1, 1)
-            of_images, of_weights, of_bias = _aten.convolution_backward(
-                slope, images, weights, [len(bias)], *fixed, False, [0, 0], 1, wanted
+            slope = _where_positive(slope, result) if is_relu else slope
+            by_onednn = site.is_trained and not kernels.suits_patches(slope)
+            of_images, of_weights, _ = _aten.convolution_backward(
+                *(slope.movedim(-1, 1), images, weights, None, *fixed, False, [0, 0], 1),
+                [site.passes_back, by_onednn, False],
             )
             if site.is_trained:
-                found(bias, of_bias)
-                found(kernel, of_weights.permute(2, 3, 1, 0))
+                found(bias, slope.flatten(0, 2).sum(0))
+                if by_onednn:
+                    found(kernel, of_weights.permute(2, 3, 1, 0))
+                else:
+                    found(kernel, kernels.kernel_slope(values, slope, window))
             return [of_images.movedim(1, -1)] if site.passes_back else []
 
         return result.relu_() if is_relu else result, back
 
     def as_one_product(values: Tensor) -> tuple[Tensor, Back]:
-        patches, shape = _patches(values, layer.kernel_size, layer.strides, padding)
-        matrix = torch.cat([kernel.view(-1, len(bias)), bias[None]])
-        result = torch.mm(patches.t(), matrix).view(*shape, -1)
+        result, patches = kernels.thin_convolution(values, kernel, bias, window)
 
         def back(slope: Tensor, found: Found) -> Sequence[Tensor]:
             slope = _where_positive(slope, result) if is_relu else slope
-            of_matrix = torch.mm(patches, slope.reshape(-1, len(bias)))
-            found(bias, of_matrix[-1])
-            found(kernel, of_matrix[:-1].view(kernel.shape))
+            slopes = kernels.thin_slopes(patches, slope)
+            found(bias, slopes[-1])
+            found(kernel, slopes[:-1].view(kernel.shape))
             return []
 
         return result.relu_() if is_relu else result, back
 
-    is_thin = kernel[..., 0].numel() <= _THIN_CONVOLUTION and not site.passes_back
-    return as_one_product if is_thin else forth
-
-
-def _patches(
-    images: Tensor, size: Sequence[int], strides: Sequence[int], padding: Sequence[int]
-) -> tuple[Tensor, torch.Size]:
-    """A row for each of the kernel's values and one of ones; a column for each of its places."""
-    padded = functional.pad(images, (0, 0, padding[1], padding[1], padding[0], padding[0]))
-    windows = padded.unfold(1, size[0], strides[0]).unfold(2, size[1], strides[1])
-    windows = windows.permute(4, 5, 3, 0, 1, 2)
-    patches = torch.empty(windows.shape[:3].numel() + 1, windows.shape[3:].numel())
-    patches[:-1].view(windows.shape).copy_(windows)
-    patches[-1] = 1
-    return patches, windows.shape[3:]
+    return as_one_product if kernels.is_thin(kernel) and not site.passes_back else forth
 
 
 def _max_pooling(site: _Site) -> Forth:

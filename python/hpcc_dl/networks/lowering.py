@@ -14,6 +14,7 @@ from keras import layers
 from torch import Tensor
 from torch.nn import functional
 
+from hpcc_dl.networks import kernels
 from hpcc_dl.networks.graph import Call, trace
 
 # Takes the training flag, then the layer's inputs.
@@ -44,15 +45,12 @@ def lower(model: keras.Model) -> Step | None:
 def dropout(values: Tensor, rate: float) -> Tensor:
     if values.device.type != "cpu":
         return functional.dropout(values, rate)
-    return values * dropout_mask(values, rate)
+    return values * kernels.dropout_mask(values, rate)
 
 
-def dropout_mask(values: Tensor, rate: float) -> Tensor:
-    # torch draws a double for each value, which takes a quarter of an MLP's step. Sixteen bits do.
-    count, dropped = values.numel(), min(round(rate * 2**16), 2**16 - 1)
-    words = torch.empty((count + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
-    draws = words.view(torch.int16)[:count].view(values.shape).to(values.dtype)
-    return draws.ge_(dropped - 2**15).mul_(2**16 / (2**16 - dropped))
+def window_of(layer: layers.Conv1D | layers.Conv2D) -> kernels.Window:
+    padding = [size // 2 * (layer.padding == "same") for size in layer.kernel_size]
+    return kernels.Window(layer.kernel_size, layer.strides, padding)
 
 
 def _step(call: Call, calls: Sequence[Call]) -> Step:
@@ -75,10 +73,7 @@ def _step(call: Call, calls: Sequence[Call]) -> Step:
         users = [type(user.layer) for user in calls for n in user.sources if calls[n] is call]
         if users != [layers.GlobalAveragePooling1D]:
             raise _Unsupported
-        table = layer.embeddings.value
-        return lambda _, ids: functional.embedding_bag(
-            ids.long(), table, mode="mean", padding_idx=0
-        )
+        return partial(_mean_of_words, layer.embeddings.value)
     if _is_masking(source.layer):
         return lambda _, means: means
     return _STEPS[type(layer)](layer, source.result.shape[1:])
@@ -86,6 +81,12 @@ def _step(call: Call, calls: Sequence[Call]) -> Step:
 
 def _is_masking(layer: keras.Layer) -> bool:
     return type(layer) is layers.Embedding and bool(layer.mask_zero)
+
+
+def _mean_of_words(table: Tensor, _: bool, ids: Tensor) -> Tensor:
+    if kernels.is_scoring(ids):
+        return kernels.Words.of(ids).mean(table)
+    return functional.embedding_bag(ids.long(), table, mode="mean", padding_idx=0)
 
 
 def _activation(layer: keras.Layer) -> Callable[[Tensor], Tensor]:
@@ -100,9 +101,17 @@ def _activation(layer: keras.Layer) -> Callable[[Tensor], Tensor]:
 def _dense(layer: layers.Dense, shape: tuple[int, ...]) -> Step:
     kernel, activate = layer.kernel.value, _activation(layer)
     bias = layer.bias.value if layer.use_bias else None
-    if bias is not None and len(shape) == 1:
-        return lambda _, values: activate(torch.addmm(bias, values, kernel))
-    return lambda _, values: activate(functional.linear(values, kernel.t(), bias))
+    if bias is None or len(shape) > 1:
+        return lambda _, values: activate(functional.linear(values, kernel.t(), bias))
+    is_relu = activate is torch.relu_
+
+    def step(_: bool, values: Tensor) -> Tensor:
+        if not kernels.is_scoring(values):
+            return activate(torch.addmm(bias, values, kernel))
+        result = kernels.dense(values, kernel, bias, is_relu)
+        return result if is_relu else activate(result)
+
+    return step
 
 
 def _dropout(layer: layers.Dropout, shape: tuple[int, ...]) -> Step:
@@ -117,17 +126,22 @@ def _convolution(layer: layers.Conv1D | layers.Conv2D, shape: tuple[int, ...]) -
     if layer.padding != "valid" and not (layer.padding == "same" and is_symmetric):
         raise _Unsupported
     kernel, activate = layer.kernel.value, _activation(layer)
+    bias = layer.bias.value if layer.use_bias else None
     convolve = partial(
         functional.conv1d if layer.rank == 1 else functional.conv2d,
-        bias=layer.bias.value if layer.use_bias else None,
+        bias=bias,
         stride=layer.strides,
         padding=layer.padding,
         dilation=layer.dilation_rate,
         groups=layer.groups,
     )
+    is_simple = layer.rank == 2 and layer.groups == max(layer.dilation_rate) == 1
+    is_thin, window = is_simple and kernels.is_thin(kernel), window_of(layer)
 
-    # Moving the channels is only a change of strides, which torch knows as channels-last.
     def step(_: bool, values: Tensor) -> Tensor:
+        if is_thin and bias is not None and kernels.is_scoring(values):
+            return activate(kernels.thin_convolution(values, kernel, bias, window)[0])
+        # Moving the channels is only a change of strides, which torch knows as channels-last.
         result = convolve(values.movedim(-1, 1), kernel.movedim((-1, -2), (0, 1)))
         return activate(result.movedim(1, -1))
 
@@ -136,8 +150,9 @@ def _convolution(layer: layers.Conv1D | layers.Conv2D, shape: tuple[int, ...]) -
 
 def _max_pooling(layer: layers.MaxPooling2D, shape: tuple[int, ...]) -> Step:
     is_padded = layer.padding == "same"
+    is_of_four = tuple(layer.pool_size) == tuple(layer.strides) == (2, 2)
     # With windows of two side by side, Keras pads only at the end, as torch's ceil_mode does.
-    if is_padded and not tuple(layer.pool_size) == tuple(layer.strides) == (2, 2):
+    if is_padded and not is_of_four:
         raise _Unsupported
     pool = partial(
         functional.max_pool2d,
@@ -145,7 +160,14 @@ def _max_pooling(layer: layers.MaxPooling2D, shape: tuple[int, ...]) -> Step:
         stride=layer.strides,
         ceil_mode=is_padded,
     )
-    return lambda _, values: pool(values.movedim(-1, 1)).movedim(1, -1)
+
+    def step(_: bool, values: Tensor) -> Tensor:
+        is_even = not any(side % 2 for side in values.shape[1:3])
+        if is_of_four and is_even and kernels.is_scoring(values):
+            return kernels.greatest_of_four(values)
+        return pool(values.movedim(-1, 1)).movedim(1, -1)
+
+    return step
 
 
 def _rescaling(layer: layers.Rescaling, shape: tuple[int, ...]) -> Step:

@@ -65,6 +65,16 @@ def share_cores(jobs: int) -> None:
     torch.set_num_threads(max(1, machine.cores() // max(1, jobs)))
 
 
+@contextmanager
+def one_thread() -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
 def name(device: torch.device) -> str:
     if device.type == "cuda":
         return f"{device} ({torch.cuda.get_device_name(device)})"

@@ -91,7 +91,7 @@ class ByHand:
         else:
             slope = raw.softmax(1).scatter_(1, classes[:, None], -1.0, reduce="add")
         slope = slope if batch.weights is None else slope.mul_(batch.weights[:, None])
-        return slope.mul_(scale / len(raw))
+        return slope.mul_(scale / raw.shape[0])
 
 
 def _mean_loss(objective: Objective, raw: Tensor, batch: Batch) -> Tensor:

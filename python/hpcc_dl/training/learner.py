@@ -1,13 +1,14 @@
 """One worker's arithmetic, by the fastest way that suits its network and its device."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor
 
 from hpcc_dl.networks.derivatives import differentiate
 from hpcc_dl.networks.interface import Network, operations_a_row
-from hpcc_dl.training import capture, precision
+from hpcc_dl.training import capture, devices, precision
 from hpcc_dl.training.batches import Batch
 from hpcc_dl.training.gradients import Automatic, ByHand, Ready, Way
 from hpcc_dl.training.objectives import Objective
@@ -17,6 +18,8 @@ from hpcc_dl.training.totals import Totals
 
 # About a quarter of an hour on a GPU, which repays the half minute that compiling takes.
 _OPERATIONS_TO_COMPILE = 1e16
+# In a step of fewer operations and weights, threads spend longer meeting than they save.
+_OPERATIONS_FOR_THREADS, _WEIGHTS_FOR_THREADS = 3e7, 100_000
 
 
 class Learner:
@@ -42,6 +45,18 @@ class Learner:
             self.precision = precision.suited(network, options.batch_size or 1, device)
         self.optimisations: list[str] = []
         self._way = self._fastest(device, (options.epochs or 1) * rows, workers)
+        self._batch_rows = (options.batch_size or 1) / workers
+
+    def threads(self) -> AbstractContextManager[None]:
+        """Train inside this. Only a step without autograd is known to be as small as it looks."""
+        is_small = (
+            self._batch_rows * operations_a_row(self.network) < _OPERATIONS_FOR_THREADS
+            and sum(weight.numel() for weight in self.parameters) < _WEIGHTS_FOR_THREADS
+        )
+        if not (is_small and isinstance(self._way, ByHand) and torch.get_num_threads() > 1):
+            return nullcontext()
+        self.optimisations.append("one thread, as the step is small")
+        return devices.one_thread()
 
     def reseed(self, seed: int) -> None:
         for generator in self._generators:

@@ -149,7 +149,7 @@ def train(
             learner, preprocessing.target, training, validation, options, team, strategy, save
         )
         state = loop.start(resumed)
-        with room.explained(options.batch_size, device):
+        with room.explained(options.batch_size, device), learner.threads():
             while not loop.is_finished(state):
                 loop.run_epoch(state, listener)
                 if not loop.is_finished(state) and not goes_on(state.history[-1]):

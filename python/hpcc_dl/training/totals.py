@@ -17,18 +17,18 @@ class Totals:
         self._sums = torch.zeros(3, dtype=torch.float64, device=device)
         # Copies, since small tensors that outlive their step stop glibc reusing its large ones.
         self._waiting: list[Tensor] = []
-        self._rows = 0
+        self._rows = self._room = 0
 
     def add(self, batch: Batch, learnt: Learnt) -> None:
         weights = [] if batch.weights is None else [batch.weights]
-        parts, rows = [learnt.raw, self._objective.expected(batch), *weights], len(learnt.raw)
-        if self._waiting and self._rows + rows > len(self._waiting[0]):
+        parts, rows = [learnt.raw, self._objective.expected(batch), *weights], learnt.raw.shape[0]
+        if self._rows + rows > self._room:
             self.sums()
-        if not self._waiting or rows > len(self._waiting[0]):
-            room = rows * max(1, min(self._most, _MOST_VALUES // learnt.raw.numel()))
-            self._waiting = [part.new_empty((room, *part.shape[1:])) for part in parts]
+        if rows > self._room:
+            self._room = rows * max(1, min(self._most, _MOST_VALUES // learnt.raw.numel()))
+            self._waiting = [part.new_empty((self._room, *part.shape[1:])) for part in parts]
         for waiting, part in zip(self._waiting, parts, strict=True):
-            waiting[self._rows : self._rows + rows] = part.detach()
+            waiting[self._rows : self._rows + rows] = part
         self._rows += rows
         if learnt.penalty is not None:
             self._sums[0] += learnt.penalty * rows

@@ -20,7 +20,9 @@ _LONGEST = 1_024
 _PADDING, _UNKNOWN_TOKEN = 0, 1
 
 _WORD_BYTES = np.array(
-    [byte if byte > 127 or chr(byte).isalnum() else ord(" ") for byte in range(256)], np.uint8
+    [ord(chr(byte).lower() if chr(byte).isalnum() else " ") for byte in range(128)]
+    + list(range(128, 256)),
+    np.uint8,
 )
 
 
@@ -104,15 +106,17 @@ class Text(Tokens):
 
 def words(column: pa.Array) -> tuple[pa.Array, Array]:
     """All the words of a column of text, and how many each row has."""
-    text = pc.utf8_lower(column.fill_null(""))
-    if not pc.all(pc.string_is_ascii(text)).as_py():
-        text = pc.replace_substring_regex(text, r"[^\x00-\x7f\pL\pM\pN]", " ")
+    text = column.fill_null("")
+    if (is_foreign := pc.invert(pc.string_is_ascii(text))).true_count:
+        foreign = pc.utf8_lower(text.filter(is_foreign))
+        foreign = pc.replace_substring_regex(foreign, r"[^\x00-\x7f\pL\pM\pN]", " ")
         # These scripts put no spaces between words, so each character is a token.
-        text = pc.replace_substring_regex(
-            text, r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]", r" \0 "
+        foreign = pc.replace_substring_regex(
+            foreign, r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]", r" \0 "
         )
+        text = pc.replace_with_mask(text, is_foreign, foreign)
     _, offsets, content = text.buffers()
-    # A table look-up clears ASCII punctuation many times faster than a regular expression.
+    # A table look-up lowers ASCII and clears its punctuation many times faster than Arrow does.
     spaced = pa.py_buffer(_WORD_BYTES[np.frombuffer(content, np.uint8)])
     text = pa.Array.from_buffers(
         pa.string(), len(text), [None, offsets, spaced], offset=text.offset

@@ -1,0 +1,141 @@
+"""Operations for the CPU that measure faster than torch's own. None is for autograd to follow.
+
+Images are [image, height, width, channel], and weights are laid out as Keras has them.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_MASKS = 2**18  # how many different ones each rate of dropout has
+_THIN_KERNEL = 32  # values; oneDNN's convolution is slow with so few
+_PATCH_VALUES = 2**20  # at a time, so that they stay in the cache
+_LEAST_FOR_ONEDNN = 256  # rows, which repay its rearranging the weights
+_WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def is_scoring(values: Tensor) -> bool:
+    """Whether these are on a CPU, with no gradient or export following what they become."""
+    if torch.is_grad_enabled() or torch.jit.is_tracing() or torch.compiler.is_compiling():
+        return False
+    return values.is_cpu and not torch.is_autocast_enabled("cpu")
+
+
+def dropout_mask(values: Tensor, rate: float) -> Tensor:
+    """A random stretch of one long mask, since to draw each anew takes a tenth of an MLP's step.
+
+    It lies in memory as the values do. Nothing may write to it.
+    """
+    count, start = values.numel(), int(torch.randint(_MASKS, ()))
+    mask = _long_mask(rate, math.ceil(count / _MASKS), values.dtype)
+    if is_by_column(values):
+        return mask.as_strided(values.shape, (1, values.shape[0]), start)
+    return mask[start : start + count].view(values.shape)
+
+
+@lru_cache(maxsize=16)
+def _long_mask(rate: float, stretches: int, dtype: torch.dtype) -> Tensor:
+    draws = torch.rand((stretches + 1) * _MASKS, generator=torch.Generator().manual_seed(0))
+    return draws.ge_(rate).div_(1 - rate).to(dtype)
+
+
+def is_by_column(values: Tensor) -> bool:
+    return values.dim() == 2 and values.stride(0) == 1
+
+
+def dense(values: Tensor, kernel: Tensor, bias: Tensor, is_relu: bool) -> Tensor:
+    if values.shape[0] >= _LEAST_FOR_ONEDNN and torch.backends.mkldnn.is_available():
+        ending = "relu" if is_relu else "none"
+        return torch.ops.mkldnn._linear_pointwise(values, kernel.t(), bias, ending, [], "")
+    result = torch.addmm(bias, values, kernel)
+    return result.relu_() if is_relu else result
+
+
+class Words(NamedTuple):
+    """Rows of ids, without their padding."""
+
+    ids: Tensor
+    counts: Tensor
+
+    @classmethod
+    def of(cls, padded: Tensor) -> "Words":
+        is_word = (ids := padded.numpy()) != 0
+        parts = ids[is_word].astype(np.int64, copy=False), np.count_nonzero(is_word, axis=1)
+        return cls(*map(torch.from_numpy, parts))
+
+    def mean(self, table: Tensor) -> Tensor:
+        return _sums(table.detach(), self.ids, self.counts).div_(self.counts.clamp(min=1)[:, None])
+
+    def table_slope(self, slope: Tensor, size: int) -> Tensor:
+        """A word's gradient sums over its rows, so it is a bag again."""
+        keys = self.ids.numpy().astype("uint16" if size <= 2**16 else "uint32")  # sorts fastest
+        rows = np.arange(len(slope)).repeat(self.counts.numpy())[keys.argsort(kind="stable")]
+        shares = (slope / self.counts.clamp(min=1)[:, None]).contiguous()
+        return _sums(shares, torch.from_numpy(rows), torch.bincount(self.ids, minlength=size))
+
+
+def _sums(table: Tensor, ids: Tensor, counts: Tensor) -> Tensor:
+    return functional.embedding_bag(ids, table, counts.cumsum(0) - counts, mode="sum")
+
+
+class Window(NamedTuple):
+    """How a convolution's kernel moves over an image. Pairs are down, then across."""
+
+    size: Sequence[int]
+    strides: Sequence[int]
+    padding: Sequence[int]
+
+    def over(self, images: Tensor) -> Tensor:
+        """A view: [image, down, across, the kernel's row, its column, channel]."""
+        (down, across), size, strides = self.padding, self.size, self.strides
+        padded = functional.pad(images, (0, 0, across, across, down, down))
+        return padded.unfold(1, size[0], strides[0]).unfold(2, size[1], strides[1]).movedim(3, -1)
+
+
+def is_thin(kernel: Tensor) -> bool:
+    return math.prod(kernel.shape[:-1]) <= _THIN_KERNEL
+
+
+def thin_convolution(
+    images: Tensor, kernel: Tensor, bias: Tensor, window: Window
+) -> tuple[Tensor, Tensor]:
+    """As one product. Also gives its patches: a row for each of the kernel's values, and ones."""
+    seen = window.over(images).permute(3, 4, 5, 0, 1, 2)
+    patches = torch.empty(seen.shape[:3].numel() + 1, *seen.shape[3:])
+    patches[:-1].view(seen.shape).copy_(seen)
+    patches[-1] = 1
+    matrix = torch.cat([kernel.view(-1, len(bias)), bias[None]])
+    return torch.mm(patches.flatten(1).t(), matrix).view(*seen.shape[3:], -1), patches
+
+
+def thin_slopes(patches: Tensor, slope: Tensor) -> Tensor:
+    """Those of the kernel's values, and last the bias's. One long product would keep to a core."""
+    return torch.bmm(patches.flatten(2).transpose(0, 1), slope.flatten(1, 2)).sum(0)
+
+
+def suits_patches(slope: Tensor) -> bool:
+    """oneDNN's gradient of a kernel runs at half its usual rate without AVX-512."""
+    _, height, width, filters = slope.shape
+    return not _WIDE_VECTORS and height * width >= 2 * filters
+
+
+def kernel_slope(images: Tensor, slope: Tensor, window: Window) -> Tensor:
+    seen, slopes = window.over(images), slope.flatten(1, 2)
+    step = min(len(images), max(torch.get_num_threads(), _PATCH_VALUES // seen[0].numel()))
+    sums = torch.zeros(step, seen.shape[3:].numel(), slope.shape[-1])
+    for patches, own in zip(seen.split(step), slopes.split(step), strict=True):
+        sums[: len(own)].baddbmm_(patches.reshape(*own.shape[:2], -1).mT, own)
+    return sums.sum(0).view(*seen.shape[3:], -1)
+
+
+def greatest_of_four(images: Tensor) -> Tensor:
+    """Pools 2 by 2, for even sides. torch's own also notes where each value came from."""
+    for axis in (1, 2):
+        images = torch.maximum(*images.unflatten(axis, (-1, 2)).unbind(axis + 1))
+    return images
