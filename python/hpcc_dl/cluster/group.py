@@ -29,11 +29,33 @@ class BrokenLink(Exception):
 def connect(store: Store, rank: int, size: int, address: str, timeout: float) -> Any:
     """Opens gloo's connections, which listen on `address` alone."""
     options: Any = ProcessGroupGloo._Options()  # type: ignore[attr-defined]
-    options._devices = [ProcessGroupGloo.create_device(hostname=address)]
+    with _starting_patient_threads():
+        options._devices = [ProcessGroupGloo.create_device(hostname=address)]
     options._timeout = timedelta(seconds=timeout)
     gloo = ProcessGroupGloo(store, rank, size, options)
     gloo.set_timeout(FOR_EVER)
     return gloo
+
+
+@contextmanager
+def _starting_patient_threads() -> Iterator[None]:
+    """Threads that start inside this never take a core from another thread as they wake.
+
+    gloo's socket thread would take it from the one that holds a socket's lock, and then spin on
+    that lock for its whole time slice. With no core to spare, that doubled a step.
+    """
+    is_usual = os.sched_getscheduler(0) == os.SCHED_OTHER
+
+    def adopt(policy: int) -> None:
+        with suppress(OSError):  # a sandbox may forbid it
+            if is_usual:
+                os.sched_setscheduler(0, policy, os.sched_param(0))
+
+    adopt(os.SCHED_BATCH)
+    try:
+        yield
+    finally:
+        adopt(os.SCHED_OTHER)
 
 
 class Group:

@@ -1,0 +1,21 @@
+"""The connections between workers."""
+
+import os
+from pathlib import Path
+
+import torch
+from torch.distributed import HashStore
+
+from hpcc_dl.cluster.group import connect
+
+
+def test_only_the_socket_thread_is_made_to_wait_its_turn():
+    before = set(Path("/proc/self/task").iterdir())
+    gloo = connect(HashStore(), 0, 1, "127.0.0.1", timeout=10)
+    gloo.allreduce([values := torch.ones(3)]).wait()
+
+    started = set(Path("/proc/self/task").iterdir()) - before
+    patient = [task for task in started if os.sched_getscheduler(int(task.name)) == os.SCHED_BATCH]
+    assert [(task / "comm").read_text() for task in patient] == ["gloo_tcp_loop\n"]
+    assert os.sched_getscheduler(0) == os.SCHED_OTHER
+    assert values.tolist() == [1, 1, 1]
