@@ -8,7 +8,6 @@ import json
 import os
 import pty
 import re
-import shlex
 import termios
 from pathlib import Path
 
@@ -16,7 +15,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hpcc_dl.cli.main import main
 from hpcc_dl.models import model as stored
 
 LAYOUT = "--layout 'INTEGER1 label; DATA784 image'"
@@ -31,9 +29,7 @@ def customers():
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    """Runs a command among small files. Gives its output, or its errors where it must fail."""
-    monkeypatch.chdir(tmp_path)
+def run(command):
     customers().to_csv("customers.csv", index=False)
     customers().drop(columns="churned").to_csv("new_customers.csv", index=False)
     digits = b"".join(
@@ -41,13 +37,6 @@ def run(tmp_path, monkeypatch, capsys):
     )
     Path("mnist_train").write_bytes(digits)
     Path("mnist_test").write_bytes(digits[: 785 * 6])
-
-    def command(line, status=0):
-        found = main(shlex.split(line))
-        printed = capsys.readouterr()
-        assert found == status, printed.err
-        return printed.err if status else printed.out
-
     return command
 
 
@@ -167,6 +156,7 @@ def test_a_failed_write_leaves_the_earlier_model_whole(churn, monkeypatch):
         ("train customers.csv --mlp 8,x --out m", "--mlp: expected a whole number"),
         ("train customers.csv --out absent/m", "a folder that can be written"),
         ("train customers.csv --out customers.csv", "is also an input"),
+        ("tune customers.csv --custom mnist_test --out mnist_test", "is also an input"),
         ("train absent.csv --out m", "absent.csv: No such file"),
         ("train mnist_train --target label --out m", "needs --layout"),
         ("score customers.csv customers.csv", "customers.csv: Expected a trained model"),

@@ -4,12 +4,10 @@ import csv
 import io
 import json
 import os
-import shlex
 from pathlib import Path
 
 import pytest
 
-from hpcc_dl.cli.main import main
 from hpcc_dl.models import model as stored
 from hpcc_dl.records import limits
 from hpcc_dl.records.files import read_pictures
@@ -19,17 +17,9 @@ QUICK = "--roles 'image: image[12, 12]' --cnn 8 --learning-rate 0.01"
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+def run(command):
     fill_folder(Path("known"), 20)
     fill_folder(Path("unseen"), 5, seed=1)
-
-    def command(line, status=0):
-        found = main(shlex.split(line))
-        printed = capsys.readouterr()
-        assert found == status, printed.err
-        return printed.err if status else printed.out
-
     return command
 
 

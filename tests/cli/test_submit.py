@@ -43,6 +43,16 @@ def test_a_slip_is_named_and_leaves_nothing(command, complaint, capsys):
     assert list(Path().iterdir()) == [Path("rows.csv")]
 
 
+def test_a_job_that_may_have_been_queued_keeps_its_folder(tmp_path, monkeypatch, command):
+    Path("sbatch").write_text("#!/bin/sh\nexec /bin/sleep 60\n")
+    Path("sbatch").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr("hpcc_dl.cluster.schedulers.interface._ANSWER_SECONDS", 0.1)
+
+    assert "named hpcc-dl-job-1" in command(f"submit --scheduler slurm {TRAIN}", 1)
+    assert Path("hpcc-dl-job-1/job.sh").exists()
+
+
 def test_a_job_of_the_first_format_is_still_read(capsys):
     shutil.copy(CHECKOUT / "tests/fixtures/job-1.json", "job.json")
     Path("done").touch()

@@ -36,8 +36,7 @@ _ADDED = ("prediction", "value", "confidence", "outputs", "problem")
 
 def train(arguments: argparse.Namespace) -> None:
     selection, options = flags.read(arguments, Selection), flags.read(arguments, FitOptions)
-    inputs = [arguments.file, arguments.validation, arguments.network, arguments.custom]
-    check_writable(arguments.out, inputs)
+    check_writable(arguments.out, training_inputs(arguments))
     earlier = load(arguments.start_from, arguments) if arguments.start_from else None
     network = network_text(arguments)
     data, validation = open_training(arguments, selection, earlier)
@@ -124,6 +123,10 @@ def load(path: Path, arguments: argparse.Namespace) -> stored.Model:
         return stored.from_bytes(path.read_bytes(), arguments.allow_code)
     except ModelError as error:
         raise ModelError(f"{path}: {error}") from error
+
+
+def training_inputs(arguments: argparse.Namespace) -> list[Path | None]:
+    return [arguments.file, arguments.validation, arguments.network, arguments.custom]
 
 
 def check_writable(out: Path, inputs: list[Path | None]) -> None:

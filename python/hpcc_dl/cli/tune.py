@@ -23,7 +23,7 @@ from hpcc_dl.worker import searching
 def tune(arguments: argparse.Namespace) -> None:
     selection, options = flags.read(arguments, Selection), flags.read(arguments, FitOptions)
     settings = flags.read(arguments, SearchOptions)
-    runs.check_writable(arguments.out, [arguments.file, arguments.validation, arguments.network])
+    runs.check_writable(arguments.out, runs.training_inputs(arguments))
     dimensions = [*map(_choice, arguments.choice), *map(_range, arguments.between)]
     space = Space.of(dimensions, runs.network_text(arguments), options)
     data, validation = open_training(arguments, selection, None)

@@ -9,8 +9,9 @@ import torch
 
 from hpcc_dl.errors import OptionError, listing
 from hpcc_dl.models.model import Member
-from hpcc_dl.networks import description, frameworks, growth, keras_network
+from hpcc_dl.networks import description, frameworks, growth
 from hpcc_dl.networks.frameworks import Built
+from hpcc_dl.networks.graph import flat_layers
 from hpcc_dl.networks.interface import Network
 from hpcc_dl.networks.naming import position_of
 from hpcc_dl.options import items
@@ -59,14 +60,26 @@ def check_same_network(network_text: str, earlier: Member) -> None:
         blueprint = description.read(text)
         if blueprint.body is None:
             return blueprint
-        # Keras's automatic names differ from one build of a network to the next.
-        return [(layer.kind, layer.shape) for layer in keras_network.summary(blueprint.body)]
+        return [
+            (type(layer), _unnamed(layer.get_config())) for layer in flat_layers(blueprint.body)
+        ]
 
     if essence(network_text) != essence(earlier.description):
         raise OptionError(
             "network: expected the one that the starting model was trained with, or model.init() "
             "to stand for it, received another."
         )
+
+
+def _unnamed(settings: Any) -> Any:
+    """Keras's automatic names and ids differ from one build of a network to the next."""
+    if isinstance(settings, dict):
+        return {
+            key: _unnamed(value)
+            for key, value in settings.items()
+            if key not in ("name", "shared_object_id")
+        }
+    return list(map(_unnamed, settings)) if isinstance(settings, list | tuple) else settings
 
 
 def _widened(

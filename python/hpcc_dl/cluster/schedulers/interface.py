@@ -12,6 +12,10 @@ from hpcc_dl.options import COUNT, TEXT, Options, option
 _ANSWER_SECONDS = 120
 
 
+class NoAnswer(WorkerError):
+    """The scheduler may still do what it was asked."""
+
+
 @dataclass(frozen=True)
 class Resources(Options):
     nodes: int = option(1, COUNT, "machines, each of which runs one worker")
@@ -84,7 +88,7 @@ def ask(program: str, *arguments: str, folder: Path | None = None) -> str:
             timeout=_ANSWER_SECONDS,
         )
     except subprocess.TimeoutExpired:
-        raise WorkerError(f"{program} gave no answer in {_ANSWER_SECONDS} s.") from None
+        raise NoAnswer(f"{program} gave no answer in {_ANSWER_SECONDS} s.") from None
     if finished.returncode:
         raise WorkerError(f"{program} failed: {(finished.stderr or finished.stdout).strip()}")
     return finished.stdout

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hpcc_dl.cluster.schedulers import sge, slurm
-from hpcc_dl.cluster.schedulers.interface import Resources, Scheduler, Status
+from hpcc_dl.cluster.schedulers.interface import NoAnswer, Resources, Scheduler, Status
 from hpcc_dl.disk import write_whole
 from hpcc_dl.errors import OptionError
 
@@ -55,6 +55,11 @@ def submit(scheduler: str, resources: Resources, command: Sequence[str]) -> Job:
         _write(job)
         script.write_text(f"#!/bin/sh\nexec {shlex.join([*LAUNCHER, str(job.folder)])}\n")
         job_id = SCHEDULERS[scheduler].submit(script, "log", resources)
+    except NoAnswer as error:
+        raise NoAnswer(
+            f"{error} If it has queued the job, that is named {job.folder.name} and needs the "
+            "folder of that name. Otherwise delete the folder."
+        ) from None
     except Exception:
         shutil.rmtree(job.folder)
         raise
