@@ -10,6 +10,14 @@ def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="also run the long tests")
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("PyTorch finds no NVIDIA GPU")
+
+
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--long"):
         listed = tuple(Path(__file__).with_name("long.txt").read_text().splitlines())

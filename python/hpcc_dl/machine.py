@@ -1,9 +1,11 @@
 """What this process may use of the machine that it runs on."""
 
+import ctypes
 import math
 import os
 import re
 import resource
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,6 +17,11 @@ _CGROUP_FILES = {
     "": (("memory.max", "memory.high"), "memory.current", ""),
     "memory": (("memory.limit_in_bytes",), "memory.usage_in_bytes", "total_"),
 }
+_PR_SET_PDEATHSIG = 1
+
+
+def die_with_parent() -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def cores() -> int:

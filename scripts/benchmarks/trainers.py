@@ -19,7 +19,6 @@ from typing import Any
 import numpy as np
 
 from benchmarks.works import BATCH, WORKS, files
-from hpcc_dl import gpus
 
 Figures = dict[str, float]
 _SCORING_BATCH, _STEPS_PER_EXECUTION = 2_048, 32
@@ -79,11 +78,16 @@ def keras_fit(backend: str, work: str, folder: Path, epochs: int, scored: int) -
 
 def _best_settings(backend: str, work: str) -> dict[str, Any]:
     """On a CPU, XLA is slow at convolutions, and many times slower still inside a loop of steps."""
-    is_compiled = work in ("MLP", "IMDB") or bool(gpus.visible().cards)
+    import keras
+
+    looped = {"steps_per_execution": _STEPS_PER_EXECUTION}
     if backend == "tensorflow":
-        return {"steps_per_execution": _STEPS_PER_EXECUTION, "jit_compile": is_compiled}
-    if backend == "jax" and (is_compiled or work != "CNN"):
-        return {"steps_per_execution": _STEPS_PER_EXECUTION}
+        import tensorflow
+
+        is_on_gpu = bool(tensorflow.config.list_physical_devices("GPU"))
+        return looped | {"jit_compile": is_on_gpu or work in ("MLP", "IMDB")}
+    if backend == "jax" and (work != "CNN" or "gpu" in keras.distribution.list_devices()[0]):
+        return looped
     return {}
 
 

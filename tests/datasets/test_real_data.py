@@ -1,22 +1,15 @@
 """The publishers' real files give the figures that are published for them."""
 
-import os
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-ORIGIN = os.environ.get("HPCC_DL_TEST_DATA")
-
-pytestmark = pytest.mark.skipif(
-    not ORIGIN, reason="HPCC_DL_TEST_DATA does not name a folder of the publishers' files"
-)
-
 
 @pytest.fixture
-def get(run_datasets):
-    return lambda name: [Path(line) for line in run_datasets("get", name, "--from", ORIGIN)]
+def get(run_datasets, real_data):
+    return lambda name: [Path(line) for line in run_datasets("get", name, "--from", str(real_data))]
 
 
 def rows(path, separator=","):

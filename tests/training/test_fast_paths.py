@@ -18,7 +18,6 @@ from hpcc_dl.training.settings import FitOptions
 
 ROWS = 6
 THREE, TWO = Classes([], list("abc"), [1.0] * 3), Classes([], list("ab"), [1.0] * 2)
-gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 
 def chain(shape, *parts, dtype=None):
@@ -234,7 +233,7 @@ def test_a_graph_that_cannot_be_captured_gives_way_with_a_reason():
     assert len(reasons) == 1
 
 
-@gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("case", CASES)
 def test_a_cuda_graph_gives_the_plain_gradients(case):
     model, target = CASES[case][0](), CASES[case][1]
@@ -245,7 +244,7 @@ def test_a_cuda_graph_gives_the_plain_gradients(case):
     assert fast.optimisations == ["CUDA graph"]
 
 
-@gpu
+@pytest.mark.gpu
 def test_a_compiled_network_gives_the_plain_gradients():
     model = dense()
     plain = learner_for(model, THREE, False, "cuda:0")

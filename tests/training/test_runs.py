@@ -1,5 +1,6 @@
 """Whole runs on small tables."""
 
+import dataclasses
 import math
 import re
 from types import SimpleNamespace
@@ -13,6 +14,7 @@ from sklearn import metrics
 from hpcc_dl import machine
 from hpcc_dl.errors import DataError, OptionError, TrainingError
 from hpcc_dl.training import loop
+from hpcc_dl.training.carrying_on import check_same_network
 from hpcc_dl.training.learner import Learner
 from making import evaluate, fit, history, mlp, records, score, weights
 
@@ -103,6 +105,17 @@ def test_start_from_keeps_the_weights_and_the_preprocessing():
     assert weights(second) == pytest.approx(weights(first), abs=1e-6)
     with pytest.raises(OptionError, match="the one that the starting model was trained with"):
         fit(data(), mlp(5), start_from=first)
+
+
+def test_start_from_knows_a_keras_network_by_its_settings_and_not_its_names():
+    def network(rate):
+        parts = [keras.layers.Dense(4), keras.layers.Dropout(rate), keras.layers.Dense(2)]
+        return keras.Sequential([keras.Input((3,)), *parts]).to_json()
+
+    earlier = dataclasses.replace(fit(data(), mlp(4), epochs=1).member, description=network(0.1))
+    check_same_network(network(0.1), earlier)
+    with pytest.raises(OptionError, match="received another"):
+        check_same_network(network(0.2), earlier)
 
 
 def test_scores_follow_the_threshold_and_agree_with_evaluate():
@@ -198,7 +211,7 @@ def test_asking_for_an_absent_gpu_is_refused(monkeypatch):
 
 
 @NETWORKS
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no NVIDIA GPU")
+@pytest.mark.gpu
 def test_a_model_trained_on_a_gpu_scores_the_same_on_a_cpu(network):
     model = fit(data(), network, epochs=20, learning_rate=0.03)
     assert model.provenance.device.startswith("cuda")

@@ -9,8 +9,7 @@ from hpcc_dl.records.preprocessing import Examples
 from hpcc_dl.training import transfers
 from hpcc_dl.training.batches import Resident, as_batch
 
-NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no NVIDIA GPU")
-DEVICES = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NO_GPU)])
+DEVICES = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 
 
 def tensors():

@@ -1,6 +1,5 @@
 """Turns the processes that hold the rows into the workers that train on them."""
 
-import ctypes
 import os
 import signal
 import socket
@@ -10,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NoReturn, TypeVar
 
+from hpcc_dl import machine
 from hpcc_dl.cluster import meeting, seating
 from hpcc_dl.cluster.group import Group
 from hpcc_dl.cluster.meeting import Place
@@ -25,7 +25,6 @@ from hpcc_dl.training.settings import FitOptions
 from hpcc_dl.training.team import ALONE, Team
 
 Result = TypeVar("Result")
-_PR_SET_PDEATHSIG = 1
 
 
 @contextmanager
@@ -97,7 +96,7 @@ class Crew:
         if child := os.fork():
             return child
         try:
-            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+            machine.die_with_parent()
             if self.place.door:
                 self.place.door.close()
             with self._seated(rank, options, Silence(_exit)) as worker:

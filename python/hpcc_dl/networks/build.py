@@ -14,10 +14,7 @@ from hpcc_dl.networks.description import Blueprint, at, from_layers
 from hpcc_dl.networks.ending import final_activation
 from hpcc_dl.networks.graph import trace
 from hpcc_dl.records.encoders.base import Feed
-from hpcc_dl.records.targets import Target
-
-# The final activations that suit a task, where not all do.
-_SUITABLE = {"regression": ("linear",), "multilabel": ("sigmoid", "linear")}
+from hpcc_dl.records.targets import Target, fits, suitable_endings
 
 
 def choose(feeds: Mapping[str, Feed], rows: int) -> Blueprint:
@@ -41,12 +38,7 @@ def choose(feeds: Mapping[str, Feed], rows: int) -> Blueprint:
 def build(blueprint: Blueprint, feeds: Sequence[Mapping[str, Feed]], target: Target) -> keras.Model:
     """`feeds` has those of each of the blueprint's inputs."""
     every = {name: feed for group in feeds for name, feed in group.items()}
-    inputs = {
-        name: keras.Input(
-            feed.network_shape, dtype="int32" if feed.is_embedded else None, name=name
-        )
-        for name, feed in every.items()
-    }
+    inputs = stems.inputs_for(every)
 
     def opened(number: int, opening: stems.Opening) -> tuple[keras.KerasTensor, int]:
         codes = sum(feed.codes for feed in feeds[number].values())
@@ -105,19 +97,15 @@ def _check_embeddings(model: keras.Model, feeds: list[Feed]) -> None:
 
 def check_output(model: keras.Model, target: Target) -> None:
     shape, activation, task = model.outputs[0].shape[1:], final_activation(model), target.task
-    if task == "reconstruction":
-        fits = math.prod(shape) == target.width
-    else:
-        fits = shape == (target.width,) or (shape == (1,) and task == "binary")
-    if not fits:
+    if not fits(shape, target):
         hint = " Flatten before the last dense layer." if len(shape) > 1 else ""
         raise OptionError(
             f"The network gives rows of shape {list(shape)}, but the {task} target needs "
             f"[{target.width}].{hint}"
         )
-    is_always_one = activation == "softmax" and shape == (1,)
-    if is_always_one or activation not in _SUITABLE.get(task, (activation,)):
-        expected = " or ".join(_SUITABLE.get(task, ("sigmoid",)))
+    is_always_one, suitable = activation == "softmax" and shape == (1,), suitable_endings(target)
+    if is_always_one or activation not in (suitable or [activation]):
+        expected = " or ".join(suitable or ["sigmoid"])
         raise OptionError(
             f"The network's last activation: expected {expected} for a {task} target of "
             f"{shape[0]} output{'s' * (shape[0] > 1)}, received {activation}."

@@ -15,6 +15,7 @@ from hpcc_dl.networks.ending import detach_link, logit_bias
 from hpcc_dl.networks.graph import flat_layers, heads, named_weights
 from hpcc_dl.networks.interface import Inputs, LayerSummary, RowMeasure
 from hpcc_dl.networks.lowering import lower
+from hpcc_dl.networks.mending import mend
 from hpcc_dl.networks.naming import position_of
 
 
@@ -63,7 +64,10 @@ class KerasNetwork:
             if not isinstance(model, keras.Model):
                 model = keras_json.load(described, ModelError, "The model's network")
             self._model = model
-            _mend(model)
+            mend(model)
+            # Fused kernels and safetensors read memory in order, and some initialisers transpose.
+            for variable in model.weights:
+                variable.value.data = variable.value.data.contiguous()
             self.link, self._inverse = detach_link(model) if logits else (None, None)
             self.layers = summary(model)
             self._direct = lower(model) if lowered else None
@@ -146,20 +150,3 @@ class KerasNetwork:
         self._penalised = [v for v in trained if v.regularizer is not None]
         self._constrained = [v for v in trained if v.constraint is not None]
         self.output_bias = None if self._inverse else logit_bias(self._model)
-
-
-def _mend(model: keras.Model) -> None:
-    # Fused kernels and safetensors read memory in order, and some initialisers transpose.
-    for variable in model.weights:
-        variable.value.data = variable.value.data.contiguous()
-    for layer in flat_layers(model):
-        is_mean = type(layer) is keras.layers.GlobalAveragePooling1D
-        if is_mean and layer.data_format == "channels_last" and not layer.keepdims:
-            layer.call = _masked_mean
-
-
-def _masked_mean(inputs: Tensor, mask: Tensor | None = None) -> Tensor:
-    """Keras's own divides by zero for an empty text."""
-    if mask is None:
-        return inputs.mean(1)
-    return (inputs * mask[..., None]).sum(1) / mask.sum(1, keepdim=True).clamp(min=1)

@@ -20,9 +20,13 @@ _LEAST_FOR_ONEDNN = 256  # rows, which repay its rearranging the weights
 _WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
+def is_traced() -> bool:
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined]
+
+
 def is_scoring(values: Tensor) -> bool:
     """Whether these are on a CPU, with no gradient or export following what they become."""
-    if torch.is_grad_enabled() or torch.jit.is_tracing() or torch.compiler.is_compiling():
+    if torch.is_grad_enabled() or is_traced():
         return False
     return values.is_cpu and not torch.is_autocast_enabled("cpu")
 

@@ -41,6 +41,15 @@ class Opening:
         return 3 if self.kind == "residual" else 2 if self.kind.endswith(_OF_STEPS) else None
 
 
+def inputs_for(feeds: Mapping[str, Feed]) -> dict[str, keras.KerasTensor]:
+    return {
+        name: keras.Input(
+            feed.network_shape, dtype="int32" if feed.is_embedded else None, name=name
+        )
+        for name, feed in feeds.items()
+    }
+
+
 def attach(
     opening: Opening, feeds: Mapping[str, Feed], inputs: Mapping[str, keras.KerasTensor]
 ) -> keras.KerasTensor:

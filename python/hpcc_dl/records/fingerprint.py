@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
-from hpcc_dl.records.columns import Array
+from hpcc_dl.records.columns import Array, places
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.records.splits import lots
 
@@ -32,8 +32,7 @@ def _of_values(column: pa.Array) -> Array:
     elif hasattr(column, "value_lengths"):  # a list
         lengths = column.value_lengths().fill_null(0).to_numpy().astype(np.int64)
         ends = np.cumsum(lengths)
-        places = np.arange(lengths.sum()) - np.repeat(ends - lengths, lengths)
-        items = _chained(lots(places, seed=1), [column.flatten()])
+        items = _chained(lots(places(lengths), seed=1), [column.flatten()])
         sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(items)])
         hashes = sums[ends] - sums[ends - lengths]
     elif pa.types.is_integer(column.type):

@@ -1,5 +1,7 @@
 """What a model predicts: from the user's labels to training targets, and from outputs back."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -190,6 +192,18 @@ Target = Classes | Labels | Values | Reconstruction
 
 def works_on_logits(target: Target) -> bool:
     return isinstance(target, Classes | Labels)
+
+
+def fits(shape: Sequence[int], target: Target) -> bool:
+    """Whether rows of this shape can be a network's output."""
+    if target.task == "reconstruction":
+        return math.prod(shape) == target.width
+    return list(shape) == [target.width] or (list(shape) == [1] and target.task == "binary")
+
+
+def suitable_endings(target: Target) -> tuple[str, ...]:
+    """The final activations that suit it, or none where all do."""
+    return {"regression": ("linear",), "multilabel": ("sigmoid", "linear")}.get(target.task, ())
 
 
 def target_from_json(task: str, stored: dict[str, Any]) -> Target:

@@ -11,7 +11,7 @@ import torch
 
 from hpcc_dl import machine
 from hpcc_dl.disk import megabytes, spool_folder
-from hpcc_dl.errors import DataError, OptionError
+from hpcc_dl.errors import OptionError
 from hpcc_dl.records import spool
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.encoding import (
@@ -25,7 +25,7 @@ from hpcc_dl.records.encoding import (
 from hpcc_dl.records.preprocessing import Preprocessing
 from hpcc_dl.records.skipping import Skipped
 from hpcc_dl.records.source import Chunk, Records
-from hpcc_dl.training import sharing
+from hpcc_dl.training import bad_rows, sharing
 from hpcc_dl.training.batches import Resident, Source, as_batch
 from hpcc_dl.training.fetching import Cache, Fetched, OnDisk, Unencoded, size_of
 from hpcc_dl.training.settings import FitOptions
@@ -37,7 +37,6 @@ _SHARE_TO_RECEIVE, _SHARE_TO_HOLD = 1 / 4, 1 / 2
 _BYTES_BETWEEN_LOOKS = 16 * 2**20
 # Rows this large that grow as they are encoded are pictures, cheaper to decode again than to read.
 _BULKY_ROW_BYTES = 16 * 2**10
-_BAD_ROWS_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -50,8 +49,8 @@ class Held:
     def warnings(self, team: Team) -> list[str]:
         """Tells of the bad rows met since the last call. Every worker calls this together."""
         is_bad = np.isin(self.training.ordinals, list(self.skipped.reasons))
-        _check_some_are_good(is_bad, self.skipped, team)
-        return warnings(self.skipped, team)
+        bad_rows.check_some_are_good(is_bad, self.skipped, team)
+        return bad_rows.warnings(self.skipped, team)
 
 
 class _Need(NamedTuple):
@@ -95,32 +94,12 @@ def hold(
     mode, reason = _choose(options.hold, ordinals, shapes.row_bytes, team)
     whole, is_bad, how = _source(mode, chunks, ordinals, encoding, shapes, device, team)
     for side in (is_bad, is_bad[~share.held_out]):
-        _check_some_are_good(side, skipped, team)
+        bad_rows.check_some_are_good(side, skipped, team)
     training, validation = (
         whole.only(~share.held_out & ~is_bad),
         whole.only(share.held_out & ~is_bad),
     )
     return Held(training, validation, f"{mode}: {how} ({reason})", skipped)
-
-
-def warnings(skipped: Skipped, team: Team) -> list[str]:
-    """Tells of the bad rows met since the last call. Every worker calls this together."""
-    reasons = dict(skipped.reasons)  # a thread may be adding to them
-    own = sorted(reasons.keys() - skipped.reported)
-    met = team.exchange([own, [reasons[ordinal] for ordinal in own[:_BAD_ROWS_NAMED]]])
-    ordinals = {ordinal for theirs, _ in met for ordinal in theirs}
-    if not ordinals:
-        return []
-    skipped.reported.update(ordinals)
-    named = {
-        ordinal: why for theirs, whys in met for ordinal, why in zip(theirs, whys, strict=False)
-    }
-    first = [named[ordinal] for ordinal in sorted(named)[:_BAD_ROWS_NAMED]]
-    rest = len(ordinals) - len(first)
-    ending = f" And {rest:,} more." if rest else ""
-    return [
-        f"Skipped {len(ordinals):,} bad row{'s' * (len(ordinals) > 1)}. {' '.join(first)}{ending}"
-    ]
 
 
 def _take_what_fits(coming: Iterator[Chunk], chunks: list[Chunk]) -> bool:
@@ -206,11 +185,3 @@ def _source(
         how = f"rows read from {spool_folder()} in every epoch"
     chunks.clear()
     return source, arrays[IS_BAD][rows] if IS_BAD in arrays else np.zeros(count, bool), how
-
-
-def _check_some_are_good(is_bad: Array, skipped: Skipped, team: Team) -> None:
-    first = [why for _, why in sorted(dict(skipped.reasons).items())[:1]]
-    rows, bad, whys = zip(*team.exchange([len(is_bad), int(is_bad.sum()), first]), strict=True)
-    if sum(bad) == sum(rows) > 0:
-        why = next(chain.from_iterable(whys))
-        raise DataError(f"Expected some good rows, but all {sum(bad):,} are bad. {why}")

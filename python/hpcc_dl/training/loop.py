@@ -11,13 +11,13 @@ from contextlib import closing
 
 import numpy as np
 
-from hpcc_dl.records.targets import Target
+from hpcc_dl.records.targets import Target, works_on_logits
 from hpcc_dl.training import inference, pooling
 from hpcc_dl.training.batches import Source
 from hpcc_dl.training.course import Course
 from hpcc_dl.training.learner import Learner
 from hpcc_dl.training.order import Planner
-from hpcc_dl.training.progress import Epoch, Listener
+from hpcc_dl.training.progress import Listener
 from hpcc_dl.training.settings import FitOptions
 from hpcc_dl.training.state import State, Tally
 from hpcc_dl.training.stepping import Stepper, feed
@@ -146,23 +146,8 @@ class Loop:
         )
         self._course.check_finite("validation loss", checked.get("loss", 0.0), number)
         validating = max(self._team.exchange(time.perf_counter() - started))
-        is_classifier = self._target.task in ("binary", "multiclass", "multilabel")
-        state.history.append(
-            Epoch(
-                epoch=number,
-                loss=tally.loss / max(1, tally.rows),
-                accuracy=tally.hits / (tally.weight or 1) if is_classifier else None,
-                validation_loss=checked.get("loss"),
-                validation_accuracy=checked.get("accuracy"),
-                monitored=checked.get(monitor),
-                learning_rate=rate,
-                seconds=tally.seconds + validating,
-                rows_per_second=tally.rows / tally.seconds,
-                waiting_share=tally.waiting_seconds / tally.seconds,
-                exchange_share=tally.exchange_seconds / tally.seconds,
-                validation_seconds=validating,
-            )
-        )
+        has_hits = works_on_logits(self._target)
+        state.history.append(tally.closed(number, checked, monitor, rate, validating, has_hits))
         state.tally = Tally()
         self._course.note_epoch(state)
 

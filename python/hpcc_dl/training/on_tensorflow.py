@@ -96,20 +96,9 @@ def train(
                 network, objective, target, validation, options.monitor, ALONE
             )
         course.check_finite("validation loss", checked.get("loss", 0.0), number)
-        validating = time.perf_counter() - started
+        validating, has_hits = time.perf_counter() - started, works_on_logits(target)
         state.history.append(
-            Epoch(
-                epoch=number,
-                loss=tally.loss / tally.rows,
-                accuracy=tally.hits / (tally.weight or 1) if works_on_logits(target) else None,
-                validation_loss=checked.get("loss"),
-                validation_accuracy=checked.get("accuracy"),
-                monitored=checked.get(options.monitor),
-                learning_rate=run.rate,
-                seconds=tally.seconds + validating,
-                rows_per_second=tally.rows / tally.seconds,
-                validation_seconds=validating,
-            )
+            tally.closed(number, checked, options.monitor, run.rate, validating, has_hits)
         )
         course.note_epoch(state)
         listener.note(state.history[-1].line(course.epochs))

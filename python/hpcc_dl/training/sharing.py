@@ -38,13 +38,13 @@ def share(
         file.truncate(shapes.size(len(whole)))
         arrays = shapes.over(mmap.mmap(file.fileno(), 0), len(whole))
     places = np.searchsorted(whole, ordinals)
-    is_mine = _encoders(whole, held_by)[places] == neighbours(team).index(team.rank)
+    is_mine = _encoders(whole, held_by)[places] == _neighbours(team).index(team.rank)
     encoding.drain(arrays, chunks, np.where(is_mine, places, -1))
     team.exchange(None)  # nobody reads before everybody has written
     return arrays, places
 
 
-def neighbours(team: Team) -> list[int]:
+def _neighbours(team: Team) -> list[int]:
     """The ranks of this node's workers, this one included."""
     return [rank for rank, host in enumerate(team.hosts) if host == team.hosts[team.rank]]
 
@@ -67,7 +67,7 @@ def _memory(content: bytes, team: Team) -> Iterator[list[Path]]:
         file.write(content)
         file.flush()
         made = team.exchange([os.getpid(), file.fileno(), os.fstat(file.fileno()).st_ino])
-        yield [_path(rank, *made[rank]) for rank in neighbours(team)]
+        yield [_path(rank, *made[rank]) for rank in _neighbours(team)]
         team.exchange(None)  # a path lasts only while its maker keeps the memory open
 
 

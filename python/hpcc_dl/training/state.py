@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
+from hpcc_dl.training.metrics import Metrics
 from hpcc_dl.training.optimizers import OptimizerState
 from hpcc_dl.training.progress import Epoch
 
@@ -20,6 +21,31 @@ class Tally:
     seconds: float = 0.0
     waiting_seconds: float = 0.0  # for data
     exchange_seconds: float = 0.0  # for the other workers
+
+    def closed(
+        self,
+        number: int,
+        checked: Metrics,
+        monitor: str,
+        rate: float,
+        validating: float,
+        has_hits: bool,
+    ) -> Epoch:
+        """`checked` is what validation found, in `validating` seconds."""
+        return Epoch(
+            epoch=number,
+            loss=self.loss / max(1, self.rows),
+            accuracy=self.hits / (self.weight or 1) if has_hits else None,
+            validation_loss=checked.get("loss"),
+            validation_accuracy=checked.get("accuracy"),
+            monitored=checked.get(monitor),
+            learning_rate=rate,
+            seconds=self.seconds + validating,
+            rows_per_second=self.rows / self.seconds,
+            waiting_share=self.waiting_seconds / self.seconds,
+            exchange_share=self.exchange_seconds / self.seconds,
+            validation_seconds=validating,
+        )
 
 
 @dataclass

@@ -5,9 +5,6 @@ its new values, which are held between 0 and 1. Then `geometry` maps a new pixel
 source's, in pixels from the centre. Beyond the edge, the nearest pixel stands in.
 """
 
-from functools import cache
-from importlib.util import find_spec
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -20,7 +17,7 @@ from hpcc_dl.records.images.threads import for_each_row
 def warp(images: Tensor, geometry: Array, colours: Array | None) -> Tensor:
     """May overwrite `images`."""
     # On a CPU, torch's sampler takes ten times as long as OpenCV's.
-    if images.is_cpu and images.shape[3] in (1, 3) and _has_opencv():
+    if images.is_cpu and images.shape[3] in (1, 3):
         return with_opencv(images, geometry, colours)
     return with_torch(images, geometry, colours)
 
@@ -67,8 +64,3 @@ def with_opencv(images: Tensor, geometry: Array, colours: Array | None) -> Tenso
 
     for_each_row(change, count)
     return torch.from_numpy(pixels)
-
-
-@cache
-def _has_opencv() -> bool:
-    return find_spec("cv2") is not None

@@ -11,7 +11,7 @@ from hpcc_dl.networks import description, frameworks
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.skipping import Skipped
 from hpcc_dl.records.source import Chunk, Records
-from hpcc_dl.training import carrying_on, holding, on_tensorflow
+from hpcc_dl.training import bad_rows, carrying_on, holding, on_tensorflow
 from hpcc_dl.training.augmentation import Augmentation
 from hpcc_dl.training.objectives import loss_name
 from hpcc_dl.training.preparation import check_same_target
@@ -70,7 +70,7 @@ def surveyed(
     team: Team,
     listener: Listener,
 ) -> Survey:
-    skips = [warning for part in parts for warning in holding.warnings(part.skipped, team)]
+    skips = [warning for part in parts for warning in bad_rows.warnings(part.skipped, team)]
     for warning in skips:
         listener.warn(warning)
     own, *given = parts

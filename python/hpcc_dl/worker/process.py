@@ -4,17 +4,26 @@ import ctypes
 import os
 import signal
 import socket
+import struct
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-_PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
+from hpcc_dl import machine
+
+_PR_SET_NAME = 15
 
 
 def name_this_process(name: str) -> None:
     ctypes.CDLL(None).prctl(_PR_SET_NAME, name.encode())
+
+
+def process_at(connection: socket.socket) -> int:
+    """The id of the process at the other end."""
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    return struct.unpack_from("i", credentials)[0]
 
 
 class Call(NamedTuple):
@@ -80,7 +89,7 @@ def _live(
     not_its_own: list[socket.socket],
 ) -> NoReturn:
     try:
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        machine.die_with_parent()
         name_this_process(f"dl-{job}")
         with suppress(OSError):  # so that the system, short of memory, kills this and not Thor
             Path("/proc/self/oom_score_adj").write_text("1000")

@@ -5,7 +5,6 @@ import json
 import mmap
 import os
 import socket
-import struct
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,7 +15,7 @@ from hpcc_dl import __version__
 from hpcc_dl.embed import launch, wire
 from hpcc_dl.embed.wire import Kind
 from hpcc_dl.worker import pool
-from hpcc_dl.worker.process import Call, Process, name_this_process
+from hpcc_dl.worker.process import Call, Process, name_this_process, process_at
 
 _WARM_JOB = "score"
 _HELLO_SECONDS = 5.0
@@ -85,7 +84,7 @@ class Supervisor:
                 asked = (
                     hello["job"],
                     hello["model"],
-                    _pid(caller) if hello["is_published"] else None,
+                    process_at(caller) if hello["is_published"] else None,
                 )
                 self._waiting.append(Call(caller, line.dup(), *asked, time.monotonic()))
         except (OSError, ValueError, LookupError) as error:
@@ -147,11 +146,6 @@ class Supervisor:
                 return False
             self._path.unlink()
         return True
-
-
-def _pid(caller: socket.socket) -> int:
-    credentials = caller.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-    return struct.unpack_from("i", credentials)[0]
 
 
 def _part_with(caller: socket.socket, why: str) -> None:

@@ -10,10 +10,9 @@ from keras import ops
 from hpcc_dl.errors import OptionError
 from hpcc_dl.networks.custom.anatomy import Run
 from hpcc_dl.records.columns import Array
-from hpcc_dl.records.targets import Target
+from hpcc_dl.records.targets import Target, suitable_endings
 
 _EPSILON = 1e-7  # where Keras clips a probability
-_SUITABLE = {"regression": ("linear",), "multilabel": ("sigmoid", "linear")}
 
 
 def ending_of(run: Run, head: Sequence[Any]) -> str:
@@ -40,12 +39,12 @@ def ending_of(run: Run, head: Sequence[Any]) -> str:
 
 
 def check(ending: str, width: int, target: Target) -> None:
-    task = target.task
-    if (ending == "softmax" and width == 1) or ending not in _SUITABLE.get(task, (ending,)):
+    task, suitable = target.task, suitable_endings(target)
+    if (ending == "softmax" and width == 1) or ending not in (suitable or [ending]):
         why = ", whose values it learns standardised" if task == "regression" else ""
         found = "never negative" if ending == "relu" else f"those of a {ending}"
         raise OptionError(
-            f"model.custom: expected a {' or '.join(_SUITABLE.get(task, ('sigmoid', 'linear')))} "
+            f"model.custom: expected a {' or '.join(suitable or ('sigmoid', 'linear'))} "
             f"last layer for a {task} target of {width} output{'s' * (width > 1)}{why}, but its "
             f"outputs are {found}."
         )

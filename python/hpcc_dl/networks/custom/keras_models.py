@@ -12,6 +12,7 @@ from hpcc_dl.networks.custom import anatomy, making
 from hpcc_dl.networks.custom.making import Draft, Made
 from hpcc_dl.records.encoders.base import Feed
 from hpcc_dl.records.preprocessing import Preprocessing
+from hpcc_dl.records.targets import fits
 
 # Training never calls these, so a model that counts on its own would silently learn something else.
 _UNUSED = ("train_step", "compute_loss")
@@ -27,7 +28,7 @@ def assemble(
                 "loss(y_true, y_pred) in the source, or call add_loss."
             )
     model, target = _joined(made), preprocessing.target
-    if not making.is_new(stored) and not making.fits(model.outputs[0].shape[1:], target):
+    if not making.is_new(stored) and not fits(model.outputs[0].shape[1:], target):
         place, _ = _head(model, made, preprocessing)
         # A subclassed model's layers can be changed only before it is first called.
         made = making.draft(stored, preprocessing)

@@ -1,7 +1,6 @@
 """Calls a source's build(), and joins what it returns to the records' inputs."""
 
 import inspect
-import math
 import random
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +18,7 @@ from hpcc_dl.networks.custom.source import Source
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.encoders.base import Feed
 from hpcc_dl.records.preprocessing import Preprocessing
-from hpcc_dl.records.targets import Target, works_on_logits
+from hpcc_dl.records.targets import Target, fits, works_on_logits
 
 _SAMPLE_ROWS = 3
 _LINKS = ("softmax", "sigmoid")
@@ -106,13 +105,6 @@ def sample(feeds: Mapping[str, Feed]) -> dict[str, Array]:
     }
 
 
-def fits(shape: Sequence[int], target: Target) -> bool:
-    """Whether rows of this shape can be a network's output."""
-    if target.task == "reconstruction":
-        return math.prod(shape) == target.width
-    return list(shape) == [target.width] or (list(shape) == [1] and target.task == "binary")
-
-
 def cannot_grow(width: int) -> OptionError:
     return OptionError(
         f"startFrom: the model's source cannot give {width} outputs. For new classes, its build() "
@@ -148,12 +140,7 @@ def finish(
 
 
 def _stem(feeds: Mapping[str, Feed]) -> Stem:
-    inputs = {
-        name: keras.Input(
-            feed.network_shape, dtype="int32" if feed.is_embedded else None, name=name
-        )
-        for name, feed in feeds.items()
-    }
+    inputs = stems.inputs_for(feeds)
     (name, feed), *others = feeds.items()
     if not others and feed.kind in ("array", "steps", "tokens"):
         return Stem(inputs, inputs[name], feed.codes if feed.kind == "tokens" else 0)

@@ -14,6 +14,7 @@ from hpcc_dl.networks.interface import Inputs, LayerSummary, Link, RowMeasure
 from hpcc_dl.networks.keras_network import KerasNetwork
 from hpcc_dl.networks.naming import position_of
 from hpcc_dl.records.preprocessing import Preprocessing
+from hpcc_dl.records.targets import fits
 
 
 class ModuleNetwork:
@@ -40,7 +41,7 @@ class ModuleNetwork:
         }
         self._parts, target = self._listed(rows), preprocessing.target
         head = next((part for part in reversed(self._parts) if part.weights), None)
-        if not making.is_new(stored) and not making.fits(self._outputs(rows).shape[1:], target):
+        if not making.is_new(stored) and not fits(self._outputs(rows).shape[1:], target):
             _widen(head, target.width)
             self._parts = self._listed(rows)
         weights = list(head.unit.parameters(recurse=False)) if head else []

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
+from hpcc_dl.networks.kernels import is_traced
 from hpcc_dl.networks.pretrained import library
 from hpcc_dl.networks.pretrained.framing import Framing
 
@@ -68,8 +69,7 @@ class Encoder:
 
     def vectors(self, values: Tensor) -> Tensor:
         # Padding that every row has is cut off, but a trace would keep one batch's cut for all.
-        is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined]
-        if self.reads_text and not is_traced:
+        if self.reads_text and not is_traced():
             values = values[:, : max(1, int(values.any(0).sum()))]
         return self._pooled(values)
 

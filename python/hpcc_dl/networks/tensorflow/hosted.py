@@ -15,7 +15,8 @@ from hpcc_dl.errors import DeepLearningError, ModelError, OptionError, TrainingE
 from hpcc_dl.networks import keras_json
 from hpcc_dl.networks.custom import anatomy, endings, keras_models, making
 from hpcc_dl.networks.custom.measures import Measure
-from hpcc_dl.networks.graph import flat_layers, named_weights, trace
+from hpcc_dl.networks.graph import named_weights, trace
+from hpcc_dl.networks.mending import mend
 from hpcc_dl.networks.tensorflow.losses import Recipe
 from hpcc_dl.records import parcels
 from hpcc_dl.records.columns import Array
@@ -87,7 +88,7 @@ class Hosted:
                 self._source = draft.source
             else:
                 self._model = keras_json.load(stored, ModelError, "The model's network")
-            _mend(self._model)
+            mend(self._model)
             self._parts = anatomy.keras_parts(self._model, keras_models.trial(self._model, fitted))
         self._weights = named_weights(self._model)
         self._forward = tf.function(partial(self.raw, training=False), reduce_retracing=True)
@@ -230,18 +231,3 @@ def _apply_dense(apply: Any, gradients: Any, weights: Any) -> None:
 
 def _computed(values: Any) -> Reply:
     return {"values": np.asarray(values, np.float32)}, None
-
-
-def _mend(model: keras.Model) -> None:
-    for layer in flat_layers(model):
-        is_mean = type(layer) is keras.layers.GlobalAveragePooling1D
-        if is_mean and layer.data_format == "channels_last" and not layer.keepdims:
-            layer.call = _masked_mean
-
-
-def _masked_mean(inputs: Any, mask: Any = None) -> Any:
-    """Keras's own divides by zero for an empty text."""
-    if mask is None:
-        return tf.reduce_mean(inputs, 1)
-    present = tf.cast(mask, inputs.dtype)[..., None]
-    return tf.reduce_sum(inputs * present, 1) / tf.maximum(tf.reduce_sum(present, 1), 1)
