@@ -117,6 +117,7 @@ def assert_close(ours, plain, tolerance):
 @pytest.mark.parametrize("case", CASES)
 def test_gradients_without_autograd_are_autograds(case, monkeypatch):
     monkeypatch.setattr(kernels, "_WIDE_VECTORS", False)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     monkeypatch.setattr(kernels, "_PATCH_VALUES", 4 * 5 * 6 * 36)  # so the last piece is short
     model, target = CASES[case][0](), CASES[case][1]
     fast, plain = (learner_for(model, target, lowered) for lowered in (True, False))
@@ -140,6 +141,19 @@ def test_scoring_kernels_give_what_keras_does(case, least_for_onednn, monkeypatc
     with torch.no_grad():
         assert all(map(kernels.is_scoring, inputs.values()))
         assert_close(*([network.forward(inputs, False)] for network in networks), 1e-5)
+
+
+@pytest.mark.parametrize("rows", [1, 300])
+def test_an_overflow_shows_in_a_batch_of_any_size(rows):
+    with torch.no_grad():
+        inputs = {"x": torch.full((rows, 5), torch.nan)}
+        assert learner_for(dense(), THREE).network.forward(inputs, False).isnan().all()
+
+
+def test_a_mask_too_long_to_keep_has_its_rate(monkeypatch):
+    monkeypatch.setattr(kernels, "_LONGEST_MASK", 99)
+    mask = kernels.dropout_mask(torch.ones(1_000, 100), 0.2)
+    assert (mask.unique().tolist(), mask.mean()) == ([0, 1.25], pytest.approx(1, abs=0.01))
 
 
 @pytest.mark.parametrize("activation", ["relu", "linear"])
@@ -168,10 +182,10 @@ def test_masks_cut_from_one_are_as_independent_as_fresh_ones(values):
         assert (dropped * dropped.roll(1, axis)).mean() == pytest.approx(0.25**2, abs=0.003)
 
 
-@pytest.mark.parametrize(("units", "threads"), [(8, 1), (20_000, 2)])
-def test_only_a_small_step_keeps_to_one_thread(units, threads):
+@pytest.mark.parametrize(("units", "rows", "threads"), [(8, 6, 1), (20_000, 6, 2), (8, 10**5, 2)])
+def test_only_a_small_step_keeps_to_one_thread(units, rows, threads):
     model, before = chain((5,), layers.Dense(units), layers.Dense(3)), torch.get_num_threads()
-    learner, batch = learner_for(model, THREE), batch_for(model, THREE)
+    learner, batch = learner_for(model, THREE, batch_size=rows), batch_for(model, THREE)
     torch.set_num_threads(2)
     try:
         plain = [gradient.clone() for gradient in learner.gradients(batch)]

@@ -215,7 +215,7 @@ def _convolution(site: _Site) -> Forth:
 
         def back(slope: Tensor, found: Found) -> Sequence[Tensor]:
             slope = _where_positive(slope, result) if is_relu else slope
-            by_onednn = site.is_trained and not kernels.suits_patches(slope)
+            by_onednn = site.is_trained and not kernels.suits_patches(slope, kernel)
             of_images, of_weights, _ = _aten.convolution_backward(
                 *(slope.movedim(-1, 1), images, weights, None, *fixed, False, [0, 0], 1),
                 [site.passes_back, by_onednn, False],

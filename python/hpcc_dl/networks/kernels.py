@@ -14,8 +14,10 @@ from torch import Tensor
 from torch.nn import functional
 
 _MASKS = 2**18  # how many different ones each rate of dropout has
+_LONGEST_MASK = 2**22  # values; a longer one would take too much memory to keep
 _THIN_KERNEL = 32  # values; oneDNN's convolution is slow with so few
 _PATCH_VALUES = 2**20  # at a time, so that they stay in the cache
+_MOST_THIN_VALUES = 2**25  # of the patches that scoring makes at once
 _LEAST_FOR_ONEDNN = 256  # rows, which repay its rearranging the weights
 _WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
@@ -37,15 +39,17 @@ def dropout_mask(values: Tensor, rate: float) -> Tensor:
     It lies in memory as the values do. Nothing may write to it.
     """
     count, start = values.numel(), int(torch.randint(_MASKS, ()))
-    mask = _long_mask(rate, math.ceil(count / _MASKS), values.dtype)
+    if count > _LONGEST_MASK:
+        return torch.rand(values.shape).ge_(rate).div_(1 - rate).to(values.dtype)
+    mask = _long_mask(rate, max(count, _MASKS).bit_length(), values.dtype)
     if is_by_column(values):
         return mask.as_strided(values.shape, (1, values.shape[0]), start)
     return mask[start : start + count].view(values.shape)
 
 
-@lru_cache(maxsize=16)
-def _long_mask(rate: float, stretches: int, dtype: torch.dtype) -> Tensor:
-    draws = torch.rand((stretches + 1) * _MASKS, generator=torch.Generator().manual_seed(0))
+@lru_cache(maxsize=8)
+def _long_mask(rate: float, bits: int, dtype: torch.dtype) -> Tensor:
+    draws = torch.rand(2**bits + _MASKS, generator=torch.Generator().manual_seed(0))
     return draws.ge_(rate).div_(1 - rate).to(dtype)
 
 
@@ -53,12 +57,11 @@ def is_by_column(values: Tensor) -> bool:
     return values.dim() == 2 and values.stride(0) == 1
 
 
-def dense(values: Tensor, kernel: Tensor, bias: Tensor, is_relu: bool) -> Tensor:
+def dense(values: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
     if values.shape[0] >= _LEAST_FOR_ONEDNN and torch.backends.mkldnn.is_available():
-        ending = "relu" if is_relu else "none"
-        return torch.ops.mkldnn._linear_pointwise(values, kernel.t(), bias, ending, [], "")
-    result = torch.addmm(bias, values, kernel)
-    return result.relu_() if is_relu else result
+        # Its own relu would turn an overflow's NaN into 0.
+        return torch.ops.mkldnn._linear_pointwise(values, kernel.t(), bias, "none", [], "")
+    return torch.addmm(bias, values, kernel)
 
 
 class Words(NamedTuple):
@@ -106,6 +109,10 @@ def is_thin(kernel: Tensor) -> bool:
     return math.prod(kernel.shape[:-1]) <= _THIN_KERNEL
 
 
+def has_room_for_patches(images: Tensor, window: Window) -> bool:
+    return images.numel() * math.prod(window.size) <= _MOST_THIN_VALUES
+
+
 def thin_convolution(
     images: Tensor, kernel: Tensor, bias: Tensor, window: Window
 ) -> tuple[Tensor, Tensor]:
@@ -123,10 +130,11 @@ def thin_slopes(patches: Tensor, slope: Tensor) -> Tensor:
     return torch.bmm(patches.flatten(2).transpose(0, 1), slope.flatten(1, 2)).sum(0)
 
 
-def suits_patches(slope: Tensor) -> bool:
+def suits_patches(slope: Tensor, kernel: Tensor) -> bool:
     """oneDNN's gradient of a kernel runs at half its usual rate without AVX-512."""
     _, height, width, filters = slope.shape
-    return not _WIDE_VECTORS and height * width >= 2 * filters
+    is_small = height * width * kernel.numel() // filters <= _PATCH_VALUES
+    return not _WIDE_VECTORS and is_small and height * width >= 2 * filters
 
 
 def kernel_slope(images: Tensor, slope: Tensor, window: Window) -> Tensor:

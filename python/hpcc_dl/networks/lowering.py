@@ -103,13 +103,11 @@ def _dense(layer: layers.Dense, shape: tuple[int, ...]) -> Step:
     bias = layer.bias.value if layer.use_bias else None
     if bias is None or len(shape) > 1:
         return lambda _, values: activate(functional.linear(values, kernel.t(), bias))
-    is_relu = activate is torch.relu_
 
     def step(_: bool, values: Tensor) -> Tensor:
-        if not kernels.is_scoring(values):
-            return activate(torch.addmm(bias, values, kernel))
-        result = kernels.dense(values, kernel, bias, is_relu)
-        return result if is_relu else activate(result)
+        if kernels.is_scoring(values):
+            return activate(kernels.dense(values, kernel, bias))
+        return activate(torch.addmm(bias, values, kernel))
 
     return step
 
@@ -139,7 +137,8 @@ def _convolution(layer: layers.Conv1D | layers.Conv2D, shape: tuple[int, ...]) -
     is_thin, window = is_simple and kernels.is_thin(kernel), window_of(layer)
 
     def step(_: bool, values: Tensor) -> Tensor:
-        if is_thin and bias is not None and kernels.is_scoring(values):
+        is_product = is_thin and kernels.is_scoring(values)
+        if is_product and bias is not None and kernels.has_room_for_patches(values, window):
             return activate(kernels.thin_convolution(values, kernel, bias, window)[0])
         # Moving the channels is only a change of strides, which torch knows as channels-last.
         result = convolve(values.movedim(-1, 1), kernel.movedim((-1, -2), (0, 1)))

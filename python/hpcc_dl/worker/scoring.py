@@ -93,6 +93,7 @@ class Scorer:
     def __init__(self, model: Model, options: EvaluateOptions) -> None:
         self.target = tasks.with_threshold(target_of(model), options.threshold)
         device = devices.choose(options.device)
+        devices.keep_freed_memory()
         loss = model.provenance.options["loss"] if len(model.members) == 1 else None
         self.members = [ReadyMember(member, loss, device) for member in model.members]
         self._blend = Blend(model)

@@ -106,7 +106,7 @@ class Text(Tokens):
 
 def words(column: pa.Array) -> tuple[pa.Array, Array]:
     """All the words of a column of text, and how many each row has."""
-    text = column.fill_null("")
+    text = pa.concat_arrays([column.fill_null("")])  # a slice has all its parent's bytes
     if (is_foreign := pc.invert(pc.string_is_ascii(text))).true_count:
         foreign = pc.utf8_lower(text.filter(is_foreign))
         foreign = pc.replace_substring_regex(foreign, r"[^\x00-\x7f\pL\pM\pN]", " ")
