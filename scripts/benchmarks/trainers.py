@@ -7,7 +7,7 @@ peers train from arrays that are already encoded, and we start from the file.
 import io
 import json
 import os
-import resource
+import re
 import sys
 import time
 from collections.abc import Callable
@@ -21,7 +21,8 @@ import numpy as np
 from benchmarks.works import BATCH, WORKS, files
 
 Figures = dict[str, float]
-_SCORING_BATCH, _STEPS_PER_EXECUTION = 2_048, 32
+_SCORING_BATCHES = {"MLP": 2_048, "CNN": 128, "IMDB": 128, "Adult": 4_096}
+_STEPS_PER_EXECUTION = 32
 
 
 def ours(work: str, folder: Path, epochs: int, scored: int) -> Figures:
@@ -60,6 +61,10 @@ def keras_fit(backend: str, work: str, folder: Path, epochs: int, scored: int) -
     os.environ["KERAS_BACKEND"] = backend
     if backend != "tensorflow":
         sys.modules["tensorflow"] = None  # or Keras would import it, for nothing
+    if backend == "torch":
+        import torch
+
+        torch.set_flush_denormal(True)
     import keras
 
     inputs, labels = _arrays(folder, work, "train")
@@ -72,7 +77,7 @@ def keras_fit(backend: str, work: str, folder: Path, epochs: int, scored: int) -
     model.fit(inputs, labels, BATCH, epochs, verbose=0, callbacks=[clock])
     found = _trained() | {"epoch": np.diff(ends).min()}
     inputs, labels = _arrays(folder, work, "test")
-    predict = partial(model.predict, inputs, _SCORING_BATCH, verbose=0)
+    predict = partial(model.predict, inputs, _SCORING_BATCHES[work], verbose=0)
     return found | _tested(predict, labels, scored)
 
 
@@ -121,7 +126,8 @@ def pytorch(work: str, folder: Path, epochs: int, scored: int) -> Figures:
     @torch.inference_mode()
     def predict() -> np.ndarray:
         parts = zip(
-            *(torch.from_numpy(a).to(device).split(_SCORING_BATCH) for a in arrays), strict=True
+            *(torch.from_numpy(a).to(device).split(_SCORING_BATCHES[work]) for a in arrays),
+            strict=True,
         )
         return torch.cat([model(*part).softmax(1) for part in parts]).cpu().numpy()
 
@@ -135,7 +141,8 @@ def _arrays(folder: Path, work: str, split: str) -> tuple[list[np.ndarray], np.n
 
 
 def _trained() -> Figures:
-    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    # getrusage would count the parent's peak too.
+    megabytes = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
     return {"trained_at": time.time(), "memory": megabytes}
 
 

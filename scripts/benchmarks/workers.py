@@ -79,6 +79,8 @@ def _race(title: str, folder: Path, prefixes: Prefixes, host: str, sent: Callabl
                 if accuracy >= BAR:
                     break
             else:
+                if count < 5:
+                    raise RuntimeError(f"{name} stopped after {count} epochs.")
                 seconds = float("inf")
             megabytes = f"{(sent() - before) / 1e6:9,.0f}" if sent() else ""
         first = first or seconds
