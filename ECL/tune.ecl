@@ -61,7 +61,7 @@ EXPORT tune := MODULE
             json.whole('workers', workers) + json.text('device', device) + json.number('timeout', timeout);
         events := runtime.together('search', options, blocks := DISTRIBUTE(prepared, ALL),
                                    validation := DISTRIBUTE(validation, ALL), network := network);
-        RETURN runtime.trained(events, runtime.partsOf(events));
+        RETURN runtime.modelOf(events);
     END;
 
     /**

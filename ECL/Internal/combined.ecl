@@ -12,5 +12,5 @@ EXPORT types.trainedModel combined(
 
     parts := own(a, 0) + own(b, 1) + own(c, 2) + own(d, 3) + own(e, 4) + own(f, 5) + own(g, 6) + own(h, 7);
     events := runtime.run(job, parts := parts);
-    RETURN runtime.trained(events, runtime.partsOf(events));
+    RETURN runtime.modelOf(events);
 END;

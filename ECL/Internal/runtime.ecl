@@ -15,6 +15,7 @@ EXPORT runtime := MODULE
 
     SHARED addressRec := {STRING host, UNSIGNED2 port};
 
+    // The request only tells one job's meeting from another's, which the compiler could merge.
     SHARED STREAMED DATASET(addressRec) embeddedMeeting(STRING host, UTF8 request, STRING missing) := EMBED(Python3 : activity)
         try:
             from hpcc_dl.embed import activities
@@ -93,4 +94,7 @@ EXPORT runtime := MODULE
                              SELF.parts := kept,
                              SELF := FROMJSON(types.trainedModel - parts, resultOf(events))));
     END;
+
+    /** The model that a job gave. */
+    EXPORT types.trainedModel modelOf(DATASET(eventRec) events) := trained(events, partsOf(events));
 END;

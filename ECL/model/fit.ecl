@@ -84,5 +84,5 @@ EXPORT types.trainedModel fit(
         json.text('precision', precision);
     events := runtime.together('fit', options, startFrom.parts, dealing.dealt(prepared, workers),
                                dealing.dealt(validation, workers), network);
-    RETURN runtime.trained(events, runtime.partsOf(events));
+    RETURN runtime.modelOf(events);
 END;

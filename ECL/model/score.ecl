@@ -19,9 +19,8 @@
 EXPORT score(trained, records, prefix = '\'\'', badRows = '\'\'', threshold = -2147483648,
              device = '\'\'', seconds = -2147483648) := FUNCTIONMACRO
     IMPORT #$.^.Internal AS dlInternal;
-    LOCAL dlOptions := dlInternal.json.text('bad_rows', badRows) +
-                       dlInternal.json.number('threshold', threshold) +
-                       dlInternal.json.text('device', device) + dlInternal.json.number('seconds', seconds);
+    LOCAL dlOptions := dlInternal.scoring.usual(badRows, device, seconds) +
+                       dlInternal.json.number('threshold', threshold);
     LOCAL dlRows := UNGROUP(records);
     LOCAL dlAnswers := dlInternal.scoring.answers(trained.parts, dlInternal.pack(dlRows, U8''), dlOptions);
     RETURN dlInternal.withAnswers(dlRows, dlAnswers, prefix,

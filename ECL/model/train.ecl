@@ -20,5 +20,5 @@ EXPORT types.trainedModel train(STRING network, DATASET(types.optimizerRec) opti
     END;
     options := U8', ' + TOJSON(ROW({optimizer, parameters}, keysRec));
     events := runtime.together('train', options, blocks := dealing.dealt(prepared, 0), network := network);
-    RETURN runtime.trained(events, runtime.partsOf(events));
+    RETURN runtime.modelOf(events);
 END;

@@ -10,5 +10,5 @@ IMPORT $.^.Internal.runtime;
  */
 EXPORT types.trainedModel withThreshold(types.trainedModel trained, REAL threshold) := FUNCTION
     events := runtime.run('threshold', json.number('threshold', threshold), trained.parts);
-    RETURN runtime.trained(events, runtime.partsOf(events));
+    RETURN runtime.modelOf(events);
 END;
