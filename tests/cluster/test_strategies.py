@@ -1,10 +1,12 @@
 import os
 import time
+from types import SimpleNamespace
 
 import keras
 import numpy as np
 import psutil
 import pytest
+import torch
 
 from hpcc_dl.cluster import meeting
 from hpcc_dl.cluster.strategies import server, sync
@@ -12,7 +14,7 @@ from hpcc_dl.errors import OptionError
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Records
 from hpcc_dl.training.learner import Learner
-from hpcc_dl.training.optimizers import Optimizer
+from hpcc_dl.training.optimizers import Optimizer, OptimizerState
 from hpcc_dl.training.settings import FitOptions
 from making import evaluate, history, mlp, network, rows_by_worker, weights
 from teams import together
@@ -161,6 +163,23 @@ def test_the_server_drops_gradients_that_are_too_stale(training, monkeypatch):
 
     assert all(was_applied == (lag <= 2) for lag, was_applied in lags)
     assert sum(was_applied for _, was_applied in lags) == 50 < len(lags)
+
+
+def test_a_worker_that_lags_is_handed_the_weights_where_momentum_is_taking_them():
+    options = FitOptions(optimizer="sgd", momentum=0.5).settled(100, is_validated=False)
+    steps = SimpleNamespace(
+        network=SimpleNamespace(parameters=lambda: [torch.zeros(1)]),
+        optimizer_state=OptimizerState(),
+        rate=lambda _: 1.0,
+    )
+    served = server._Served(steps, range(9), options, staleness=4)
+    prompt, late = torch.ones(1), torch.ones(1)
+
+    served.answer(range(1), prompt)
+    served.answer(range(1), late)
+
+    # The steps are of 1 and 1.5, and momentum alone would add half of the second.
+    assert (prompt.item(), served.weights.values.item(), late.item()) == (-1, -2.5, -3.25)
 
 
 def test_a_group_listens_on_its_own_address_alone_and_only_while_it_meets():
