@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 from torch.distributed import HashStore
 
+from ecl.workunits import wait_for
 from hpcc_dl.cluster.group import connect
 
 
@@ -15,7 +16,7 @@ def test_only_the_socket_thread_is_made_to_wait_its_turn():
     gloo.allreduce([values := torch.ones(3)]).wait()
 
     started = set(Path("/proc/self/task").iterdir()) - before
-    patient = [task for task in started if os.sched_getscheduler(int(task.name)) == os.SCHED_BATCH]
-    assert [(task / "comm").read_text() for task in patient] == ["gloo_tcp_loop\n"]
+    (patient,) = [one for one in started if os.sched_getscheduler(int(one.name)) == os.SCHED_BATCH]
+    wait_for(lambda: (patient / "comm").read_text() == "gloo_tcp_loop\n", "it to name itself", 30)
     assert os.sched_getscheduler(0) == os.SCHED_OTHER
     assert values.tolist() == [1, 1, 1]
