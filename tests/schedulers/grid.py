@@ -87,7 +87,8 @@ $tools/spooldefaults configuration configuration
 $tools/spooldefaults complexes $defaults/centry
 $tools/spooldefaults usersets $defaults/usersets
 $tools/spooldefaults managers root
-sge_qmaster
+sge_qmaster  # which returns before it listens
+for try in $(seq 600); do qconf -sh > /dev/null 2>&1 && break; sleep 0.1; done
 qconf -ah node2
 qconf -as node1,node2
 qconf -ssconf | sed -E 's/^(schedule_interval).*/\\1 0:0:1/' > scheduler
@@ -174,7 +175,8 @@ def open_grid(scheduler: str, folder: Path) -> Iterator[Grid]:
         text=True,
     ) as unshare:
         if (answer := unshare.stdout.readline()) != "up\n":
-            raise RuntimeError(f"{scheduler} did not start. Its logs are in {folder}. {answer}")
+            said = answer or (folder / "daemons.log").read_text()
+            raise RuntimeError(f"{scheduler} did not start. Its logs are in {folder}. {said}")
         (init,) = psutil.Process(unshare.pid).children()
         grid = Grid(scheduler, init, variables)
         _wait_for_nodes(grid, folder)
