@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.preprocessing import RobustScaler
 
 from hpcc_dl.errors import DataError, OptionError
+from hpcc_dl.records.encoders.numbers import scaled
 from hpcc_dl.records.problems import Problems
 
 ROWS = range(160)
@@ -116,6 +117,13 @@ def test_a_field_that_never_varied_is_ignored_when_it_does(
 ):
     fitted = prepared({"x": [constant] * 10}, roles=f"x: {role}")
     assert_array_equal(only(encoded(fitted, {"x": [later]})), only(fitted.examples.inputs)[:1])
+
+
+def test_scaling_is_numpys_arcsinh_at_every_size_and_is_always_finite():
+    values = np.outer([1, -1], 10.0 ** np.arange(-12, 38, 0.1)).ravel()
+    assert scaled(values, 0.0, 1.0) == pytest.approx(3 * np.arcsinh(values / 3), 1e-6, 1e-6)
+    ends = scaled(np.array([np.nan, 0.0, 1e300, -np.inf]), 0.0, 1.0)
+    assert ends == pytest.approx([0, 0, 266, -266], rel=0.01)
 
 
 def test_numbers_are_scaled_robustly_and_gaps_are_marked(prepared):

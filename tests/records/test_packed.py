@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from hpcc_dl.errors import DataError, OptionError
-from hpcc_dl.records import limits
+from hpcc_dl.records import limits, packed
 from hpcc_dl.records.layout import parse
 from hpcc_dl.records.packed import Block, read_blocks, read_fixed_file
 
@@ -53,11 +53,11 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize(("declared", "packed", "expected"), CASES)
-def test_each_type_is_read_alone_and_between_other_fields(declared, packed, expected):
-    assert values(header(f"{declared} x"), block(1, packed)) == [{"x": x} for x in expected]
+@pytest.mark.parametrize(("declared", "stored", "expected"), CASES)
+def test_each_type_is_read_alone_and_between_other_fields(declared, stored, expected):
+    assert values(header(f"{declared} x"), block(1, stored)) == [{"x": x} for x in expected]
     between = header(f"{{INTEGER1 b; {declared} x}} a; STRING z")
-    rows = block(1, [b"\7" + row + counted(b"z") for row in packed])
+    rows = block(1, [b"\7" + row + counted(b"z") for row in stored])
     assert values(between, rows) == [{"a.b": 7, "a.x": x, "z": "z"} for x in expected]
 
 
@@ -73,6 +73,28 @@ def test_rows_come_in_order_whatever_the_order_of_blocks_and_workers(seed):
     blocks = [*full, block(5, []), *[header("INTEGER1 n")] * 3]
     shuffled = [blocks[i] for i in np.random.default_rng(seed).permutation(len(blocks))]
     assert [row["n"] for row in values(*shuffled)] == list(range(1, 21))
+
+
+@pytest.mark.parametrize("runs", [10, 300, 1_000])
+def test_a_dealt_share_is_decoded_in_chunks_of_a_useful_size(runs, monkeypatch):
+    monkeypatch.setattr(packed, "_CHUNK_BYTES", 4_096)
+    share = [block(128 * run + 1, [bytes([run % 100])] * 64) for run in range(runs)]
+
+    chunks = list(read_blocks([header("INTEGER1 n"), *share]).chunks)
+
+    ordinals = np.concatenate([chunk.ordinals for chunk in chunks])
+    assert ordinals.tolist() == [128 * run + n for run in range(runs) for n in range(1, 65)]
+    assert [n for c in chunks for n in c.column("n").to_pylist()] == list(ordinals // 128 % 100)
+    assert len(chunks) <= 1 + len(ordinals) // 4_096
+    assert max(map(len, chunks)) < 2 * 4_096
+
+
+def test_rows_stay_in_order_when_the_ends_of_two_workers_long_runs_are_left_over(monkeypatch):
+    monkeypatch.setattr(packed, "_CHUNK_BYTES", 4)
+    blocks = [block(n, [bytes([n])]) for first in range(1, 6) for n in (first, first + 5)]
+        block(n, [bytes([n])]) for pair in zip(range(1, 6), range(6, 11), strict=True) for n in pair
+    ]
+    assert [row["n"] for row in values(header("INTEGER1 n"), *blocks)] == list(range(1, 11))
 
 
 @pytest.mark.parametrize(

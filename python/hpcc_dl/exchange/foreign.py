@@ -13,6 +13,7 @@ from hpcc_dl.records.features import Feature, Wishes
 from hpcc_dl.records.preprocessing import arrange, fit_features
 from hpcc_dl.records.selection import Role
 from hpcc_dl.records.source import Records
+from hpcc_dl.records.subset import Subset
 from hpcc_dl.records.targets import Values
 from hpcc_dl.training.preparation import fit_target
 from hpcc_dl.training.settings import FitOptions
@@ -29,7 +30,8 @@ def origin_of(rows: Records, blueprint: Blueprint) -> Origin:
     )
     if isinstance(target, Values):
         target = Values(target.fields, [0.0] * target.width, [1.0] * target.width)
-    features = [feature for feature, _ in fit_features(chunks, selection, ~held_out, _unscaled)]
+    every = Subset.whole(len(held_out))
+    features = [feature for feature, _ in fit_features(chunks, selection, every, _unscaled)]
     arrays = [feature.name for feature in features if feature.role != "number"]
     if arrays and len(features) > 1:
         raise DataError(

@@ -12,11 +12,11 @@ _FEWEST_ROWS, _MOST_ROWS, _MOST_TARGETS = 30, 20_000, 16
 
 def warning(feature: Feature, seen: Seen, targets: Array | None) -> str | None:
     """`targets` has, for all rows, a class code, or a row of values or of labels' flags."""
-    if feature.role not in ("number", "category", "date") or seen.training.sum() < _FEWEST_ROWS:
+    if feature.role not in ("number", "category", "date") or len(seen.training) < _FEWEST_ROWS:
         return None
     rows = seen.chosen(_MOST_ROWS)
     column = seen.rows(rows)
-    if targets is not None and _gives_away(column, feature.role, targets[rows]):
+    if targets is not None and _gives_away(column, feature.role, targets[rows.positions]):
         return (
             f'Field "{feature.name}" gives the target away: it alone predicts every training row. '
             "Exclude it, unless it will be known when you score."

@@ -23,6 +23,7 @@ from hpcc_dl.records.features import Sequence, members_of
 from hpcc_dl.records.preprocessing import fit_features, target_fields, unknown_values
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk, Records
+from hpcc_dl.records.subset import Subset
 
 _DATE_DIGITS = ((pc.year, 10_000), (pc.month, 100), (pc.day, 1))
 
@@ -52,7 +53,7 @@ def _roles(chunks: list[Chunk], selection: Selection) -> dict[str, str]:
     schema, roles = chunks[0].columns.schema, {}
     if weight := selection.weight_field(schema.names):
         roles[weight] = "weight"
-    for feature, _ in fit_features(chunks, selection, np.ones(sum(map(len, chunks)), bool)):
+    for feature, _ in fit_features(chunks, selection, Subset.whole(sum(map(len, chunks)))):
         roles[feature.name] = feature.role
         if isinstance(feature.encoder, Picture):
             roles[feature.name] += str(feature.encoder.shape)

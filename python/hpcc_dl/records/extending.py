@@ -14,6 +14,7 @@ from hpcc_dl.records.features import Feature
 from hpcc_dl.records.preprocessing import Preprocessing, unknown_values
 from hpcc_dl.records.selection import Role, Selection
 from hpcc_dl.records.source import Chunk
+from hpcc_dl.records.subset import Subset
 
 NOWHERE = -1  # the origin of a code whose weights start at zero
 # What a code that the model has not met is read as. An unknown one-hot category sets no flag.
@@ -24,7 +25,7 @@ def with_new_values(
     earlier: Preprocessing,
     chunks: list[Chunk],
     selection: Selection,
-    training: Array,
+    training: Subset,
     growable: set[str],
 ) -> tuple[list[Feature], list[str]]:
     """Gives the features, and any warnings. Only the feeds named `growable` gain codes."""

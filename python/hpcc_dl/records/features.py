@@ -26,6 +26,7 @@ from hpcc_dl.records.encoders.pictures import Picture
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.retyping import as_kind
 from hpcc_dl.records.selection import ELEMENT_TYPES, Role
+from hpcc_dl.records.subset import Subset
 
 _LONGEST_SEQUENCE = 256
 _NUMERIC_SETS = ("set of number", "set of boolean")
@@ -108,7 +109,7 @@ class Sequence:
             member = Seen(
                 pa.field(path, column.type),
                 pa.chunked_array([column]),
-                np.ones(len(column), bool),
+                Subset.whole(len(column)),
                 wishes.unknown.get(path, []),
             )
             feature = Feature.fit(member, _member_role(member, wishes.roles.get(path)), wishes)

@@ -5,8 +5,8 @@ holds the format's version, the layout and the selection. Every worker's share s
 """
 
 import json
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -82,6 +82,7 @@ def join(layout: Layout, run: list[Block]) -> Chunk:
 def _runs(blocks: Iterable[Block], header: Block) -> Iterator[list[Block]]:
     """Sorts the interleaved blocks of several workers into runs that are worth decoding."""
     growing: dict[int, tuple[list[Block], int]] = {}  # by the ordinal that each waits for
+    has_long_runs = False
     for block in blocks:
         if block.first == 0:
             if block != header:
@@ -94,13 +95,22 @@ def _runs(blocks: Iterable[Block], header: Block) -> Iterator[list[Block]]:
         run.append(block)
         size += len(block.rows)
         if size >= _CHUNK_BYTES or block.following in growing:
+            has_long_runs = True
             yield run
         else:
             growing[block.following] = run, size
-        if len(growing) > _MOST_RUNS:  # a worker's dealt share, in which no two blocks adjoin
-            yield sorted(block for run, _ in growing.values() for block in run)
+        if len(growing) > _MOST_RUNS:  # a worker's dealt share, in which no two runs adjoin
+            yield from _merged(growing.values())
             growing.clear()
-    yield from (run for run, _ in growing.values())
+    # Merging across a run that has gone would put the chunks out of order.
+    yield from (run for run, _ in growing.values()) if has_long_runs else _merged(growing.values())
+
+
+def _merged(runs: Collection[tuple[list[Block], int]]) -> Iterator[list[Block]]:
+    blocks = sorted(block for run, _ in runs for block in run)
+    count = max(1, sum(size for _, size in runs) // _CHUNK_BYTES)
+    bounds = [len(blocks) * n // count for n in range(count + 1)]
+    return (blocks[start:end] for start, end in pairwise(bounds) if start < end)
 
 
 def read_fixed_file(path: Path, layout_text: str) -> Iterator[pa.RecordBatch]:

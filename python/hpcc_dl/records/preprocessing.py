@@ -18,6 +18,7 @@ from hpcc_dl.records.parallel import in_order
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Role, Selection, resolve
 from hpcc_dl.records.source import Chunk
+from hpcc_dl.records.subset import Subset
 from hpcc_dl.records.targets import Reconstruction, Target, TargetField, target_from_json
 
 # Fields of these kinds lie side by side in one input. Any other field is an input of its own.
@@ -103,7 +104,7 @@ class Preprocessing:
 
 
 def fit_features(
-    chunks: list[Chunk], selection: Selection, training: Array, reader: Reader | None = None
+    chunks: list[Chunk], selection: Selection, training: Subset, reader: Reader | None = None
 ) -> Iterator[tuple[Feature, Seen]]:
     """Fits each feature to the training rows, and gives it with what it saw."""
     table = pa.Table.from_batches([chunk.columns for chunk in chunks])

@@ -16,6 +16,7 @@ from hpcc_dl.records.preprocessing import Preprocessing, arrange, fit_features, 
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Selection, one_field
 from hpcc_dl.records.source import Chunk
+from hpcc_dl.records.subset import Subset
 from hpcc_dl.records.targets import Classes, Labels, Reconstruction, Target, Values
 from hpcc_dl.training.departures import departures
 from hpcc_dl.training.settings import FitOptions
@@ -50,7 +51,7 @@ def fit_target(
 def fit_inputs(
     chunks: list[Chunk],
     selection: Selection,
-    training: Array,
+    training: Subset,
     target: Target,
     blueprint: Blueprint,
     earlier: Member | None,
@@ -81,7 +82,7 @@ def check_same_target(target: Target, selection: Selection) -> None:
 
 
 def _carried_on(
-    earlier: Member, chunks: list[Chunk], selection: Selection, training: Array, target: Target
+    earlier: Member, chunks: list[Chunk], selection: Selection, training: Subset, target: Target
 ) -> tuple[Preprocessing, list[str]]:
     before = earlier.preprocessing
     warnings = departures(before, chunks[0].columns.schema, selection)

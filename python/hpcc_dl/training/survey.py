@@ -5,8 +5,10 @@ limit gives the very same encoders on any number of workers.
 """
 
 import dataclasses
+from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +24,7 @@ from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Selection, one_field
 from hpcc_dl.records.source import Chunk, no_rows
 from hpcc_dl.records.splits import lots
+from hpcc_dl.records.subset import Subset
 from hpcc_dl.training import calibration
 from hpcc_dl.training.preparation import fit_inputs, fit_target
 from hpcc_dl.training.settings import FitOptions
@@ -57,6 +60,19 @@ class Survey:
         return Share(chunks, selection, held_out, self.mean_weight)
 
 
+class _Sample(NamedTuple):
+    """Whole rows, in any order. All the first worker's are here: to thin is to copy."""
+
+    chunks: list[Chunk]
+    share: float  # that is to be looked at
+
+    def among(self, training: Array) -> Subset:
+        """The sampled rows that have these ordinals, in their records' order."""
+        ordinals = ordinals_of(self.chunks)
+        found = np.flatnonzero(np.isin(ordinals, training) & _is_drawn(ordinals, self.share))
+        return Subset(found[np.argsort(ordinals[found], kind="stable")], len(ordinals))
+
+
 def survey(
     chunks: list[Chunk],
     selection: Selection,
@@ -70,14 +86,9 @@ def survey(
     if not rows:
         raise no_rows("train on")
     if len(team.hosts) == 1 and _are_in_order(chunks):
-        return _fit(chunks, chunks, selection, options, blueprint, earlier)
-    size = sum(team.exchange(sum(chunk.columns.nbytes for chunk in chunks)))
-    # A power of two, so that the encoders do not depend on the very moment's free memory.
-    free = team.exchange(machine.free_memory())[0]
-    limit = min(_SAMPLE_BYTES, 2 ** free.bit_length() // 16)
-    sample = every = _pooled([_thinned(chunk, limit / max(1, size)) for chunk in chunks], team)
-    if size > limit:
-        every = _pooled([_narrowed(chunk, selection, options, earlier) for chunk in chunks], team)
+        return _fit(chunks, _Sample(chunks, 1.0), selection, options, blueprint, earlier)
+    every = _in_order(_pooled([_narrowed(c, selection, options, earlier) for c in chunks], team))
+    sample = _sample(chunks, team)
     parcel = b""
     if team.rank == 0:
         found = _fit(every, sample, selection, options, blueprint, earlier)
@@ -109,18 +120,20 @@ def ordinals_of(chunks: list[Chunk]) -> Array:
 
 def _fit(
     every: list[Chunk],
-    sample: list[Chunk],
+    sample: _Sample,
     selection: Selection,
     options: FitOptions,
     blueprint: Blueprint,
     earlier: Member | None,
 ) -> Survey:
     # What is said of the features names fields that `every` may lack.
-    narrow = selection if every is sample else _of_targets(selection, sample[0].columns.schema)
+    schema = sample.chunks[0].columns.schema
+    narrow = selection if every is sample.chunks else _of_targets(selection, schema)
     target, held_out, warnings = fit_target(every, narrow, options, blueprint, earlier)
     training = ordinals_of(every)[~held_out]
-    is_training = ~held_out if every is sample else np.isin(ordinals_of(sample), training)
-    preprocessing, advice = fit_inputs(sample, selection, is_training, target, blueprint, earlier)
+    preprocessing, advice = fit_inputs(
+        sample.chunks, selection, sample.among(training), target, blueprint, earlier
+    )
     weights = _weights(every, selection)
     for rows, side in ((~held_out, "rows"), (held_out, "rows held out for validation")):
         if rows.any() and not weights[rows].any():
@@ -161,8 +174,17 @@ def _are_in_order(chunks: list[Chunk]) -> bool:
     return all(before.ordinals[-1] < after.ordinals[0] for before, after in pairwise(chunks))
 
 
-def _thinned(chunk: Chunk, share: float) -> Chunk:
-    return chunk.filter(lots(chunk.ordinals, seed=0) / 2.0**64 <= share)
+def _sample(chunks: list[Chunk], team: Team) -> _Sample:
+    sizes = team.exchange(sum(chunk.columns.nbytes for chunk in chunks))
+    # A power of two, so that the encoders do not depend on the very moment's free memory.
+    limit = min(_SAMPLE_BYTES, 2 ** team.exchange(machine.free_memory())[0].bit_length() // 16)
+    share = limit / sum(sizes) if any(sizes[1:]) else 1.0
+    thinned = (chunk.filter(_is_drawn(chunk.ordinals, share)) for chunk in chunks)
+    return _Sample(_pooled(thinned if team.rank else chunks, team), share)
+
+
+def _is_drawn(ordinals: Array, share: float) -> Array:
+    return np.asarray(lots(ordinals, seed=0) / 2.0**64 <= share)
 
 
 def _narrowed(
@@ -176,12 +198,18 @@ def _narrowed(
     return Chunk(chunk.ordinals, chunk.columns.select([n for n in names if n.lower() in kept]))
 
 
-def _pooled(chunks: list[Chunk], team: Team) -> list[Chunk]:
-    """Gives the first worker everybody's rows, in order."""
-    received = team.gather(b"" if team.rank == 0 else parcels.of_chunks(chunks))
-    if team.rank:
+def _pooled(chunks: Iterable[Chunk], team: Team) -> list[Chunk]:
+    """Gives the first worker everybody's rows. They go a chunk at a time, to spare memory."""
+    pooled = [] if team.rank else list(chunks)
+    leaving = iter(chunks if team.rank else ())
+    while any(team.exchange(bool(chunk := list(islice(leaving, 1))))):
+        pooled += parcels.chunks_in(team.gather(parcels.of_chunks(chunk)))
+    return pooled
+
+
+def _in_order(chunks: list[Chunk]) -> list[Chunk]:
+    if not chunks:
         return []
-    chunks = [*chunks, *parcels.chunks_in(received)]
     ordinals, table = ordinals_of(chunks), pa.Table.from_batches([c.columns for c in chunks])
     order = np.argsort(ordinals, kind="stable")
     if not table.num_columns:  # a reconstruction has no target

@@ -1,14 +1,14 @@
 """What an encoder is fitted on, and what it promises."""
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Literal, Protocol
 
-import numpy as np
 import pyarrow as pa
 
 from hpcc_dl.records.columns import Array, blank_out, kind_of
 from hpcc_dl.records.problems import Problems
+from hpcc_dl.records.subset import Subset
 
 _SAMPLE_ROWS = 100_000
 _MOST_BYTES = 2**29
@@ -56,7 +56,7 @@ class Seen:
 
     field: pa.Field
     column: pa.ChunkedArray
-    training: Array  # true for each row that may be looked at
+    training: Subset  # the rows that may be looked at
     unknown: list[str]
 
     @property
@@ -65,36 +65,22 @@ class Seen:
 
     @cached_property
     def values(self) -> pa.Array:
-        """All the rows, unless they are too large to copy."""
-        return self.rows(self.chosen(len(self.training)))
+        """All the rows, in any order, unless they are too large to copy."""
+        return blank_out(self.chosen(len(self.training)).in_any_order(self.column), self.unknown)
 
     @cached_property
     def sample(self) -> pa.Array:
         """Enough rows to judge a distribution by."""
         return self.rows(self.chosen(_SAMPLE_ROWS))
 
-    def chosen(self, most: int) -> Array:
-        """True for about `most` of the training rows, or for fewer where they are large."""
+    def chosen(self, most: int) -> Subset:
+        """About `most` of the training rows, or fewer where they are large."""
         # A power of two, so that the few bytes which each chunk adds do not change the rows.
         row_bytes = 2 ** (self.column.nbytes // max(1, len(self.column))).bit_length()
-        return _thinned(self.training, min(most, max(16, _MOST_BYTES // row_bytes)))
+        return self.training.thinned(min(most, max(16, _MOST_BYTES // row_bytes)))
 
-    def rows(self, wanted: Array) -> pa.Array:
-        return blank_out(self.column.filter(wanted).combine_chunks(), self.unknown)
-
-
-def _thinned(wanted: Array, most: int) -> Array:
-    """Keeps about `most` of the true places, and the same ones every time."""
-    count = np.count_nonzero(wanted)
-    if count <= most:
-        return wanted
-    kept: Array = wanted & (_draws(len(wanted)) < most / count)
-    return kept
-
-
-@lru_cache(maxsize=1)  # every field asks for the same ones
-def _draws(rows: int) -> Array:
-    return np.random.default_rng(0).random(rows, np.float32)
+    def rows(self, wanted: Subset) -> pa.Array:
+        return blank_out(wanted.in_order(self.column), self.unknown)
 
 
 def code_type(codes: int) -> str:

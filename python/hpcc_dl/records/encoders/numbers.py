@@ -19,6 +19,7 @@ LINEAR_RANGE = 3.0
 UNSCALED = -1.0
 YEAR_AND_WEEK = (365.2425, 7)
 _NORMAL_IQR = 1.349
+_LARGEST = np.finfo(np.float32).max / 2
 # The day on which each month starts, from the year 0 to the year 10000.
 _MONTH_STARTS = (
     (np.arange(10_001 * 12) - 1970 * 12).astype("M8[M]").astype("M8[D]").astype(np.int32)
@@ -46,9 +47,16 @@ def scaled(values: Array, centre: float | Array, spread: float | Array) -> Array
     # A network has learnt nothing about a field that never varied, so it must stay at zero.
     unit = np.where(np.greater(spread, 0), np.multiply(spread, LINEAR_RANGE), np.inf)
     with np.errstate(over="ignore", invalid="ignore"):
-        distances = np.nan_to_num(((values - centre) / unit).astype(np.float32), copy=False)
-    result: Array = np.arcsinh(distances) * np.float32(LINEAR_RANGE)
+        result: Array = _arcsinh(((values - centre) / unit).astype(np.float32))
+    result *= np.float32(LINEAR_RANGE)
     return result
+
+
+def _arcsinh(values: Array) -> Array:
+    """Always finite, and 0 for NaN. Without AVX-512, NumPy's own takes a value at a time."""
+    size = np.minimum(np.fmax(np.abs(values), 0), _LARGEST)
+    root = np.minimum(np.sqrt(size * size + 1), size + 1)  # the square may overflow
+    return np.copysign(np.log(size + root), values)
 
 
 @dataclass(frozen=True)
