@@ -1,5 +1,6 @@
 """Runs a function in several processes that meet on loopback, as a cluster's workers would."""
 
+import gc
 import multiprocessing
 import os
 import traceback
@@ -27,6 +28,7 @@ def started(size, work):
             pipe.send(Failure(fault))
             os._exit(1)
 
+        gc.freeze()  # or a collection would copy all of pytest's heap, and miss heartbeats
         # This process may have started OpenMP's threads, which a fork cannot use.
         os.environ["OMP_NUM_THREADS"] = "1"
         torch.set_num_threads(1)

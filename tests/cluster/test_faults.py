@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import signal
 import socket
@@ -76,10 +77,35 @@ def test_a_bad_row_on_one_worker_is_what_all_report(training, sorted_rows):
 
 
 def test_a_worker_that_never_comes_is_named(training):
-    def work(place, log):
-        return place.rank == 1 or training.one(place, log, mlp(), [1, 2, 400], timeout=1)
+    everybody = multiprocessing.Barrier(3)
 
-    assert attempt(3, work)[0].startswith("Worker 2 of 3 did not join within 1 s.")
+    def work(place, log):
+        everybody.wait()
+        return place.rank == 1 or training.one(place, log, mlp(), [1, 2, 400], timeout=3)
+
+    assert attempt(3, work)[0].startswith("Worker 2 of 3 did not join within 3 s.")
+
+
+@pytest.mark.parametrize(
+    ("moment", "ending"),
+    [("joined", f"Worker 1 has not answered Worker 2 on {HOST} for 3 s."), ("finished", "left")],
+)
+def test_a_first_worker_that_freezes_at_the_door_holds_nobody(monkeypatch, moment, ending):
+    real = meeting._count_in
+
+    def count_in(store, key, *rest):
+        if key == moment:
+            store.wait([key])
+            FAULTS["freezes"]()
+        return real(store, key, *rest)
+
+    def work(place, log):
+        monkeypatch.setattr(meeting, "_count_in", real if place.rank else count_in)
+        with meeting.joined(place, 3, log.abandon):
+            return "left"
+
+    with started(2, work) as (_, pipes):
+        assert outcome(pipes[1]) == ending
 
 
 def test_a_first_worker_that_cannot_be_reached_is_named(training):
@@ -96,9 +122,9 @@ def test_a_long_wait_for_a_worker_that_is_only_slow_is_no_fault(training, monkey
     def work(place, log):
         real = Learner.gradients
         monkeypatch.setattr(
-            Learner, "gradients", lambda *a: time.sleep(0.4 * place.rank) or real(*a)
+            Learner, "gradients", lambda *a: time.sleep(0.8 * place.rank) or real(*a)
         )
-        options = {"workers": 2, "strategy": "local", "timeout": 2, "epochs": 1}
+        options = {"workers": 2, "strategy": "local", "timeout": 4, "epochs": 1}
         return training.one(place, log, mlp(4), [200, 400], **options)
 
     assert rows_by_worker(together(2, work)[0]) == [200, 200]

@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import time
 from types import SimpleNamespace
@@ -116,21 +117,36 @@ def test_every_strategy_learns_and_leaves_all_workers_with_one_model(
     assert evaluate(model, Records(Selection(target="y"), [sorted_rows]))["accuracy"] > 0.93
 
 
-def counting(monkeypatch, owner, name, pause=0.0):
+def counting(monkeypatch, owner, name):
     calls, real = [], getattr(owner, name)
-
-    def counted(*arguments):
-        calls.append(time.sleep(pause))
-        return real(*arguments)
-
-    monkeypatch.setattr(owner, name, counted)
+    monkeypatch.setattr(owner, name, lambda *given: calls.append(name) or real(*given))
     return calls
 
 
+@pytest.fixture
+def paced(monkeypatch):
+    """Slows a worker's steps, and counts them. None ends until both workers have begun one."""
+    both = multiprocessing.Barrier(2)
+
+    def pace(pause):
+        calls, real = [], Learner.gradients
+
+        def gradients(*arguments):
+            if not calls:
+                both.wait(60)
+            calls.append(time.sleep(pause))
+            return real(*arguments)
+
+        monkeypatch.setattr(Learner, "gradients", gradients)
+        return calls
+
+    return pace
+
+
 @pytest.mark.parametrize(("strategy", "steps"), [("elastic", 200), ("server", 100)])
-def test_a_slow_worker_leaves_its_steps_to_the_others(training, strategy, steps, monkeypatch):
+def test_a_slow_worker_leaves_its_steps_to_the_others(training, paced, strategy, steps):
     def work(place, log):
-        calls = counting(monkeypatch, Learner, "gradients", pause=0.3 * place.rank)
+        calls = paced(0.3 * place.rank)
         own = {"sync_every": 2} if strategy == "elastic" else {"staleness": steps}
         options = {"workers": 2, "strategy": strategy, "epochs": 1, "batch_size": 4, **own}
         training.one(place, log, KERAS, [200, 400], **options)
@@ -142,7 +158,7 @@ def test_a_slow_worker_leaves_its_steps_to_the_others(training, strategy, steps,
     assert 0 < slow < fast
 
 
-def test_the_server_drops_gradients_that_are_too_stale(training, monkeypatch):
+def test_the_server_drops_gradients_that_are_too_stale(training, paced, monkeypatch):
     def work(place, log):
         lags, real = [], server._Served.answer
         applied = counting(monkeypatch, Optimizer, "step")
@@ -154,7 +170,7 @@ def test_the_server_drops_gradients_that_are_too_stale(training, monkeypatch):
             return ticket
 
         monkeypatch.setattr(server._Served, "answer", answer)
-        counting(monkeypatch, Learner, "gradients", pause=0.3 if place.rank else 0.01)
+        paced(0.3 if place.rank else 0.01)
         options = {"workers": 2, "strategy": "server", "staleness": 2, "epochs": 1, "batch_size": 8}
         training.one(place, log, KERAS, [200, 400], **options)
         return lags

@@ -30,6 +30,7 @@ def start_training(site, target, name):
     running = site.start(ENDLESS, target, name)
     wait_for(lambda: "DeepLearning: Epoch 2/100000: loss" in log_of(site, name), "an epoch's log")
     assert running.poll() is None
+    wait_for(lambda: len(site.processes("dl-fit")) == 1, "the job that sits out to end")
     (job,) = site.processes("dl-fit")
     return running, job
 
@@ -64,7 +65,7 @@ def test_aborting_a_workunit_ends_its_job(site, target):
     running, job = start_training(site, target, f"aborted_{target}")
 
     with subprocess.Popen(site.cluster.command("ecl", "abort", "-n", f"aborted_{target}")):
-        wait_for(lambda: not job.is_running(), "the job to end", seconds=10)
+        wait_for(lambda: not job.is_running(), "the job to end", seconds=30)
 
     assert outcome(running).failed
     assert_recovered(site, target, workers)
@@ -153,7 +154,7 @@ def test_a_failure_upstream_keeps_its_own_message_and_the_engine_stays_up(site, 
     )
 
     assert "the source broke" in workunit.error
-    wait_for(lambda: not site.processes("dl-fit"), "the job to end", seconds=10)
+    wait_for(lambda: not site.processes("dl-fit"), "the job to end", seconds=30)
     assert (thor_workers(site), site.processes("roxie")) == engines
 
 

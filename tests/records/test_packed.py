@@ -92,8 +92,6 @@ def test_a_dealt_share_is_decoded_in_chunks_of_a_useful_size(runs, monkeypatch):
 def test_rows_stay_in_order_when_the_ends_of_two_workers_long_runs_are_left_over(monkeypatch):
     monkeypatch.setattr(packed, "_CHUNK_BYTES", 4)
     blocks = [block(n, [bytes([n])]) for first in range(1, 6) for n in (first, first + 5)]
-        block(n, [bytes([n])]) for pair in zip(range(1, 6), range(6, 11), strict=True) for n in pair
-    ]
     assert [row["n"] for row in values(header("INTEGER1 n"), *blocks)] == list(range(1, 11))
 
 

@@ -98,7 +98,7 @@ sge_execd
 node2 sge_execd
 qconf -sq | sed -E -e 's/^(qname).*/\\1 main/; s/^(hostlist).*/\\1 node1 node2/' \
     -e 's/^(pe_list).*/\\1 spread single/; s/^(slots).*/\\1 2/' \
-    -e 's/^(load_thresholds).*/\\1 NONE/' > queue
+    -e 's/^(load_thresholds).*/\\1 NONE/' -e "s|^(tmpdir).*|\\1 $PWD|" > queue
 qconf -Aq queue"""
 
 _PARALLEL_ENVIRONMENT = """pe_name {name}

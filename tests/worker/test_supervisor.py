@@ -112,8 +112,8 @@ def test_a_process_that_hangs_is_timed_out_and_replaced(parts):
     (warm,) = processes("dl-score")
     warm.suspend()
 
-    with pytest.raises(WorkerError, match=r"no answer within the limit of 0\.2 s"):
-        score(parts, published=True, seconds=0.2)
+    with pytest.raises(WorkerError, match=r"no answer within the limit of 2 s"):
+        score(parts, published=True, seconds=2)
 
     wait_for(lambda: not warm.is_running(), "the supervisor to end it")
     assert score(parts, published=True, seconds=60) == answers

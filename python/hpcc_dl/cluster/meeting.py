@@ -2,13 +2,15 @@
 
 import json
 import socket
+import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 from torch.distributed import PrefixStore, Store, TCPStore
 
@@ -18,6 +20,8 @@ from hpcc_dl.errors import DeepLearningError, WorkerError
 
 _POLL_SECONDS = 0.01
 _PARTING_SECONDS = 5.0
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,10 @@ def joined(place: Place, timeout: float, abandon: Callable[[str], NoReturn]) -> 
     name = place.name or f"Worker {place.rank + 1} on {socket.gethostname()}"
     server, address = _reach(place, name, timeout)
     store = PrefixStore(place.label, server)
-    hosts, names = _roll_call(store, place, name, timeout)
+    try:
+        hosts, names = _within(timeout, lambda: _roll_call(store, place, name, timeout))
+    except TimeoutError:
+        raise WorkerError(f"Worker 1 has not answered {name} for {timeout:g} s.") from None
     try:
         gloo = connect(PrefixStore("gloo", store), place.rank, place.size, address, timeout)
     except RuntimeError as error:
@@ -62,7 +69,7 @@ def joined(place: Place, timeout: float, abandon: Callable[[str], NoReturn]) -> 
         group.exchange(None)
         watch.stop()
         # A worker that closed its connections now could cut short what another is still reading.
-        _count_in(store, "finished", place.size, timeout)
+        _part(store, "finished", place.size, timeout)
     except BrokenLink:
         watch.post(fault := watch.inquest())
         raise WorkerError(fault) from None
@@ -77,7 +84,7 @@ def joined(place: Place, timeout: float, abandon: Callable[[str], NoReturn]) -> 
         group.close()
         del gloo
         # The host stays until the others have read the store for the last time.
-        _count_in(store, "gone", place.size if place.door else 0, _PARTING_SECONDS)
+        _part(store, "gone", place.size if place.door else 0, _PARTING_SECONDS)
         del group.store, group.watch
 
 
@@ -130,3 +137,23 @@ def _count_in(store: Store, key: str, wanted: int, seconds: float) -> bool:
             count = store.add(key, 0)
         return count >= wanted
     return False
+
+
+def _part(store: Store, key: str, wanted: int, seconds: float) -> None:
+    with suppress(TimeoutError):
+        _within(seconds, lambda: _count_in(store, key, wanted, seconds))
+
+
+def _within(seconds: float, work: Callable[[], Result]) -> Result:
+    """For work on the store that no watch covers. A call to a frozen host would never return."""
+    future: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    (thread := threading.Thread(target=run, daemon=True)).start()
+    thread.join(seconds + _PARTING_SECONDS)
+    return future.result(timeout=0)

@@ -2,13 +2,14 @@
 
 import dataclasses
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from hpcc_dl.errors import OptionError
 from hpcc_dl.training.checkpoints import Identity, check_format
 from hpcc_dl.training.shelf import Shelf
+from hpcc_dl.training.team import Team
 from hpcc_dl.tuning.space import Point
 
 FORMAT = 1
@@ -33,10 +34,12 @@ class Board:
         self._pending = sorted(set(range(1, trials + 1)) - {trial.number for trial in earlier})
         store.append("trials", "\n")
 
-    def claim(self) -> int | None:
-        """The number of a trial that no other worker will run."""
-        turn = self._store.add("claimed", 1)
-        return self._pending[turn - 1] if turn <= len(self._pending) else None
+    def claims(self, team: Team) -> Iterator[int]:
+        """The numbers of trials that no other worker will run. Each worker starts on its own."""
+        turn = team.rank
+        while turn < len(self._pending):
+            yield self._pending[turn]
+            turn = len(team.hosts) - 1 + self._store.add("claimed", 1)
 
     def post(self, trial: Trial) -> None:
         self._store.append("trials", json.dumps(dataclasses.asdict(trial)) + "\n")

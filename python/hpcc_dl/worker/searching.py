@@ -102,7 +102,7 @@ class _Searcher:
                 told.add(trial.number)
             return trials
 
-        while number := board.claim():
+        for number in board.claims(team):
             board.post(self._try(number, board.trials()))
             catch_up()
             if time.monotonic() > self._deadline:

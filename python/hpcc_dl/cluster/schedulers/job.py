@@ -98,8 +98,13 @@ def status(job: Job) -> Status:
 def cancel(job: Job) -> None:
     if job.success.exists() or not _in_queue(job):
         raise OptionError(f"{job.folder.name} has already ended ({status(job).state}).")
-    SCHEDULERS[job.scheduler].cancel(job.id)
-    (job.folder / "cancelled").touch()
+    # First, or whoever follows the job could find it gone without a reason.
+    (mark := job.folder / "cancelled").touch()
+    try:
+        SCHEDULERS[job.scheduler].cancel(job.id)
+    except Exception:
+        mark.unlink()
+        raise
 
 
 def log(job: Job, follow: bool = False) -> Iterator[bytes]:
