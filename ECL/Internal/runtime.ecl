@@ -48,10 +48,13 @@ EXPORT runtime := MODULE
         RETURN WHEN(TRUE, logLine);
     END;
 
-    /** Logs a job's notes, and runs it once, however often its other events are used. */
+    /** Logs a job's notes, and gives the events that carry something else. */
+    SHARED DATASET(eventRec) logged(DATASET(eventRec) events) :=
+        events(IF(kind IN ['note', 'warning'], NOT wasLogged(kind, text), kind != 'tick'));
+
+    /** Runs a job once, however often its events are used. */
     SHARED DATASET(eventRec) once(DATASET(eventRec) events) := FUNCTION
-        isLogLine := events.kind IN ['note', 'warning'];
-        kept := events(IF(isLogLine, NOT wasLogged(kind, text), kind != 'tick')) : INDEPENDENT;
+        kept := logged(events) : INDEPENDENT;
         RETURN kept;
     END;
 
@@ -84,9 +87,6 @@ EXPORT runtime := MODULE
 
     EXPORT UTF8 resultOf(DATASET(eventRec) events) := events(kind = 'result')[1].text;
 
-    EXPORT DATASET(types.modelPart) partsOf(DATASET(eventRec) events) :=
-        PROJECT(events(kind = 'part'), types.modelPart);
-
     EXPORT types.trainedModel trained(DATASET(eventRec) events, DATASET(types.modelPart) parts) := FUNCTION
         // The compiler would make any other dataset in a transform a workunit result, of 10 MB at most.
         kept := parts : INDEPENDENT;
@@ -96,5 +96,6 @@ EXPORT runtime := MODULE
     END;
 
     /** The model that a job gave. */
-    EXPORT types.trainedModel modelOf(DATASET(eventRec) events) := trained(events, partsOf(events));
+    EXPORT types.trainedModel modelOf(DATASET(eventRec) events) :=
+        trained(events, PROJECT(events(kind = 'part'), types.modelPart));
 END;

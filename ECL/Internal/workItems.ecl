@@ -26,7 +26,7 @@ EXPORT workItems := MODULE(runtime)
                                     DATASET(types.np) given, DATASET(types.np) independents) := FUNCTION
         events := embeddedRun(DATASET([], addressRec), DATASET([], types.modelPart), given, independents,
                               TRUE, requests.of(job, options, network), requests.missing);
-        parts := events(IF(kind IN ['note', 'warning'], NOT wasLogged(kind, text), kind = 'part'));
+        parts := logged(events);
         size := SIZEOF(answerRec);
         RETURN NORMALIZE(parts, LENGTH(LEFT.bytes) DIV size, TRANSFORM(answerRec,
                          SELF := TRANSFER(LEFT.bytes[(COUNTER - 1) * size + 1..COUNTER * size], answerRec)));

@@ -151,7 +151,7 @@ def test_an_overflow_shows_in_a_batch_of_any_size(rows):
 
 
 def test_a_mask_too_long_to_keep_has_its_rate(monkeypatch):
-    monkeypatch.setattr(kernels, "_LONGEST_MASK", 99)
+    monkeypatch.setattr(kernels, "_LONGEST_MASK", 9_999)
     mask = kernels.dropout_mask(torch.ones(1_000, 100), 0.2)
     assert (mask.unique().tolist(), mask.mean()) == ([0, 1.25], pytest.approx(1, abs=0.01))
 

@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from hpcc_dl.cli import flags, jobs
+from hpcc_dl.cli import flags, jobs, paths
 from hpcc_dl.disk import write_whole
 from hpcc_dl.errors import ModelError, OptionError
 from hpcc_dl.records.selection import Selection
@@ -43,7 +43,7 @@ def _export(arguments: argparse.Namespace) -> None:
     from hpcc_dl.cli import runs
     from hpcc_dl.exchange import exporting, legend
 
-    runs.check_writable(arguments.out, [arguments.model])
+    paths.check_writable(arguments.out, [arguments.model])
     model = runs.load(arguments.model, arguments)
     write_whole(arguments.out, exporting.export(model, arguments.out.suffix.lower()))
     for warning in legend.warnings(model.member.preprocessing):
@@ -61,7 +61,7 @@ def _import(arguments: argparse.Namespace) -> None:
 
     path, custom, selection = arguments.weights, arguments.custom, flags.read(arguments, Selection)
     _check_flags(arguments, selection)
-    runs.check_writable(arguments.out, [path, arguments.rows, arguments.like, custom])
+    paths.check_writable(arguments.out, [path, arguments.rows, arguments.like, custom])
     path.open("rb").close()  # so that a missing file is reported as any other is
     like = runs.load(arguments.like, arguments) if arguments.like else None
     rows = open_records(arguments.rows, arguments, selection) if arguments.rows else None

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from hpcc_dl.cli import flags, jobs
+from hpcc_dl.cli import flags, jobs, paths
 from hpcc_dl.disk import write_whole
 from hpcc_dl.records.selection import Selection
 
@@ -27,7 +27,7 @@ def _report(arguments: argparse.Namespace) -> None:
     from hpcc_dl.training.settings import EvaluateOptions
     from hpcc_dl.worker.scoring import Scorer
 
-    runs.check_writable(arguments.out, [arguments.model, arguments.file])
+    paths.check_writable(arguments.out, [arguments.model, arguments.file])
     model, selection = runs.load(arguments.model, arguments), flags.read(arguments, Selection)
     data = open_records(arguments.file, arguments, selection, model) if arguments.file else None
     write_whole(arguments.out, page.render(model, Scorer(model, EvaluateOptions()), data).encode())

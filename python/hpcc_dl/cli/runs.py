@@ -3,7 +3,6 @@
 import argparse
 import dataclasses
 import json
-import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -14,6 +13,7 @@ import pyarrow as pa
 
 from hpcc_dl.cli import flags
 from hpcc_dl.cli.inputs import open_records, open_training, open_unlabelled
+from hpcc_dl.cli.paths import check_writable, training_inputs
 from hpcc_dl.cli.terminal import Terminal
 from hpcc_dl.cluster import dealing, launcher
 from hpcc_dl.cluster.meeting import Place
@@ -123,21 +123,6 @@ def load(path: Path, arguments: argparse.Namespace) -> stored.Model:
         return stored.from_bytes(path.read_bytes(), arguments.allow_code)
     except ModelError as error:
         raise ModelError(f"{path}: {error}") from error
-
-
-def training_inputs(arguments: argparse.Namespace) -> list[Path | None]:
-    return [arguments.file, arguments.validation, arguments.network, arguments.custom]
-
-
-def check_writable(out: Path, inputs: list[Path | None]) -> None:
-    """Finds out before training, and not after it."""
-    is_open = out.parent.is_dir() and os.access(out.parent, os.W_OK)
-    if not is_open or (out.exists() and not out.is_file()):
-        raise OptionError(
-            f"--out: expected a file in a folder that can be written, received {out}."
-        )
-    if out.exists() and any(path and path.exists() and path.samefile(out) for path in inputs):
-        raise OptionError(f"--out: {out} is also an input, which the model would replace.")
 
 
 def _with_answers(chunk: Chunk, scored: Scored, prefix: str) -> pa.RecordBatch:

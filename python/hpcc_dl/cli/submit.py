@@ -10,7 +10,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from hpcc_dl.cli import flags
+from hpcc_dl.cli import flags, paths
 from hpcc_dl.cluster.schedulers import job as jobs
 from hpcc_dl.cluster.schedulers.interface import Resources
 from hpcc_dl.errors import OptionError, TrainingError
@@ -60,10 +60,11 @@ def _check_training(train: argparse.Namespace) -> None:
     """Finds a slip now, and not after hours in the queue."""
     flags.read(train, Selection)
     flags.read(train, FitOptions)
-    inputs = (train.file, train.validation, train.start_from, train.network, train.custom)
-    for path in (*filter(None, inputs), train.out.parent):
+    inputs = paths.training_inputs(train)
+    for path in filter(None, [*inputs, train.start_from]):
         if not path.exists():
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
+    paths.check_writable(train.out, inputs)
 
 
 def _status(arguments: argparse.Namespace) -> None:

@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from hpcc_dl.cli import flags, runs
+from hpcc_dl.cli import flags, paths, runs
 from hpcc_dl.cli.inputs import open_training
 from hpcc_dl.cli.terminal import Terminal
 from hpcc_dl.cluster import launcher
@@ -23,7 +23,7 @@ from hpcc_dl.worker import searching
 def tune(arguments: argparse.Namespace) -> None:
     selection, options = flags.read(arguments, Selection), flags.read(arguments, FitOptions)
     settings = flags.read(arguments, SearchOptions)
-    runs.check_writable(arguments.out, runs.training_inputs(arguments))
+    paths.check_writable(arguments.out, paths.training_inputs(arguments))
     dimensions = [*map(_choice, arguments.choice), *map(_range, arguments.between)]
     space = Space.of(dimensions, runs.network_text(arguments), options)
     data, validation = open_training(arguments, selection, None)

@@ -2,13 +2,14 @@
 
 import dataclasses
 import json
-import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from typing import Any
 
 from hpcc_dl.cluster import copies
 from hpcc_dl.cluster.group import Group
+from hpcc_dl.networks import keras_json
 from hpcc_dl.records.fingerprint import fingerprint
 from hpcc_dl.records.source import Chunk, Records
 from hpcc_dl.training import checkpoints
@@ -82,13 +83,11 @@ def identity(
     said = {key: value for key, value in dataclasses.asdict(data.selection).items() if value}
     earlier = assignment.start_from.member.weights if assignment.start_from else {}
     start = [zlib.crc32(earlier[name].tobytes()) for name in sorted(earlier)]
-    network = [_without_automatic_names(assignment.description), start]
+    network = [_essence(assignment.description), start]
     rows = json.dumps([[sum(shares) % 2**64 for shares in prints], said], sort_keys=True)
     return Identity.of(rows, json.dumps(network), assignment.options)
 
 
-def _without_automatic_names(description: str) -> str:
-    """Keras counts the layers that a process has made, so its JSON differs from run to run."""
-    if '"keras_history"' not in description and '"Sequential"' not in description:
-        return description
-    return re.sub(r'_\d+(?=")|(?<="shared_object_id": )\d+', "", description)
+def _essence(description: str) -> Any:
+    described = json.loads(description or "{}")
+    return keras_json.unnamed(described) if "class_name" in described else description

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import keras
@@ -36,11 +37,31 @@ def load(described: Mapping[str, Any], failure: type[DeepLearningError], subject
         raise failure(f"{subject}: Keras cannot build it. {first_cause(error)}") from error
 
 
+def unnamed(described: Any) -> Any:
+    """The same for every build of a network, though Keras numbers all that a process makes."""
+    if isinstance(described, list):
+        return list(map(unnamed, described))
+    if not isinstance(described, Mapping):
+        return described
+    if str(described.get("class_name")).endswith("Policy"):  # its name is a type of number
+        return described["config"]
+    parts = _wired_by_place(described) if "output_layers" in described else described
+    return {key: unnamed(parts[key]) for key in parts if key not in ("name", "shared_object_id")}
+
+
 def first_cause(error: BaseException) -> str:
     """Keras wraps an error in the whole configuration of each layer that it passes."""
     while error.__context__ is not None:
         error = error.__context__
     return " ".join(re.sub(r"\x1b\[\d+m", "", str(error)).split())[:500]
+
+
+def _wired_by_place(graph: Mapping[str, Any]) -> dict[str, Any]:
+    places = {layer["name"]: place for place, layer in enumerate(graph["layers"])}
+    placed = partial(keras.tree.map_structure, lambda leaf: places.get(leaf, leaf))
+    layers = [{**one, "inbound_nodes": placed(one["inbound_nodes"])} for one in graph["layers"]]
+    ends = {key: placed(graph[key]) for key in ("input_layers", "output_layers")}
+    return {**graph, **ends, "layers": layers}
 
 
 def _uncompiled(described: Any) -> Any:

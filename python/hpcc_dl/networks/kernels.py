@@ -1,4 +1,4 @@
-"""Operations for the CPU that measure faster than torch's own. None is for autograd to follow.
+"""Operations for the CPU that measure faster than torch's own. Autograd can follow only `dense`.
 
 Images are [image, height, width, channel], and weights are laid out as Keras has them.
 """
@@ -40,7 +40,9 @@ def dropout_mask(values: Tensor, rate: float) -> Tensor:
     """
     count, start = values.numel(), int(torch.randint(_MASKS, ()))
     if count > _LONGEST_MASK:
-        return torch.rand(values.shape).ge_(rate).div_(1 - rate).to(values.dtype)
+        # As many stretches as it takes, each from a place of its own.
+        parts = values.reshape(-1).split(_LONGEST_MASK)
+        return torch.cat([dropout_mask(part, rate) for part in parts]).view(values.shape)
     mask = _long_mask(rate, max(count, _MASKS).bit_length(), values.dtype)
     if is_by_column(values):
         return mask.as_strided(values.shape, (1, values.shape[0]), start)
@@ -58,7 +60,8 @@ def is_by_column(values: Tensor) -> bool:
 
 
 def dense(values: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
-    if values.shape[0] >= _LEAST_FOR_ONEDNN and torch.backends.mkldnn.is_available():
+    is_long = is_scoring(values) and values.shape[0] >= _LEAST_FOR_ONEDNN
+    if is_long and torch.backends.mkldnn.is_available():
         # Its own relu would turn an overflow's NaN into 0.
         return torch.ops.mkldnn._linear_pointwise(values, kernel.t(), bias, "none", [], "")
     return torch.addmm(bias, values, kernel)

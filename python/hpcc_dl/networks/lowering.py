@@ -103,13 +103,7 @@ def _dense(layer: layers.Dense, shape: tuple[int, ...]) -> Step:
     bias = layer.bias.value if layer.use_bias else None
     if bias is None or len(shape) > 1:
         return lambda _, values: activate(functional.linear(values, kernel.t(), bias))
-
-    def step(_: bool, values: Tensor) -> Tensor:
-        if kernels.is_scoring(values):
-            return activate(kernels.dense(values, kernel, bias))
-        return activate(torch.addmm(bias, values, kernel))
-
-    return step
+    return lambda _, values: activate(kernels.dense(values, kernel, bias))
 
 
 def _dropout(layer: layers.Dropout, shape: tuple[int, ...]) -> Step:

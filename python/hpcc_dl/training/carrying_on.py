@@ -1,5 +1,6 @@
 """Starts training from a trained model, and leaves chosen layers as they are."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -9,9 +10,8 @@ import torch
 
 from hpcc_dl.errors import OptionError, listing
 from hpcc_dl.models.model import Member
-from hpcc_dl.networks import description, frameworks, growth
+from hpcc_dl.networks import description, frameworks, growth, keras_json
 from hpcc_dl.networks.frameworks import Built
-from hpcc_dl.networks.graph import flat_layers
 from hpcc_dl.networks.interface import Network
 from hpcc_dl.networks.naming import position_of
 from hpcc_dl.options import items
@@ -58,28 +58,14 @@ def freeze(network: Network, wanted: str) -> None:
 def check_same_network(network_text: str, earlier: Member) -> None:
     def essence(text: str) -> Any:
         blueprint = description.read(text)
-        if blueprint.body is None:
-            return blueprint
-        return [
-            (type(layer), _unnamed(layer.get_config())) for layer in flat_layers(blueprint.body)
-        ]
+        body = blueprint.body  # which this Keras writes anew, in case another wrote either text
+        return blueprint if body is None else keras_json.unnamed(json.loads(body.to_json()))
 
     if essence(network_text) != essence(earlier.description):
         raise OptionError(
             "network: expected the one that the starting model was trained with, or model.init() "
             "to stand for it, received another."
         )
-
-
-def _unnamed(settings: Any) -> Any:
-    """Keras's automatic names and ids differ from one build of a network to the next."""
-    if isinstance(settings, dict):
-        return {
-            key: _unnamed(value)
-            for key, value in settings.items()
-            if key not in ("name", "shared_object_id")
-        }
-    return list(map(_unnamed, settings)) if isinstance(settings, list | tuple) else settings
 
 
 def _widened(

@@ -1,0 +1,22 @@
+"""Checks the files that a command names, before any long work."""
+
+import argparse
+import os
+from pathlib import Path
+
+from hpcc_dl.errors import OptionError
+
+
+def training_inputs(arguments: argparse.Namespace) -> list[Path | None]:
+    return [arguments.file, arguments.validation, arguments.network, arguments.custom]
+
+
+def check_writable(out: Path, inputs: list[Path | None]) -> None:
+    """Finds out before training, and not after it."""
+    is_open = out.parent.is_dir() and os.access(out.parent, os.W_OK)
+    if not is_open or (out.exists() and not out.is_file()):
+        raise OptionError(
+            f"--out: expected a file in a folder that can be written, received {out}."
+        )
+    if out.exists() and any(path and path.exists() and path.samefile(out) for path in inputs):
+        raise OptionError(f"--out: {out} is also an input, which the model would replace.")
