@@ -283,15 +283,17 @@ def digits(part, below=10):
 @pytest.mark.long
 def test_a_model_of_eight_digits_learns_all_ten_sooner_than_a_fresh_one():
     # Large batches make an epoch short enough to measure by. The test rows decide nothing.
-    described, options = mlp(512, 512), {"epochs": 5, "batch_size": 1_000, "schedule": "constant"}
-    eight = fit(digits("train", below=8), described, **options)
+    described, steps = mlp(512, 512), 60 * np.arange(1, 6)
 
-    def accuracies(start_from):
-        model = fit(digits("train"), described, digits("t10k"), start_from, **options)
-        return np.array([epoch["validation_accuracy"] for epoch in model.provenance.history])
+    def accuracies(seed, is_carried_on):
+        options = {"epochs": 5, "batch_size": 1_000, "schedule": "constant", "seed": seed}
+        eight = fit(digits("train", below=8), described, **options) if is_carried_on else None
+        model = fit(digits("train"), described, digits("t10k"), eight, **options)
+        return [epoch["validation_accuracy"] for epoch in model.provenance.history]
 
-    carried_on, fresh = accuracies(eight), accuracies(None)
+    curves = [np.mean([accuracies(seed, on) for seed in range(3)], 0) for on in (True, False)]
+    carried_on, fresh = (np.interp(0.97, np.maximum.accumulate(one), steps) for one in curves)
 
-    print(f"After each 60 steps. Carried on: {carried_on}. Fresh: {fresh}.")
-    assert min(carried_on[-1], fresh[-1]) >= 0.97
-    assert np.argmax(carried_on >= 0.97) < np.argmax(fresh >= 0.97)
+    print(f"Carried on, then fresh: {curves}. Steps to 97%: {carried_on:.0f} and {fresh:.0f}.")
+    assert min(curve[-1] for curve in curves) >= 0.97
+    assert carried_on < fresh
