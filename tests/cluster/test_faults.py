@@ -108,6 +108,17 @@ def test_a_first_worker_that_freezes_at_the_door_holds_nobody(monkeypatch, momen
         assert outcome(pipes[1]) == ending
 
 
+def test_a_first_worker_that_listens_and_never_answers_is_named():
+    def work(place, log):
+        if place.door:
+            FAULTS["freezes"]()
+        with meeting.joined(place, 1, log.abandon):
+            return "joined"
+
+    with started(2, work) as (_, pipes):
+        assert outcome(pipes[1]) == f"Worker 1 has not answered Worker 2 on {HOST} for 1 s."
+
+
 def test_a_first_worker_that_cannot_be_reached_is_named(training):
     def work(place, log):
         if place.door:

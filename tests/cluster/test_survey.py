@@ -1,10 +1,14 @@
 """The encoders that several workers fit, against those that one does."""
 
+import re
+from types import SimpleNamespace
+
 import numpy as np
 import pyarrow as pa
 import pytest
 
 from hpcc_dl.cluster import meeting
+from hpcc_dl.errors import DeepLearningError
 from hpcc_dl.networks.description import read
 from hpcc_dl.records.encoders import base
 from hpcc_dl.records.selection import Selection
@@ -13,10 +17,10 @@ from hpcc_dl.training import survey
 from hpcc_dl.training.order import dealt_to
 from hpcc_dl.training.settings import FitOptions
 from hpcc_dl.training.team import ALONE
-from teams import together
+from teams import attempt, together
 
 ROWS = 3_000
-SELECTION = Selection(target="y", weight="w", unknown="x: 0; y: none")
+SELECTION = Selection(target="y", weight="w", unknown="x, orders.price: 0; y: none")
 
 
 @pytest.fixture
@@ -29,6 +33,7 @@ def rows(monkeypatch):
         "x": np.sort(random.normal(size=ROWS)),
         "town": [f"town{n}" for n in random.integers(200, size=ROWS)],
         "vector": random.normal(size=(ROWS, 3)).tolist(),
+        "orders": [[{"price": n % 5}] for n in range(ROWS)],
         "leak": np.char.upper(label),
         "w": random.uniform(size=ROWS),
         "y": label,
@@ -36,19 +41,23 @@ def rows(monkeypatch):
     return Chunk.at(1, pa.record_batch(columns))
 
 
-def surveyed(chunks, team):
-    found = survey.survey(chunks, SELECTION, FitOptions(), read(""), None, team)
+def surveyed(chunks, team, selection=SELECTION, earlier=None, **options):
+    found = survey.survey(chunks, selection, FitOptions(**options), read(""), earlier, team)
     return found.preprocessing, found.training.tolist(), found.mean_weight, found.warnings
 
 
-def by_workers(rows, workers, takers):
+def dealt(rows, takers, **asked):
     def work(place, log):
         own = rows.filter(dealt_to(rows.ordinals, takers) == place.rank)
         chunks = [own.slice(start, start + 400) for start in range(0, len(own), 400)]
         with meeting.joined(place, 60, log.abandon) as team:
-            return surveyed(chunks[::-1], team)
+            return surveyed(chunks[::-1], team, **asked)
 
-    first, *others = together(workers, work)
+    return work
+
+
+def by_workers(rows, workers, takers):
+    first, *others = together(workers, dealt(rows, takers))
     assert others == [first] * (workers - 1)
     return first
 
@@ -70,3 +79,31 @@ def test_beyond_the_limit_only_the_inputs_encoders_come_from_a_sample(rows, monk
     assert sampled.features[0] != whole.features[0]
     assert sampled.features[0].encoder.centre == pytest.approx(0, abs=0.2)
     assert by_workers(rows, 2, takers=1)[0] == whole
+
+
+@pytest.mark.parametrize(
+    ("target", "is_carried_on", "options", "words"),
+    [
+        ("", True, {}, 'needs the field "y", which the records lack. Did you mean "yy"?'),
+        ("y", True, {}, 'needs the field "y"'),
+        ("zz", True, {}, 'the model predicts "y", but the data names "zz"'),
+        ("p, q", False, {}, 'Field "q", row 71'),
+        ("yy", False, {"split": "time", "split_by": "z", "validation_share": 0}, '"z" is unknown'),
+    ],
+)
+def test_several_workers_refuse_in_the_words_of_one(target, is_carried_on, options, words):
+    flags = {
+        "p": [True, False] * 150,
+        "q": [None if n in (70, 290) else n > 9 for n in range(300)],
+    }
+    rows = Chunk.at(1, pa.record_batch({"x": range(300), "yy": ["a", "b"] * 150, **flags}))
+    known = pa.record_batch({"x": range(4), "y": ["a", "b"] * 2})
+    earlier = SimpleNamespace(
+        preprocessing=surveyed([Chunk.at(1, known)], ALONE, Selection(target="y"))[0]
+    )
+    asked = {"selection": Selection(target=target), "earlier": earlier if is_carried_on else None}
+
+    with pytest.raises(DeepLearningError, match=re.escape(words)) as alone:
+        surveyed([rows], ALONE, **asked, **options)
+
+    assert attempt(2, dealt(rows, 2, **asked, **options)) == [str(alone.value)] * 2

@@ -12,8 +12,8 @@ import torch
 from sklearn import metrics
 
 from hpcc_dl import machine
-from hpcc_dl.cluster import keeping
 from hpcc_dl.errors import DataError, OptionError, TrainingError
+from hpcc_dl.networks.keras_json import essence
 from hpcc_dl.training import loop
 from hpcc_dl.training.carrying_on import check_same_network
 from hpcc_dl.training.learner import Learner
@@ -120,18 +120,21 @@ def test_start_from_knows_a_keras_network_by_its_settings_and_not_its_names():
 
 
 def test_a_keras_graph_is_known_by_its_wiring_and_its_types_too():
-    def network(skipped=0, dtype="float32"):
+    def network(skipped=0, dtype="float32", loss=None):
         values = [keras.Input((3,))]
         for _ in range(3):
             values.append(keras.layers.Dense(3, dtype=dtype)(values[-1]))
         joined = keras.layers.Add()([values[skipped], values[-1]])
-        return keras.Model(values[0], keras.layers.Dense(2)(joined * 2)).to_json()
+        model = keras.Model({values[0].name: values[0]}, keras.layers.Dense(2)(joined * 2))
+        if loss:
+            model.compile(loss=loss)
+        return model.to_json()
 
     earlier = dataclasses.replace(fit(data(), mlp(4), epochs=1).member, description=network(1))
     check_same_network(network(1), earlier)
-    assert keeping._essence(network(1)) == keeping._essence(earlier.description)
+    assert essence(network(1, loss="mse")) == essence(earlier.description)
     for other in (network(2), network(1, "mixed_float16")):
-        assert keeping._essence(other) != keeping._essence(earlier.description)
+        assert essence(other) != essence(earlier.description)
         with pytest.raises(OptionError, match="received another"):
             check_same_network(other, earlier)
 

@@ -5,7 +5,6 @@ import json
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
-from typing import Any
 
 from hpcc_dl.cluster import copies
 from hpcc_dl.cluster.group import Group
@@ -83,11 +82,6 @@ def identity(
     said = {key: value for key, value in dataclasses.asdict(data.selection).items() if value}
     earlier = assignment.start_from.member.weights if assignment.start_from else {}
     start = [zlib.crc32(earlier[name].tobytes()) for name in sorted(earlier)]
-    network = [_essence(assignment.description), start]
+    network = [keras_json.essence(assignment.description), start]
     rows = json.dumps([[sum(shares) % 2**64 for shares in prints], said], sort_keys=True)
     return Identity.of(rows, json.dumps(network), assignment.options)
-
-
-def _essence(description: str) -> Any:
-    described = json.loads(description or "{}")
-    return keras_json.unnamed(described) if "class_name" in described else description

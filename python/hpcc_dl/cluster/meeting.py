@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from torch.distributed import PrefixStore, Store, TCPStore
 
@@ -52,16 +52,13 @@ def open_door(host: str, port: int = 0) -> socket.socket:
 def joined(place: Place, timeout: float, abandon: Callable[[str], NoReturn]) -> Iterator[Group]:
     """`abandon` reports a fault and ends the process. It is called from another thread."""
     name = place.name or f"Worker {place.rank + 1} on {socket.gethostname()}"
-    server, address = _reach(place, name, timeout)
-    store = PrefixStore(place.label, server)
     try:
+        server, address = _within(timeout, lambda: _reach(place, name, timeout))
+        store = PrefixStore(place.label, server)
         hosts, names = _within(timeout, lambda: _roll_call(store, place, name, timeout))
+        gloo = _within(timeout, lambda: _connect(store, place, name, address, timeout))
     except TimeoutError:
         raise WorkerError(f"Worker 1 has not answered {name} for {timeout:g} s.") from None
-    try:
-        gloo = connect(PrefixStore("gloo", store), place.rank, place.size, address, timeout)
-    except RuntimeError as error:
-        raise WorkerError(f"{name} cannot connect to the other workers: {error}") from None
     watch = Watch(store, place.rank, names, timeout, abandon)
     group = Group(store, gloo, hosts, names, address, watch)
     try:
@@ -125,6 +122,13 @@ def _roll_call(store: Store, place: Place, name: str, timeout: float) -> list[li
         f"Worker {', '.join(missing)} of {place.size} did not join within {timeout:g} s. Can it "
         f"reach {place.host}:{place.port}? model.doctor() tells."
     )
+
+
+def _connect(store: Store, place: Place, name: str, address: str, timeout: float) -> Any:
+    try:
+        return connect(PrefixStore("gloo", store), place.rank, place.size, address, timeout)
+    except RuntimeError as error:
+        raise WorkerError(f"{name} cannot connect to the other workers: {error}") from None
 
 
 def _count_in(store: Store, key: str, wanted: int, seconds: float) -> bool:

@@ -1,5 +1,6 @@
 """Builds a model from Keras's JSON, without running any code that the JSON names."""
 
+import json
 import re
 from collections.abc import Mapping
 from functools import partial
@@ -21,6 +22,7 @@ _CODE_CARRIERS = (
     "JaxLayer",
     "FlaxLayer",
 )
+_ENDS = ("input_layers", "output_layers")
 
 
 def load(described: Mapping[str, Any], failure: type[DeepLearningError], subject: str) -> Any:
@@ -37,16 +39,13 @@ def load(described: Mapping[str, Any], failure: type[DeepLearningError], subject
         raise failure(f"{subject}: Keras cannot build it. {first_cause(error)}") from error
 
 
-def unnamed(described: Any) -> Any:
-    """The same for every build of a network, though Keras numbers all that a process makes."""
-    if isinstance(described, list):
-        return list(map(unnamed, described))
-    if not isinstance(described, Mapping):
-        return described
-    if str(described.get("class_name")).endswith("Policy"):  # its name is a type of number
-        return described["config"]
-    parts = _wired_by_place(described) if "output_layers" in described else described
-    return {key: unnamed(parts[key]) for key in parts if key not in ("name", "shared_object_id")}
+def essence(description: str) -> Any:
+    """The same for every build of a network, though Keras numbers all that a process makes.
+
+    A description that is not Keras's has no such names, and is its own essence.
+    """
+    described = json.loads(description or "{}")
+    return _unnamed(_uncompiled(described)) if "class_name" in described else description
 
 
 def first_cause(error: BaseException) -> str:
@@ -56,11 +55,22 @@ def first_cause(error: BaseException) -> str:
     return " ".join(re.sub(r"\x1b\[\d+m", "", str(error)).split())[:500]
 
 
+def _unnamed(described: Any) -> Any:
+    if isinstance(described, list):
+        return list(map(_unnamed, described))
+    if not isinstance(described, Mapping):
+        return described
+    if str(described.get("class_name")).endswith("Policy"):  # its name is a type of number
+        return described["config"]
+    parts = _wired_by_place(described) if "output_layers" in described else described
+    return {key: _unnamed(parts[key]) for key in parts if key not in ("name", "shared_object_id")}
+
+
 def _wired_by_place(graph: Mapping[str, Any]) -> dict[str, Any]:
     places = {layer["name"]: place for place, layer in enumerate(graph["layers"])}
     placed = partial(keras.tree.map_structure, lambda leaf: places.get(leaf, leaf))
     layers = [{**one, "inbound_nodes": placed(one["inbound_nodes"])} for one in graph["layers"]]
-    ends = {key: placed(graph[key]) for key in ("input_layers", "output_layers")}
+    ends = {end: keras.tree.flatten(placed(graph[end])) for end in _ENDS}
     return {**graph, **ends, "layers": layers}
 
 

@@ -1,6 +1,5 @@
 """Starts training from a trained model, and leaves chosen layers as they are."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -59,7 +58,7 @@ def check_same_network(network_text: str, earlier: Member) -> None:
     def essence(text: str) -> Any:
         blueprint = description.read(text)
         body = blueprint.body  # which this Keras writes anew, in case another wrote either text
-        return blueprint if body is None else keras_json.unnamed(json.loads(body.to_json()))
+        return blueprint if body is None else keras_json.essence(body.to_json())
 
     if essence(network_text) != essence(earlier.description):
         raise OptionError(

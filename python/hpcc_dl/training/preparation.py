@@ -43,6 +43,8 @@ def fit_target(
         target, warnings = tasks.with_new_classes(earlier.preprocessing.target, chunks, selection)
         codes = _codes(target, chunks)
         held_out = _split(chunks, codes, options)
+    if isinstance(target, Labels):  # finds the first bad row, which a sample of the rows may not
+        _encoded(target, chunks)
     trained = None if codes is None else codes[~held_out]
     target = tasks.with_class_weights(target, options.class_weights, trained)
     return tasks.with_threshold(target, options.threshold), held_out, warnings
@@ -134,10 +136,11 @@ def _split(chunks: list[Chunk], classes: Array | None, options: FitOptions) -> A
     rows = sum(map(len, chunks))
     if options.split == "stratified" and classes is None:
         raise OptionError("split: stratified needs a binary or multiclass target.")
+    names = chunks[0].columns.schema.names
+    name = one_field("split by", options.split_by, names) if options.split_by else None
     if not share:
         return np.zeros(rows, bool)
-    if options.split_by:
-        name = one_field("split by", options.split_by, chunks[0].columns.schema.names)
+    if name:
         column = pa.concat_arrays([chunk.column(name) for chunk in chunks])
         if options.split == "time":
             return splits.by_time(name, column, share)

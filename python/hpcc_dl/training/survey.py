@@ -19,14 +19,14 @@ from hpcc_dl.models.model import Member
 from hpcc_dl.networks.description import Blueprint
 from hpcc_dl.records import parcels
 from hpcc_dl.records.columns import Array
-from hpcc_dl.records.preprocessing import Preprocessing, row_weights
+from hpcc_dl.records.preprocessing import Preprocessing, row_weights, unknown_values
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Selection, one_field
 from hpcc_dl.records.source import Chunk, no_rows
 from hpcc_dl.records.splits import lots
 from hpcc_dl.records.subset import Subset
 from hpcc_dl.training import calibration
-from hpcc_dl.training.preparation import fit_inputs, fit_target
+from hpcc_dl.training.preparation import check_same_target, fit_inputs, fit_target
 from hpcc_dl.training.settings import FitOptions
 from hpcc_dl.training.team import Team
 
@@ -144,7 +144,7 @@ def _fit(
 
 
 def _of_targets(selection: Selection, schema: pa.Schema) -> Selection:
-    unknown = selection.unknown_by_field(schema.names) if selection.unknown else {}
+    unknown = unknown_values(schema, selection)
     entries = [
         f"{name}: {', '.join(map(_quoted, unknown[name]))}"
         for name in selection.target_fields(schema.names)
@@ -191,8 +191,14 @@ def _narrowed(
     chunk: Chunk, selection: Selection, options: FitOptions, earlier: Member | None
 ) -> Chunk:
     names = chunk.columns.schema.names
-    wanted = [*selection.target_fields(names), selection.weight_field(names) or ""]
-    wanted += [field.name for field in earlier.preprocessing.target.fields] if earlier else []
+    if earlier:  # faults are found here, where a message can name the other fields
+        check_same_target(earlier.preprocessing.target, selection)
+        wanted = [field.name for field in earlier.preprocessing.target.fields]
+        for name in wanted:
+            chunk.column(name)
+    else:
+        wanted = selection.target_fields(names)
+    wanted += [selection.weight_field(names) or ""]
     wanted += [one_field("split by", options.split_by, names)] if options.split_by else []
     kept = {name.lower() for name in wanted}
     return Chunk(chunk.ordinals, chunk.columns.select([n for n in names if n.lower() in kept]))
