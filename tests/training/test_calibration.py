@@ -14,19 +14,26 @@ def rare_events(rows, seed):
     return {**dict(zip("abcd", causes, strict=True)), "event": rng.random(rows) < chances}, chances
 
 
-@pytest.mark.parametrize("class_weights", ["", "balanced"])
-def test_probabilities_of_a_rare_class_match_the_true_ones(class_weights):
-    training, _ = rare_events(400_000, seed=11)
-    unseen, chances = rare_events(200_000, seed=12)
-
+def predicted_over_true(seed, class_weights):
+    """Of all the rows, and then of each band of risk."""
+    training, _ = rare_events(400_000, seed)
+    unseen, chances = rare_events(200_000, seed + 1)
     model = fit(records(training, target="event"), class_weights=class_weights)
-
     predicted = score(model, unseen).answers.value
     order = np.argsort(predicted)
     bands = [order[low:high] for low, high in pairwise([0, 180_000, 198_000, 199_800, 200_000])]
-    ratios = [predicted[band].mean() / chances[band].mean() for band in bands]
+    return [predicted[band].mean() / chances[band].mean() for band in (order, *bands)]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("class_weights", ["", "balanced"])
+def test_probabilities_of_a_rare_class_match_the_true_ones(class_weights):
     # 400 positives fix their own rate only to about 5%, and each band's far less well.
-    assert predicted.mean() == pytest.approx(chances.mean(), rel=0.15)
+    draws = np.array([predicted_over_true(seed, class_weights) for seed in (11, 13, 15)])
+    whole, *ratios = draws.mean(0)
+
+    print(draws.round(2))
+    assert whole == pytest.approx(1, rel=0.15)
     assert all(2 / 3 < ratio < 3 / 2 for ratio in ratios[:-1])
     # Under weights of 500 to 1 the riskiest rows all look positive, as docs/training.md warns.
     # Even without them, that band's 200 rows lie beyond nearly all that training has seen.
