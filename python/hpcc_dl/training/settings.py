@@ -160,7 +160,8 @@ class FitOptions(Options):
 
     @property
     def steps_between_syncs(self) -> int:
-        return self.sync_every or 32
+        # An elastic exchange goes only half way, so workers drift as far in half the steps.
+        return self.sync_every or (16 if self.strategy == "elastic" else 32)
 
     @property
     def seconds_between_checkpoints(self) -> float:
