@@ -3,11 +3,13 @@ import os
 import signal
 import socket
 import time
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pytest
 
 from hpcc_dl.cluster import group, meeting, watch
+from hpcc_dl.cluster.copies import Copier
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.training.learner import Learner
 from making import mlp, rows_by_worker
@@ -106,6 +108,50 @@ def test_a_first_worker_that_freezes_at_the_door_holds_nobody(monkeypatch, momen
 
     with started(2, work) as (_, pipes):
         assert outcome(pipes[1]) == ending
+
+
+def refuse():
+    raise RuntimeError("No route to host")
+
+
+@pytest.mark.parametrize(
+    ("link", "victim", "fault", "words"),
+    [
+        ("training", 2, FAULTS["hangs"], "cannot connect to every other worker"),
+        ("training", 2, FAULTS["freezes"], "has "),  # either gloo or the watch may notice first
+        ("training", 0, FAULTS["freezes"], "has not answered for 3 s"),
+        ("training", 1, refuse, "cannot connect to every other worker: No route to host"),
+        ("copies", 1, refuse, "cannot connect to every other worker: No route to host"),
+    ],
+)
+def test_a_link_that_cannot_be_opened_is_laid_to_a_worker_at_its_end(
+    monkeypatch, link, victim, fault, words
+):
+    real, others = group.connect, sorted({0, 1, 2} - {victim})
+    everybody = multiprocessing.Barrier(3)
+
+    def work(place, log):
+        def connect(store, rank, size, *rest):
+            if size == 3:
+                everybody.wait()
+            if (size == 3) != (link == "training"):
+                return real(store, rank, size, *rest)
+            if place.rank == victim:
+                fault()
+            # A firewall that stops one worker lets the rest connect. A frozen one holds them up.
+            if fault is FAULTS["hangs"]:
+                return SimpleNamespace()
+            return real(store, rank, size, *rest)
+
+        monkeypatch.setattr(group, "connect", connect)
+        with meeting.joined(place, 3, log.abandon) as team:
+            if link == "copies":
+                Copier(team, 0, 3)
+            time.sleep(600)
+
+    with started(3, work) as (_, pipes):
+        for rank in others:
+            assert outcome(pipes[rank]).startswith(f"Worker {victim + 1} on {HOST} {words}")
 
 
 def test_a_first_worker_that_listens_and_never_answers_is_named():

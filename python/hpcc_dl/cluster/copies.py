@@ -7,9 +7,8 @@ from threading import Thread
 from typing import Any
 
 import torch
-from torch.distributed import PrefixStore
 
-from hpcc_dl.cluster.group import FOR_EVER, Group, as_tensor, connect
+from hpcc_dl.cluster.group import FOR_EVER, Group, as_tensor
 from hpcc_dl.errors import TrainingError, WorkerError
 from hpcc_dl.training import checkpoints
 from hpcc_dl.training.progress import Listener
@@ -43,8 +42,7 @@ class Copier:
         self._patience = timedelta(seconds=timeout)
         self._link: Any = None
         if group.rank in (writer, keeper):
-            store = PrefixStore("copies", group.store)
-            self._link = connect(store, int(self._is_keeper), 2, group.address, timeout)
+            self._link = group.link("copies", int(self._is_keeper), 2, timeout)
 
     @contextmanager
     def running(self, shelf: Shelf) -> Iterator[None]:

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, distributed
 from torch.distributed import PrefixStore, ProcessGroupGloo, Store, Work
 
-from hpcc_dl.cluster.watch import Watch
+from hpcc_dl.cluster.watch import CUT_OFF, Watch
 
 # It is the watch that decides when a wait has been too long.
 FOR_EVER = timedelta(days=365)
@@ -23,7 +23,7 @@ _SIOCGIFADDR = 0x8915
 
 
 class BrokenLink(Exception):
-    """Another worker's connection has closed."""
+    """A connection has closed, or never opened. The message follows this worker's name."""
 
 
 def connect(store: Store, rank: int, size: int, address: str, timeout: float) -> Any:
@@ -62,18 +62,31 @@ class Group:
     def __init__(
         self,
         store: Store,
-        gloo: Any,
+        rank: int,
         hosts: list[str],
         names: list[str],
         address: str,
         watch: Watch,
     ) -> None:
         self.store, self.address, self.watch = store, address, watch
-        self.rank: int = gloo.rank()
-        self.hosts, self.names = hosts, names
+        self.rank, self.hosts, self.names = rank, hosts, names
         self.waited = 0.0
         self.home = torch.device("cpu")  # where tensors must be to be summed
-        self._gloo = self._summer = gloo
+        self._gloo: Any = None
+        self._summer: Any = None
+
+    def open(self, timeout: float) -> None:
+        self._gloo = self._summer = self.link("gloo", self.rank, len(self.hosts), timeout)
+
+    def link(self, label: str, rank: int, size: int, timeout: float) -> Any:
+        """Connects the `size` processes that call this with one label."""
+        try:
+            with self.watch.connecting():
+                # A store serves one call at a time, so gloo's waits would stop the watch's beats.
+                store = PrefixStore(label, self.store.clone())
+                return connect(store, rank, size, self.address, timeout)
+        except RuntimeError as error:
+            raise BrokenLink(f"{CUT_OFF}: {error}") from error
 
     def use_nccl(self, device: torch.device) -> None:
         """For when every worker has a GPU to itself."""
@@ -158,4 +171,4 @@ def _linked() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        raise BrokenLink(str(error)) from error
+        raise BrokenLink("lost its connection to the other workers.") from error

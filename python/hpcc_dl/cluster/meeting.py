@@ -10,11 +10,11 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, NoReturn, TypeVar
+from typing import NoReturn, TypeVar
 
 from torch.distributed import PrefixStore, Store, TCPStore
 
-from hpcc_dl.cluster.group import BrokenLink, Group, connect
+from hpcc_dl.cluster.group import BrokenLink, Group
 from hpcc_dl.cluster.watch import Watch
 from hpcc_dl.errors import DeepLearningError, WorkerError
 
@@ -56,19 +56,19 @@ def joined(place: Place, timeout: float, abandon: Callable[[str], NoReturn]) -> 
         server, address = _within(timeout, lambda: _reach(place, name, timeout))
         store = PrefixStore(place.label, server)
         hosts, names = _within(timeout, lambda: _roll_call(store, place, name, timeout))
-        gloo = _within(timeout, lambda: _connect(store, place, name, address, timeout))
     except TimeoutError:
         raise WorkerError(f"Worker 1 has not answered {name} for {timeout:g} s.") from None
     watch = Watch(store, place.rank, names, timeout, abandon)
-    group = Group(store, gloo, hosts, names, address, watch)
+    group = Group(store, place.rank, hosts, names, address, watch)
     try:
+        group.open(timeout)
         yield group
         group.exchange(None)
         watch.stop()
         # A worker that closed its connections now could cut short what another is still reading.
         _part(store, "finished", place.size, timeout)
-    except BrokenLink:
-        watch.post(fault := watch.inquest())
+    except BrokenLink as error:
+        watch.post(fault := watch.inquest(str(error)))
         raise WorkerError(fault) from None
     except DeepLearningError as error:
         watch.post(str(error))
@@ -79,7 +79,6 @@ def joined(place: Place, timeout: float, abandon: Callable[[str], NoReturn]) -> 
     finally:
         watch.stop()
         group.close()
-        del gloo
         # The host stays until the others have read the store for the last time.
         _part(store, "gone", place.size if place.door else 0, _PARTING_SECONDS)
         del group.store, group.watch
@@ -122,13 +121,6 @@ def _roll_call(store: Store, place: Place, name: str, timeout: float) -> list[li
         f"Worker {', '.join(missing)} of {place.size} did not join within {timeout:g} s. Can it "
         f"reach {place.host}:{place.port}? model.doctor() tells."
     )
-
-
-def _connect(store: Store, place: Place, name: str, address: str, timeout: float) -> Any:
-    try:
-        return connect(PrefixStore("gloo", store), place.rank, place.size, address, timeout)
-    except RuntimeError as error:
-        raise WorkerError(f"{name} cannot connect to the other workers: {error}") from None
 
 
 def _count_in(store: Store, key: str, wanted: int, seconds: float) -> bool:

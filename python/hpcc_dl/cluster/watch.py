@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from torch.distributed import Store
 
+CUT_OFF = "cannot connect to every other worker"
 _BEAT_SECONDS = 0.25
 _INQUEST_SECONDS = 3.0
 # The first step may have to compile, or to start a GPU.
@@ -34,6 +35,7 @@ class Watch:
         self._reached = self._heard = time.monotonic()  # the store, and the next worker
         self._progressed: float | None = None  # None where a step may rightly take any time
         self._waiting: float | None = None
+        self._connecting: float | None = None
         self._batches, self._any_progressed = 0, self._reached  # its own, and anybody's latest
         self._threads = [
             threading.Thread(target=duty, daemon=True) for duty in (self._beat, self._judge)
@@ -60,13 +62,22 @@ class Watch:
             self._progressed = self._progressed and time.monotonic()
             self._waiting = None
 
+    @contextmanager
+    def connecting(self) -> Iterator[None]:
+        """gloo goes on trying for several times the timeout that it is given."""
+        self._connecting = time.monotonic()
+        try:
+            yield
+        finally:
+            self._connecting = None
+
     def post(self, fault: str) -> None:
         """Tells the others, unless somebody already has."""
         with suppress(RuntimeError):
             self._store.compare_set("fault", "", fault)
 
-    def inquest(self) -> str:
-        """Says why a connection broke."""
+    def inquest(self, symptom: str) -> str:
+        """Says why a connection failed, or else what this worker saw of it."""
         try:
             before, until = self._beats(), time.monotonic() + _INQUEST_SECONDS
             while time.monotonic() < until:
@@ -76,7 +87,7 @@ class Watch:
             beats = zip(self._names, before, self._beats(), strict=True)
             return next(
                 (_gone(name) for name, first, last in beats if first == last),
-                f"{self._names[self._rank]} lost its connection to the other workers.",
+                f"{self._names[self._rank]} {symptom}",
             )
         except RuntimeError:
             return self._fault or _gone(self._names[0])
@@ -112,11 +123,14 @@ class Watch:
 
     def _overdue(self) -> str:
         now, own, limit = time.monotonic(), self._names[self._rank], self._timeout
-        progressed, waiting = self._progressed, self._waiting
+        progressed, waiting, connecting = self._progressed, self._waiting, self._connecting
         if now - self._reached > limit:
             return f"{self._names[0]} has not answered for {limit:g} s."
         if self._reached - self._heard > limit:
             return f"{self._names[self._next]} has not been heard from for {limit:g} s."
+        # It may be a silent worker that holds this one up, so that is given time to be found.
+        if connecting and now - connecting > limit + _INQUEST_SECONDS:
+            return f"{own} {CUT_OFF} within {limit:g} s. Is there a firewall between them?"
         if self._batches <= _FIRST_BATCHES:
             limit *= _ALLOWANCE_AT_FIRST
         if progressed and not waiting and now - progressed > limit:
