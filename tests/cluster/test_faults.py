@@ -154,6 +154,27 @@ def test_a_link_that_cannot_be_opened_is_laid_to_a_worker_at_its_end(
             assert outcome(pipes[rank]).startswith(f"Worker {victim + 1} on {HOST} {words}")
 
 
+def test_a_refused_link_is_blamed_before_the_links_that_close_because_of_it(monkeypatch):
+    real, everybody = group.connect, multiprocessing.Barrier(3)
+
+    def work(place, log):
+        def connect(*arguments):
+            link = real(*arguments)
+            everybody.wait()
+            if place.rank == 2:
+                del link
+                time.sleep(0.2)  # so that the others are the first to ask what has happened
+                refuse()
+            return link
+
+        monkeypatch.setattr(group, "connect", connect)
+        with meeting.joined(place, 10, log.abandon) as team:
+            team.exchange(None)
+
+    fault = f"Worker 3 on {HOST} cannot connect to every other worker: No route to host"
+    assert attempt(3, work) == [fault] * 3
+
+
 def test_a_first_worker_that_listens_and_never_answers_is_named():
     def work(place, log):
         if place.door:

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, distributed
 from torch.distributed import PrefixStore, ProcessGroupGloo, Store, Work
 
-from hpcc_dl.cluster.watch import CUT_OFF, Watch
+from hpcc_dl.cluster.watch import Watch
 
 # It is the watch that decides when a wait has been too long.
 FOR_EVER = timedelta(days=365)
@@ -23,7 +23,7 @@ _SIOCGIFADDR = 0x8915
 
 
 class BrokenLink(Exception):
-    """A connection has closed, or never opened. The message follows this worker's name."""
+    """A connection to another worker has closed, or never opened."""
 
 
 def connect(store: Store, rank: int, size: int, address: str, timeout: float) -> Any:
@@ -80,13 +80,10 @@ class Group:
 
     def link(self, label: str, rank: int, size: int, timeout: float) -> Any:
         """Connects the `size` processes that call this with one label."""
-        try:
-            with self.watch.connecting():
-                # A store serves one call at a time, so gloo's waits would stop the watch's beats.
-                store = PrefixStore(label, self.store.clone())
-                return connect(store, rank, size, self.address, timeout)
-        except RuntimeError as error:
-            raise BrokenLink(f"{CUT_OFF}: {error}") from error
+        with _linked(), self.watch.connecting():
+            # A store serves one call at a time, so gloo's waits would stop the watch's beats.
+            store = PrefixStore(label, self.store.clone())
+            return connect(store, rank, size, self.address, timeout)
 
     def use_nccl(self, device: torch.device) -> None:
         """For when every worker has a GPU to itself."""
@@ -171,4 +168,4 @@ def _linked() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        raise BrokenLink("lost its connection to the other workers.") from error
+        raise BrokenLink(str(error)) from error

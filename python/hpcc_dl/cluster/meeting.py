@@ -67,8 +67,8 @@ def joined(place: Place, timeout: float, abandon: Callable[[str], NoReturn]) -> 
         watch.stop()
         # A worker that closed its connections now could cut short what another is still reading.
         _part(store, "finished", place.size, timeout)
-    except BrokenLink as error:
-        watch.post(fault := watch.inquest(str(error)))
+    except BrokenLink:
+        watch.post(fault := watch.inquest())
         raise WorkerError(fault) from None
     except DeepLearningError as error:
         watch.post(str(error))

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from torch.distributed import Store
 
-CUT_OFF = "cannot connect to every other worker"
+_CUT_OFF = "cannot connect to every other worker"
 _BEAT_SECONDS = 0.25
 _INQUEST_SECONDS = 3.0
 # The first step may have to compile, or to start a GPU.
@@ -68,6 +68,10 @@ class Watch:
         self._connecting = time.monotonic()
         try:
             yield
+        except RuntimeError as error:
+            # Its other links close too, and those at their far ends must not take the blame.
+            self._first_symptom(f"{_CUT_OFF}: {error}")
+            raise
         finally:
             self._connecting = None
 
@@ -76,8 +80,8 @@ class Watch:
         with suppress(RuntimeError):
             self._store.compare_set("fault", "", fault)
 
-    def inquest(self, symptom: str) -> str:
-        """Says why a connection failed, or else what this worker saw of it."""
+    def inquest(self) -> str:
+        """Says why a connection failed."""
         try:
             before, until = self._beats(), time.monotonic() + _INQUEST_SECONDS
             while time.monotonic() < until:
@@ -87,10 +91,14 @@ class Watch:
             beats = zip(self._names, before, self._beats(), strict=True)
             return next(
                 (_gone(name) for name, first, last in beats if first == last),
-                f"{self._names[self._rank]} {symptom}",
+                self._first_symptom("lost its connection to the other workers."),
             )
         except RuntimeError:
             return self._fault or _gone(self._names[0])
+
+    def _first_symptom(self, own: str) -> str:
+        """Offers what this worker has seen, and gives the first that any worker offered."""
+        return self._store.compare_set("symptom", "", f"{self._names[self._rank]} {own}").decode()
 
     def _beats(self) -> list[int]:
         return [self._store.add(f"beat/{rank}", 0) for rank in range(len(self._names))]
@@ -130,7 +138,7 @@ class Watch:
             return f"{self._names[self._next]} has not been heard from for {limit:g} s."
         # It may be a silent worker that holds this one up, so that is given time to be found.
         if connecting and now - connecting > limit + _INQUEST_SECONDS:
-            return f"{own} {CUT_OFF} within {limit:g} s. Is there a firewall between them?"
+            return f"{own} {_CUT_OFF} within {limit:g} s. Is there a firewall between them?"
         if self._batches <= _FIRST_BATCHES:
             limit *= _ALLOWANCE_AT_FIRST
         if progressed and not waiting and now - progressed > limit:
