@@ -82,7 +82,7 @@ class Group:
         """Connects the `size` processes that call this with one label."""
         with _linked(), self.watch.connecting():
             # A store serves one call at a time, so gloo's waits would stop the watch's beats.
-            store = PrefixStore(label, self.store.clone())
+            store = PrefixStore(label, self.store.clone())  # type: ignore[attr-defined]
             return connect(store, rank, size, self.address, timeout)
 
     def use_nccl(self, device: torch.device) -> None:
