@@ -1,3 +1,4 @@
+import json
 import os
 import random
 import shutil
@@ -155,6 +156,15 @@ def test_a_folder_that_cannot_be_written_is_named(training, shelves):
     (shelves / "run").touch()
     with pytest.raises(TrainingError, match=f"Cannot write a checkpoint in {shelves}/run on "):
         training.alone(mlp(4), **SAVING)
+
+
+def test_a_keras_network_resumes_whatever_order_its_settings_are_written_in(training):
+    described, log = plain(), Log()
+    training.alone(described, **SAVING)
+
+    training.one(None, log, json.dumps(json.loads(described), sort_keys=True), **SAVING)
+
+    assert f"at step {STEPS}" in log.notes[0]
 
 
 def test_a_stored_checkpoint_of_format_1_still_resumes(training, shelves):

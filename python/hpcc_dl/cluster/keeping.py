@@ -84,4 +84,4 @@ def identity(
     start = [zlib.crc32(earlier[name].tobytes()) for name in sorted(earlier)]
     network = [keras_json.essence(assignment.description), start]
     rows = json.dumps([[sum(shares) % 2**64 for shares in prints], said], sort_keys=True)
-    return Identity.of(rows, json.dumps(network), assignment.options)
+    return Identity.of(rows, json.dumps(network, sort_keys=True), assignment.options)
