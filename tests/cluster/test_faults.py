@@ -138,7 +138,7 @@ def test_a_link_that_cannot_be_opened_is_laid_to_a_worker_at_its_end(
                 return real(store, rank, size, *rest)
             if place.rank == victim:
                 fault()
-            # A firewall that stops one worker lets the rest connect. A frozen one holds them up.
+            # A firewall may let the rest connect. A frozen worker holds them up.
             if fault is FAULTS["hangs"]:
                 return SimpleNamespace()
             return real(store, rank, size, *rest)
@@ -152,6 +152,31 @@ def test_a_link_that_cannot_be_opened_is_laid_to_a_worker_at_its_end(
     with started(3, work) as (_, pipes):
         for rank in others:
             assert outcome(pipes[rank]).startswith(f"Worker {victim + 1} on {HOST} {words}")
+
+
+def test_a_worker_that_is_only_held_up_by_a_cut_link_is_not_blamed(monkeypatch):
+    everybody = multiprocessing.Barrier(3)
+
+    def connect(store, rank, *rest):
+        everybody.wait()
+        return FAULTS["hangs"]() if rank else SimpleNamespace()
+
+    def work(place, log):
+        real = group.Group.open
+
+        def open_late(*arguments):
+            time.sleep(0.5 * (place.rank == 1))  # so that the third is the first to be overdue
+            real(*arguments)
+
+        monkeypatch.setattr(group.Group, "open", open_late)
+        monkeypatch.setattr(watch, "_INQUEST_SECONDS", 3)
+        with meeting.joined(place, 3, log.abandon):
+            time.sleep(600)
+
+    monkeypatch.setattr(group, "connect", connect)
+    with started(3, work) as (_, pipes):
+        for pipe in pipes:
+            assert outcome(pipe).startswith(f"Worker 2 on {HOST} cannot connect to every other")
 
 
 def test_a_refused_link_is_blamed_before_the_links_that_close_because_of_it(monkeypatch):

@@ -36,6 +36,7 @@ class Watch:
         self._progressed: float | None = None  # None where a step may rightly take any time
         self._waiting: float | None = None
         self._connecting: float | None = None
+        self._cut_off = rank  # who is blamed if this worker cannot connect
         self._batches, self._any_progressed = 0, self._reached  # its own, and anybody's latest
         self._threads = [
             threading.Thread(target=duty, daemon=True) for duty in (self._beat, self._judge)
@@ -103,6 +104,14 @@ class Watch:
     def _beats(self) -> list[int]:
         return [self._store.add(f"beat/{rank}", 0) for rank in range(len(self._names))]
 
+    def _first_stuck(self) -> int:
+        """Says that this worker is stuck connecting, and gives the lowest rank that has said so.
+
+        gloo opens links in order of rank, so a cut link also holds up workers above its lower end.
+        """
+        self._store.set(f"stuck/{self._rank}", "yes")
+        return next(rank for rank in range(self._rank + 1) if self._store.check([f"stuck/{rank}"]))
+
     def _beat(self) -> None:
         last = told = everybodys = 0
         try:
@@ -118,6 +127,8 @@ class Watch:
                 told, total = told + untold, self._store.add("batches", untold)
                 if total != everybodys:
                     everybodys, self._any_progressed = total, self._reached
+                if (connecting := self._connecting) and self._reached - connecting > self._timeout:
+                    self._cut_off = self._first_stuck()
         except RuntimeError:
             self._fault = self._fault or _gone(self._names[0])
 
@@ -138,7 +149,8 @@ class Watch:
             return f"{self._names[self._next]} has not been heard from for {limit:g} s."
         # It may be a silent worker that holds this one up, so that is given time to be found.
         if connecting and now - connecting > limit + _INQUEST_SECONDS:
-            return f"{own} {_CUT_OFF} within {limit:g} s. Is there a firewall between them?"
+            name = self._names[self._cut_off]
+            return f"{name} {_CUT_OFF} within {limit:g} s. Is there a firewall between them?"
         if self._batches <= _FIRST_BATCHES:
             limit *= _ALLOWANCE_AT_FIRST
         if progressed and not waiting and now - progressed > limit:
