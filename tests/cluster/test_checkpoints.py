@@ -167,6 +167,25 @@ def test_a_keras_network_resumes_whatever_order_its_settings_are_written_in(trai
     assert f"at step {STEPS}" in log.notes[0]
 
 
+def test_a_keras_network_keeps_the_hash_that_stored_checkpoints_know_it_by(training, shelves):
+    layers = [
+        {"module": "keras.layers", "class_name": kind, "config": config}
+        for kind, config in [("InputLayer", {"batch_shape": [None, 3]}), ("Dense", {"units": 3})]
+    ]
+    network = {"module": "keras", "class_name": "Sequential"}
+    config = {"name": "net", "layers": layers}
+    training.alone(
+        json.dumps(network | {"config": config, "build_config": {"input_shape": [None, 3]}}),
+        **SAVING,
+    )
+
+    latest = checkpoints.from_bytes(max(shelves.glob("run/*.checkpoint")).read_bytes())
+
+    assert latest.identity.network == (
+        "3bb1e32cf27d65923c0b374a853365ce5ea1601c1f3f8722a35fad1ccf23d1bc"
+    )
+
+
 def test_a_stored_checkpoint_of_format_1_still_resumes(training, shelves):
     log = Log()
     Shelf.named("run").write(35, FIXTURE.read_bytes())
