@@ -1,15 +1,7 @@
-import shutil
-
 import pytest
 
 from ecl.cluster import unavailable
 from ecl.workunits import open_site
-
-
-@pytest.fixture(scope="session")
-def eclcc():
-    if not shutil.which("eclcc"):
-        pytest.skip("the HPCC Systems platform is not installed: eclcc is not on PATH")
 
 
 @pytest.fixture(scope="session")

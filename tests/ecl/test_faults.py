@@ -203,18 +203,13 @@ def test_saving_never_replaces_other_data(site, name):
     ]
 
 
-def test_a_missing_runtime_is_named_with_the_command_that_installs_it(eclcc, tmp_path):
+def test_a_missing_runtime_is_named_with_the_command_that_installs_it(site, tmp_path):
     (tmp_path / "job.ecl").write_text(f"IMPORT model, Datasets; {SMALL} OUTPUT(trained.device);")
-    subprocess.run(
-        ["eclcc", "-I", CHECKOUT / "ECL", "job.ecl", "-o", "job"], cwd=tmp_path, check=True
-    )
+    site.check("eclcc", "-I", CHECKOUT / "ECL", tmp_path / "job.ecl", "-o", tmp_path / "job")
 
     # A site that has the runtime installed must not be seen.
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['hpcc_dl'] = None")
-    variables = {"PATH": "/usr/bin:/bin", "PYTHONPATH": str(tmp_path)}
-    finished = subprocess.run(
-        ["./job"], cwd=tmp_path, env=variables, capture_output=True, text=True
-    )
+    finished = site.cluster.run("env", f"PYTHONPATH={tmp_path}", tmp_path / "job")
 
     assert (
         "not installed on this node. Run the bundle's scripts/install"
