@@ -53,3 +53,18 @@ def test_run_uses_ecl_where_there_is_a_platform():
 
     assert "as a standalone ECL program" in printed
     assert_learnt_the_digits(printed)
+
+
+@pytest.mark.long
+@pytest.mark.skipif(not shutil.which("eclcc"), reason=NO_PLATFORM)
+def test_run_says_how_to_enable_a_python_plugin_that_eclcc_cannot_find():
+    without_plugins = Path(shutil.which("eclcc")).resolve().parents[1] / "lib"
+    variables = {**os.environ, "ECLCC_LIBRARY_PATH": str(without_plugins)}
+
+    finished = subprocess.run(
+        [CHECKOUT / "scripts/run", "0", "1"], env=variables, capture_output=True, text=True
+    )
+
+    assert finished.returncode == 1
+    assert "cannot find -lpy3embed" in finished.stdout + finished.stderr
+    assert "add python3 to additionalPlugins" in finished.stderr
