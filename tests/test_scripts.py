@@ -8,8 +8,13 @@ from pathlib import Path
 
 import pytest
 
+from ecl.cluster import platform_home
+
 CHECKOUT = Path(__file__).parents[1]
-NO_PLATFORM = "the HPCC Systems platform is not installed: eclcc is not on PATH"
+needs_platform = pytest.mark.skipif(
+    not shutil.which("eclcc"),
+    reason="the HPCC Systems platform is not installed: eclcc is not on PATH",
+)
 
 
 def run(*argv, **keywords):
@@ -47,7 +52,7 @@ def test_run_uses_the_command_line_where_there_is_no_platform(tmp_path):
     assert_learnt_the_digits(printed)
 
 
-@pytest.mark.skipif(not shutil.which("eclcc"), reason=NO_PLATFORM)
+@needs_platform
 def test_run_uses_ecl_where_there_is_a_platform():
     printed = run(CHECKOUT / "scripts/run", "0", "1")
 
@@ -56,9 +61,9 @@ def test_run_uses_ecl_where_there_is_a_platform():
 
 
 @pytest.mark.long
-@pytest.mark.skipif(not shutil.which("eclcc"), reason=NO_PLATFORM)
+@needs_platform
 def test_run_says_how_to_enable_a_python_plugin_that_eclcc_cannot_find():
-    without_plugins = Path(shutil.which("eclcc")).resolve().parents[1] / "lib"
+    without_plugins = platform_home() / "lib"
     variables = {**os.environ, "ECLCC_LIBRARY_PATH": str(without_plugins)}
 
     finished = subprocess.run(

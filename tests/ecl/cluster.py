@@ -82,7 +82,7 @@ def unavailable() -> str | None:
     """Says why no cluster can be started on this machine, or None if one can."""
     if not shutil.which("eclcc"):
         return "the HPCC Systems platform is not installed: eclcc is not on PATH"
-    for part in (_platform() / "bin/daserver", _defaults() / "environment.xml", CONFIG):
+    for part in (platform_home() / "bin/daserver", _defaults() / "environment.xml", CONFIG):
         if not part.exists():
             return f"the HPCC Systems platform is not fully installed: {part} is missing"
     for program in ("unshare", "nsenter", "setpriv"):
@@ -106,7 +106,7 @@ class Cluster:
         self.drop_zone = self._runtime / "mydropzone"
         self._env = {"HOME": str(self.folder / "home"), **(env or {})}
         for name, subfolders in (("PATH", ["bin"]), ("LD_LIBRARY_PATH", ["lib", "plugins"])):
-            paths = [_platform() / subfolder for subfolder in subfolders]
+            paths = [platform_home() / subfolder for subfolder in subfolders]
             paths.append(self._env.get(name, os.environ.get(name)))
             self._env[name] = os.pathsep.join(str(path) for path in paths if path)
 
@@ -180,8 +180,9 @@ class Cluster:
             folder.mkdir(parents=True, exist_ok=True)
         (home / "ready").unlink(missing_ok=True)
         configgen = [
-            *(_platform() / "sbin/configgen", "-c", name, "-od", self._runtime),
-            *("-env", CONFIG / "environment.xml", "-id", _platform() / "componentfiles/configxml"),
+            *(platform_home() / "sbin/configgen", "-c", name, "-od", self._runtime),
+            *("-env", CONFIG / "environment.xml"),
+            *("-id", platform_home() / "componentfiles/configxml"),
         ]
         # configgen works in fixed folders under /tmp, so clusters take turns with it.
         script = f'flock "$1" "$@" || exit; {_RESTART.format(script)}'
@@ -216,13 +217,13 @@ class Cluster:
             self._init.kill()
 
 
-def _platform() -> Path:
+def platform_home() -> Path:
     return Path(shutil.which("eclcc")).resolve().parents[1]
 
 
 def _defaults() -> Path:
     # As shipped: the files in CONFIG may describe a site's real cluster.
-    return _platform() / "etc/HPCCSystems/rpmnew"
+    return platform_home() / "etc/HPCCSystems/rpmnew"
 
 
 def _init_command(config: Path) -> list[str]:

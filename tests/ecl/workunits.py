@@ -14,7 +14,7 @@ from xml.etree import ElementTree
 
 import psutil
 
-from ecl.cluster import Cluster
+from ecl.cluster import Cluster, platform_home
 from hpcc_dl.embed.link import link
 
 CHECKOUT = Path(__file__).parents[2]
@@ -108,9 +108,8 @@ def open_site(folder: Path) -> Iterator[Site]:
     """Starts a cluster whose runtime is this Python, and installs the bundle on it."""
     link(folder / "site/sitecustomize.py")
     (folder / "tmp").mkdir()
-    eclcc_folder = Path(shutil.which("eclcc")).resolve().parent
     variables = {
-        "PATH": os.pathsep.join([str(eclcc_folder), PLAIN_PATH]),
+        "PATH": os.pathsep.join([str(platform_home() / "bin"), PLAIN_PATH]),
         "PYTHONPATH": str(folder / "site"),
         "TMPDIR": str(folder / "tmp"),
     }
