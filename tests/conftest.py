@@ -5,6 +5,8 @@ import pytest
 
 import hpcc_dl.networks  # noqa: F401 (it chooses the backend, before a test imports Keras)
 
+pytest_plugins = ["preparing"]
+
 
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="also run the long tests")

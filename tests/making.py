@@ -7,11 +7,11 @@ import sys
 import numpy as np
 import pyarrow as pa
 
+from hpcc_dl.config import EvaluateOptions, FitOptions
+from hpcc_dl.inference.scorer import Scorer
+from hpcc_dl.jobs import fit as fit_job
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk, Records, numbered
-from hpcc_dl.training.settings import EvaluateOptions, FitOptions
-from hpcc_dl.worker import fitting
-from hpcc_dl.worker.scoring import Scorer
 
 
 class Log:
@@ -42,7 +42,7 @@ def mlp(*hidden, **arguments):
 
 
 def fit(data, described="", validation=None, start_from=None, **options):
-    return fitting.fit(described, data, FitOptions(**options), Log(), validation, start_from)
+    return fit_job.fit(described, data, FitOptions(**options), Log(), validation, start_from)
 
 
 def evaluate(model, data, **options):

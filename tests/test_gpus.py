@@ -7,11 +7,11 @@ import pytest
 import torch
 
 from hpcc_dl import gpus
+from hpcc_dl.config import FitOptions
 from hpcc_dl.errors import DeepLearningError, OptionError
 from hpcc_dl.gpus import Card, Gpus
 from hpcc_dl.installer.node import choose_build
-from hpcc_dl.training.settings import FitOptions
-from hpcc_dl.worker import fitting
+from hpcc_dl.jobs import fit
 from making import Log, evaluate, mlp, records
 
 K80, V100 = Card("Tesla K80", "GPU-aa", (3, 7)), Card("Tesla V100", "GPU-bb", (7, 0))
@@ -72,7 +72,7 @@ def test_a_card_that_pytorch_counts_and_cannot_use_leaves_training_to_the_cpu(mo
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     log, columns = Log(), {"x": [number / 7 for number in range(40)], "y": ["a", "b"] * 20}
 
-    model = fitting.fit(mlp(4), records(columns, target="y"), FitOptions(epochs=1), log)
+    model = fit.fit(mlp(4), records(columns, target="y"), FitOptions(epochs=1), log)
 
     assert model.provenance.device.startswith("cpu")
     assert "K80 has compute capability 3.7" in log.warnings[0]

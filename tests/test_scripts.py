@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from ecl.cluster import platform_home
+from ecl.harness.cluster import platform_home
 
 CHECKOUT = Path(__file__).parents[1]
 needs_platform = pytest.mark.skipif(

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from hpcc_dl.models.model import from_bytes
-from hpcc_dl.records.packed import Block, read_blocks
+from hpcc_dl.records.ecl.packed import Block, read_blocks
 from making import evaluate, fit, score
 
 FIXTURES = Path(__file__).with_name("fixtures")

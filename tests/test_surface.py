@@ -8,8 +8,8 @@ import pytest
 
 import surface
 from hpcc_dl import __version__
+from hpcc_dl.config import EvaluateOptions, FitOptions, ScoreOptions
 from hpcc_dl.records.selection import Selection
-from hpcc_dl.training.settings import EvaluateOptions, FitOptions, ScoreOptions
 from hpcc_dl.tuning.settings import FoldOptions, SearchOptions
 
 CHECKOUT = Path(__file__).parents[1]

@@ -1,4 +1,4 @@
-IMPORT $.dealing;
+IMPORT $.sharding;
 IMPORT $.json;
 IMPORT $.^.Datasets.data_types AS types;
 
@@ -23,7 +23,7 @@ EXPORT DATASET(types.np) blocks(DATASET({DATA bytes}) packed, STRING layout, UTF
                                          SELF.ordinal := COUNTER,
                                          SELF.sizes := TRANSFER((UNSIGNED4)LENGTH(LEFT.bytes), DATA4),
                                          SELF.bytes := LEFT.bytes));
-    RETURN header & ROLLUP(singles, LENGTH(LEFT.bytes) < blockBytes AND dealing.runOf(LEFT.ordinal) = dealing.runOf(RIGHT.ordinal),
+    RETURN header & ROLLUP(singles, LENGTH(LEFT.bytes) < blockBytes AND sharding.runOf(LEFT.ordinal) = sharding.runOf(RIGHT.ordinal),
                            TRANSFORM(types.np,
                                      SELF.ordinal := LEFT.ordinal,
                                      SELF.sizes := LEFT.sizes + RIGHT.sizes,

@@ -1,5 +1,5 @@
 IMPORT $.^.Datasets.data_types AS types;
-IMPORT $.^.Internal.dealing;
+IMPORT $.^.Internal.sharding;
 IMPORT $.^.Internal.json;
 IMPORT $.^.Internal.runtime;
 
@@ -82,7 +82,7 @@ EXPORT types.trainedModel fit(
         json.number('timeout', timeout) + json.text('checkpoint', checkpoint) +
         json.whole('checkpoint_steps', checkpointSteps) + json.number('checkpoint_minutes', checkpointMinutes) +
         json.text('precision', precision);
-    events := runtime.together('fit', options, startFrom.parts, dealing.dealt(prepared, workers),
-                               dealing.dealt(validation, workers), network);
+    events := runtime.together('fit', options, startFrom.parts, sharding.shard(prepared, workers),
+                               sharding.shard(validation, workers), network);
     RETURN runtime.modelOf(events);
 END;

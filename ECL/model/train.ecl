@@ -1,5 +1,5 @@
 IMPORT $.^.Datasets.data_types AS types;
-IMPORT $.^.Internal.dealing;
+IMPORT $.^.Internal.sharding;
 IMPORT $.^.Internal.runtime;
 
 /**
@@ -19,6 +19,6 @@ EXPORT types.trainedModel train(STRING network, DATASET(types.optimizerRec) opti
         DATASET(types.parameterRec) parameters {XPATH('parameters')};
     END;
     options := U8', ' + TOJSON(ROW({optimizer, parameters}, keysRec));
-    events := runtime.together('train', options, blocks := dealing.dealt(prepared, 0), network := network);
+    events := runtime.together('train', options, blocks := sharding.shard(prepared, 0), network := network);
     RETURN runtime.modelOf(events);
 END;

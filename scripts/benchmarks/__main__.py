@@ -6,8 +6,8 @@ import json
 import tempfile
 from pathlib import Path
 
-from ecl.cluster import unavailable
-from ecl.workunits import open_site
+from ecl.harness.cluster import unavailable
+from ecl.harness.workunits import open_site
 
 _ALONE = ["epochs", "images", "holding", "workers", "search"]
 _ON_THE_PLATFORM = ["workunit", "records", "serving"]

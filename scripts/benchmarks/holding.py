@@ -16,16 +16,16 @@ import torch
 from PIL import Image
 from sklearn.datasets import load_sample_images
 
-from hpcc_dl.cluster import meeting
+from hpcc_dl.cluster import rendezvous
+from hpcc_dl.communicator import ALONE, Team
+from hpcc_dl.config import FitOptions
+from hpcc_dl.data import store
+from hpcc_dl.data.encoding import release_freed_memory
+from hpcc_dl.data.loader import in_order
 from hpcc_dl.networks.description import read
-from hpcc_dl.records.encoding import release_freed_memory
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Records, numbered
-from hpcc_dl.training import holding
-from hpcc_dl.training.batches import in_order
-from hpcc_dl.training.settings import FitOptions
-from hpcc_dl.training.survey import survey
-from hpcc_dl.training.team import ALONE, Team
+from hpcc_dl.training.statistics import survey
 from making import fit, network
 
 MODES = ("preload", "cache", "shared", "stream")
@@ -56,9 +56,9 @@ def report(folder: Path, rounds: int, rows: int = 10_000) -> None:
     print(f"\n{'MB for data, each worker having every row':44}{'one':>6}{'two':>6}{'ratio':>7}")
     for mode in ("shared", "preload"):
         (one,) = _at_once([(_memory_alone, path, mode)])
-        door = meeting.open_door("127.0.0.1")
+        door = rendezvous.open_door("127.0.0.1")
         host, port = door.getsockname()
-        places = [meeting.Place(0, 2, host, port, door), meeting.Place(1, 2, host, port)]
+        places = [rendezvous.Place(0, 2, host, port, door), rendezvous.Place(1, 2, host, port)]
         with door:
             two = sum(_at_once([(_memory_together, path, mode, place) for place in places]))
         print(f"{mode:44}{one:6.0f}{two:6.0f}{two / one:7.2f}", flush=True)
@@ -104,8 +104,8 @@ def _train(path: Path, mode: str) -> tuple[float, float, float, float]:
     return seconds - sum(epochs), epochs[0], median(epochs[1:]), peak
 
 
-def _memory_together(path: Path, mode: str, place: meeting.Place) -> float:
-    with meeting.joined(place, 60, lambda _: os._exit(1)) as group:
+def _memory_together(path: Path, mode: str, place: rendezvous.Place) -> float:
+    with rendezvous.joined(place, 60, lambda _: os._exit(1)) as group:
         return _memory_alone(path, mode, group)
 
 
@@ -113,12 +113,12 @@ def _memory_alone(path: Path, mode: str, team: Team = ALONE) -> float:
     """What holding the rows and reading them all adds. A shared page is split among its users."""
     options = FitOptions(hold=mode, validation_share=0)
 
-    def held(chunks: int | None) -> holding.Held:
+    def held(chunks: int | None) -> store.Held:
         data = _records(path, chunks)
-        received = holding.receive(data, options)
+        received = store.receive(data, options)
         found = survey(received, data.selection, options, read(""), None, ALONE)
         share = found.share(received, data.selection)
-        rows = holding.hold(found.preprocessing, share, options, torch.device("cpu"), team)
+        rows = store.hold(found.preprocessing, share, options, torch.device("cpu"), team)
         sum(1 for _ in in_order(rows.training, 64))
         return rows
 

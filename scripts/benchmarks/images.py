@@ -68,16 +68,16 @@ def _ours(folder: Path, augment: str | None = None) -> Callable[[], Iterable]:
     """With `augment`, even an empty one, batches become the floats that a network takes."""
     import torch
 
+    from hpcc_dl import devices
+    from hpcc_dl.data.augmentation import Augmentation
+    from hpcc_dl.data.loader import widen
+    from hpcc_dl.preprocessing.pipeline import Preprocessing, fit_features
     from hpcc_dl.records.files import read_pictures
-    from hpcc_dl.records.preprocessing import Preprocessing, fit_features
     from hpcc_dl.records.problems import Problems
     from hpcc_dl.records.selection import Selection
     from hpcc_dl.records.source import Chunk, numbered
     from hpcc_dl.records.subset import Subset
-    from hpcc_dl.records.targets import Reconstruction
-    from hpcc_dl.training import devices
-    from hpcc_dl.training.augmentation import Augmentation
-    from hpcc_dl.training.batches import widen
+    from hpcc_dl.tasks.targets import Reconstruction
 
     devices.keep_freed_memory()
     first = next(numbered(read_pictures(folder)))

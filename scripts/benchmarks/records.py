@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from ecl.workunits import Site
+from ecl.harness.workunits import Site
 
 MEGABYTE = 2**20
 # Fifty fields: the target, and so many of each type, with how a row's hash becomes its value.

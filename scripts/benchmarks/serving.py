@@ -4,8 +4,8 @@ from contextlib import closing
 
 import numpy as np
 
-from ecl import roxie
-from ecl.workunits import CHECKOUT, Site
+from ecl.harness import roxie
+from ecl.harness.workunits import CHECKOUT, Site
 
 REQUESTS_A_ROUND = 200
 CUSTOMER = {"id": 1, "plan": "family", "joined": 20220315, "monthlybill": 61.5, "complaints": 3}

@@ -39,11 +39,11 @@ def ours(work: str, folder: Path, epochs: int, scored: int) -> Figures:
     found = _trained()
 
     from hpcc_dl.cli.inputs import open_records
+    from hpcc_dl.config import EvaluateOptions
+    from hpcc_dl.inference.scorer import Scorer
     from hpcc_dl.records.problems import Problems
     from hpcc_dl.records.selection import Selection
     from hpcc_dl.records.source import Records
-    from hpcc_dl.training.settings import EvaluateOptions
-    from hpcc_dl.worker.scoring import Scorer
 
     model = from_bytes((folder / "model").read_bytes())
     chunks = list(open_records(testing, parser().parse_args(argv), Selection(), model).chunks)

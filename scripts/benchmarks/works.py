@@ -59,9 +59,9 @@ def write_arrays(folder: Path, work: str) -> None:
 
     from hpcc_dl.cli.inputs import open_records
     from hpcc_dl.cli.main import parser
+    from hpcc_dl.data.loader import Resident, in_order
     from hpcc_dl.models.model import from_bytes
     from hpcc_dl.records.selection import Selection
-    from hpcc_dl.training.batches import Resident, in_order
 
     model, arrays = from_bytes((folder / "model").read_bytes()), {}
     fitted = model.member.preprocessing

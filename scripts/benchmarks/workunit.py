@@ -5,7 +5,7 @@ import time
 from statistics import median
 
 from benchmarks import epochs, works
-from ecl.workunits import CHECKOUT, Site
+from ecl.harness.workunits import CHECKOUT, Site
 
 _PEERS = ["Keras, JAX"]  # by far the fastest on this work
 

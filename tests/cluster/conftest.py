@@ -4,12 +4,12 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from hpcc_dl.config import FitOptions
+from hpcc_dl.jobs import fit
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk, Records
-from hpcc_dl.training.settings import FitOptions
-from hpcc_dl.worker import fitting
 from making import Log
-from teams import together
+from processes import together
 
 ROWS = 400
 
@@ -36,7 +36,7 @@ def training(sorted_rows):
 
         settings = FitOptions(**{"epochs": 2, "batch_size": 32, "validation_share": 0, **options})
         given = validation and own(validation)
-        return fitting.fit(network, own(rows), settings, log, given, place=place)
+        return fit.fit(network, own(rows), settings, log, given, place=place)
 
     def several(network, ends, **options):
         results = together(len(ends), lambda place, log: one(place, log, network, ends, **options))

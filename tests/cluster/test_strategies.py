@@ -9,16 +9,16 @@ import psutil
 import pytest
 import torch
 
-from hpcc_dl.cluster import meeting
+from hpcc_dl.cluster import rendezvous
 from hpcc_dl.cluster.strategies import server, sync
+from hpcc_dl.config import FitOptions
 from hpcc_dl.errors import OptionError
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Records
-from hpcc_dl.training.learner import Learner
+from hpcc_dl.training.fast_paths import Learner
 from hpcc_dl.training.optimizers import Optimizer, OptimizerState
-from hpcc_dl.training.settings import FitOptions
 from making import evaluate, history, mlp, network, rows_by_worker, weights
-from teams import together
+from processes import together
 
 KERAS = mlp(8, dropout=0.0)
 TORCH_SOURCE = """
@@ -204,7 +204,7 @@ def test_a_group_listens_on_its_own_address_alone_and_only_while_it_meets():
             found = psutil.Process(os.getpid()).net_connections("tcp")
             return {one.laddr.ip for one in found if one.status == psutil.CONN_LISTEN}
 
-        with meeting.joined(place, 30, log.abandon) as group:
+        with rendezvous.joined(place, 30, log.abandon) as group:
             during, said = listening(), group.exchange({"rank": place.rank})
         return during, listening(), said
 

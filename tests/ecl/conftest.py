@@ -1,7 +1,7 @@
 import pytest
 
-from ecl.cluster import unavailable
-from ecl.workunits import open_site
+from ecl.harness.cluster import unavailable
+from ecl.harness.workunits import open_site
 
 
 @pytest.fixture(scope="session")

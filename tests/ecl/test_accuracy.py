@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LinearRegression
 
-from ecl.workunits import CHECKOUT, open_site
+from ecl.harness.workunits import CHECKOUT, open_site
 
 pytestmark = pytest.mark.long
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from ecl.cluster import Cluster, unavailable
+from ecl.harness.cluster import Cluster, unavailable
 
 COUNT_WORKERS = """
 IMPORT Python3;

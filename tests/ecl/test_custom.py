@@ -7,7 +7,7 @@ import keras
 import psutil
 import pytest
 
-from ecl.workunits import CHECKOUT, wait_for
+from ecl.harness.workunits import CHECKOUT, wait_for
 
 CARRY_ON = """
 earlier := model.load('~models::smoothed', allowCode := TRUE);

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from ecl.workunits import CHECKOUT
+from ecl.harness.workunits import CHECKOUT
 from hpcc_dl import __version__
 
 

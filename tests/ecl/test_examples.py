@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from ecl.workunits import CHECKOUT
+from ecl.harness.workunits import CHECKOUT
 
 # What each must pass here: the stand-in data is easy, and MNIST is trained for one epoch.
 BARS = {

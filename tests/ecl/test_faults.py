@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from ecl.workunits import CHECKOUT, Workunit, wait_for
+from ecl.harness.workunits import CHECKOUT, Workunit, wait_for
 
 SMALL = """
 points := DATASET(200, TRANSFORM({REAL8 x; BOOLEAN high},

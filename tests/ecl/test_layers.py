@@ -2,7 +2,7 @@
 
 import re
 
-from ecl.workunits import CHECKOUT
+from ecl.harness.workunits import CHECKOUT
 
 # A chain of calls, each with the kind and shape of the last layer that it adds.
 CHAINS = {

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from ecl.workunits import CHECKOUT
+from ecl.harness.workunits import CHECKOUT
 
 EXAMPLE = re.search(r"```text\n(.*?)```", (CHECKOUT / "docs/moving.md").read_text(), re.S)[1]
 # The two work items have opposite rules, so one model cannot serve both.

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from ecl.workunits import CHECKOUT
+from ecl.harness.workunits import CHECKOUT
 
 TRAIN = """
 network := model.mlp([64], ['relu', 'softmax'], [784, 10]);

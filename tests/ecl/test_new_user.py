@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from ecl.cluster import Cluster
-from ecl.workunits import CHECKOUT, PLAIN_PATH, Site, wait_for
+from ecl.harness.cluster import Cluster
+from ecl.harness.workunits import CHECKOUT, PLAIN_PATH, Site, wait_for
 from hpcc_dl import __version__
 
 pytestmark = pytest.mark.long

@@ -2,7 +2,7 @@
 
 import re
 
-from ecl.workunits import CHECKOUT, wait_for
+from ecl.harness.workunits import CHECKOUT, wait_for
 from picture_files import CLASSES, fill_folder
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from ecl.random_layouts import SCALARS, Layouts
-from hpcc_dl.records.packed import Block, read_blocks
+from ecl.harness.random_layouts import SCALARS, Layouts
+from hpcc_dl.records.ecl.packed import Block, read_blocks
 
 CUSTOMERS = """
 orderRec := {REAL4 amount; STRING3 till};

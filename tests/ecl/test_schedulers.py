@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from cluster.schedulers.grid import ADDRESSES, HPCC_DL, open_grid, unavailable
 from hpcc_dl.models.model import from_bytes
-from schedulers.grid import ADDRESSES, HPCC_DL, open_grid, unavailable
 
 FILE, TARGET = "it's $(touch run); rows.csv", "side of `x` = y"
 # The nodes that each scheduler is asked for. A long run tries the other number too.

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from ecl import roxie
-from ecl.workunits import wait_for
+from ecl.harness import roxie
+from ecl.harness.workunits import wait_for
 from hpcc_dl.models import model as stored
 from making import fit, mlp, records, score
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from ecl.workunits import wait_for
+from ecl.harness.workunits import wait_for
 
 STRATEGIES = ["sync", "local", "elastic", "server"]
 MNIST = """

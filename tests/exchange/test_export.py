@@ -18,7 +18,7 @@ from hpcc_dl.errors import ModelError, OptionError
 from hpcc_dl.exchange import legend
 from hpcc_dl.exchange.exporting import export
 from hpcc_dl.models.model import from_bytes
-from hpcc_dl.records.packed import Block, read_blocks
+from hpcc_dl.records.ecl.packed import Block, read_blocks
 from making import fit, mlp, network, records, score
 
 CHECKOUT = Path(__file__).parents[2]

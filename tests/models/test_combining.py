@@ -8,10 +8,10 @@ from sklearn import metrics
 from sklearn.datasets import load_digits
 
 from hpcc_dl.errors import ModelError, OptionError
+from hpcc_dl.inference.scorer import with_threshold
+from hpcc_dl.jobs import results
 from hpcc_dl.models import model as stored
 from hpcc_dl.models.combining import average, ensemble
-from hpcc_dl.worker import reports
-from hpcc_dl.worker.scoring import with_threshold
 from making import evaluate, fit, mlp, records, score
 
 X = np.linspace(-3, 3, 90)
@@ -62,7 +62,7 @@ def test_a_class_gets_the_mean_of_the_members_that_know_it():
     together = ensemble([early, late])
 
     assert outputs(together) == pytest.approx(expected, abs=1e-6)
-    overview = reports.overview(together)
+    overview = results.overview(together)
     assert (overview["task"], overview["classes"]) == ("multiclass", ["a", "b", "c"])
     found = evaluate(together, records(COLUMNS, chunk_rows=40, target="band"))
     assert found["loss"] == pytest.approx(metrics.log_loss(COLUMNS["band"], expected), abs=1e-5)

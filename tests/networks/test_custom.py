@@ -12,13 +12,13 @@ from sklearn.metrics import precision_score
 from torch import nn
 
 from hpcc_dl.cli.main import main
+from hpcc_dl.config import EvaluateOptions
 from hpcc_dl.errors import ModelError, OptionError
+from hpcc_dl.inference.scorer import Scorer
+from hpcc_dl.jobs import fit as fit_job
 from hpcc_dl.models import model as stored
 from hpcc_dl.networks.custom import source
 from hpcc_dl.records.source import Chunk
-from hpcc_dl.training.settings import EvaluateOptions
-from hpcc_dl.worker import fitting
-from hpcc_dl.worker.scoring import Scorer
 from making import evaluate, fit, network, records, score
 
 TORCH = """
@@ -152,7 +152,7 @@ def test_a_module_keeps_its_own_names_and_its_buffers():
 
 
 def test_a_subclassed_model_lists_its_layers_in_the_order_of_their_use():
-    layers = fitting.preview(custom(SUBCLASSED), data())
+    layers = fit_job.preview(custom(SUBCLASSED), data())
 
     assert [(layer.kind, layer.shape, layer.parameters) for layer in layers[1:]] == [
         ("Dense", [16], 80),

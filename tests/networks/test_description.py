@@ -9,7 +9,7 @@ import pytest
 from keras import layers
 
 from hpcc_dl.errors import OptionError
-from hpcc_dl.worker.fitting import preview
+from hpcc_dl.jobs.fit import preview
 from making import fit, mlp, network, records
 
 CONV = {"type": "Conv2D", "filters": 2, "kernel_size": [3]}

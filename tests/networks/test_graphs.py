@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from hpcc_dl.errors import OptionError
+from hpcc_dl.jobs.fit import preview
 from hpcc_dl.models.model import from_bytes, to_bytes
-from hpcc_dl.worker.fitting import preview
 from making import evaluate, fit, network, records, score
 
 HEAD = {"type": "head"}

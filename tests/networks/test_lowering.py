@@ -7,9 +7,9 @@ from keras import layers
 
 from hpcc_dl.networks import build, description
 from hpcc_dl.networks.keras_network import KerasNetwork, configuration
-from hpcc_dl.networks.lowering import dropout, lower
-from hpcc_dl.records.encoders.base import Feed
-from hpcc_dl.records.targets import Classes
+from hpcc_dl.networks.lowering.layers import dropout, lower
+from hpcc_dl.preprocessing.encoders.base import Feed
+from hpcc_dl.tasks.targets import Classes
 from making import mlp, network
 
 CPU = torch.device("cpu")

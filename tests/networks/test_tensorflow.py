@@ -11,13 +11,13 @@ import psutil
 import pyarrow as pa
 import pytest
 
+from hpcc_dl.config import EvaluateOptions
 from hpcc_dl.errors import OptionError
+from hpcc_dl.inference.scorer import Scorer
+from hpcc_dl.jobs import fit as fit_job
 from hpcc_dl.models import model as stored
 from hpcc_dl.networks.tensorflow import process
 from hpcc_dl.records.source import Chunk
-from hpcc_dl.training.settings import EvaluateOptions
-from hpcc_dl.worker import fitting
-from hpcc_dl.worker.scoring import Scorer
 from making import evaluate, fit, mlp, network, records, score
 
 pytestmark = pytest.mark.skipif(
@@ -88,7 +88,7 @@ def test_neither_process_loads_the_other_s_framework(trained):
 
 
 def test_a_summary_of_tensorflow_code_needs_no_backend_named():
-    layers = fitting.preview(custom(SOURCE), data())
+    layers = fit_job.preview(custom(SOURCE), data())
 
     assert [layer.parameters for layer in layers] == [0, 4 * 16, 17 * 3]
 

@@ -15,12 +15,12 @@ from PIL import Image
 from sklearn import metrics
 
 from hpcc_dl.cli.main import main
+from hpcc_dl.config import EvaluateOptions
 from hpcc_dl.errors import DataError
+from hpcc_dl.inference.scorer import Scorer
 from hpcc_dl.models.combining import ensemble
 from hpcc_dl.models.model import to_bytes
 from hpcc_dl.report import importance, page
-from hpcc_dl.training.settings import EvaluateOptions
-from hpcc_dl.worker.scoring import Scorer
 from making import fit, mlp, records, score
 
 RNG, ROWS = np.random.default_rng(0), 200

@@ -5,16 +5,17 @@ import pytest
 import torch
 from keras import layers
 
+from hpcc_dl.config import FitOptions
+from hpcc_dl.data.loader import Batch
 from hpcc_dl.errors import TrainingError
-from hpcc_dl.networks import kernels
+from hpcc_dl.inference import predict
+from hpcc_dl.inference.objective import Objective
 from hpcc_dl.networks.keras_network import KerasNetwork, configuration
-from hpcc_dl.records.targets import Classes, Values, works_on_logits
-from hpcc_dl.training import capture, inference, precision, room
-from hpcc_dl.training.batches import Batch
+from hpcc_dl.networks.lowering import kernels
+from hpcc_dl.tasks.targets import Classes, Values, works_on_logits
+from hpcc_dl.training import cuda_graph, memory, precision
+from hpcc_dl.training.fast_paths import Learner
 from hpcc_dl.training.gradients import Automatic
-from hpcc_dl.training.learner import Learner
-from hpcc_dl.training.objectives import Objective
-from hpcc_dl.training.settings import FitOptions
 
 ROWS = 6
 THREE, TWO = Classes([], list("abc"), [1.0] * 3), Classes([], list("ab"), [1.0] * 2)
@@ -85,7 +86,7 @@ def learner_for(model, target, lowered=True, device="cpu", **options):
     network = KerasNetwork(configuration(model), device, works_on_logits(target), lowered)
     torch.manual_seed(0)
     start = {name: torch.randn(weight.shape) / 2 for name, weight in network.state().items()}
-    inference.assign(network, start)
+    predict.assign(network, start)
     settled = FitOptions(**{"precision": "float32", **options}).settled(ROWS, is_validated=False)
     return Learner(network, Objective(target, {}, network.link, None, device), settled)
 
@@ -241,7 +242,7 @@ def test_a_graph_that_cannot_be_captured_gives_way_with_a_reason():
     model, reasons = dense(), []
     learner, batch = learner_for(model, THREE), batch_for(model, THREE)
     plain = Automatic(learner.network, learner.objective, "float32")
-    way = capture.or_else(capture.Graphed(lambda *_: 1 / 0), plain, reasons.append)
+    way = cuda_graph.or_else(cuda_graph.Graphed(lambda *_: 1 / 0), plain, reasons.append)
     for _ in range(2):
         assert_close(way(batch, 1.0, None).gradients, learner.gradients(batch), 1e-5)
     assert len(reasons) == 1
@@ -272,12 +273,12 @@ def test_a_compiled_network_gives_the_plain_gradients():
 def test_a_network_too_big_for_the_device_is_given_a_batch_size(monkeypatch):
     network, cpu = learner_for(dense(), THREE).network, torch.device("cpu")
     # 147 weights, three more copies of each, and 19 activations a row, of four bytes each.
-    monkeypatch.setattr(room.machine, "available_memory", lambda: 4 * (3 * 147 + 19 * 300))
-    room.check(network, 300, 1, cpu)
+    monkeypatch.setattr(memory.machine, "available_memory", lambda: 4 * (3 * 147 + 19 * 300))
+    memory.check(network, 300, 1, cpu)
     with pytest.raises(TrainingError, match=r"too big for the cpu.* Try a batch size of 64\."):
-        room.check(network, 301, 1, cpu)
+        memory.check(network, 301, 1, cpu)
     with (
         pytest.raises(TrainingError, match="batch size of 128, in place of 512"),
-        room.explained(512, cpu),
+        memory.explained(512, cpu),
     ):
         torch.empty(2**60, dtype=torch.uint8)

@@ -18,7 +18,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from ecl.workunits import wait_for
+from ecl.harness.workunits import wait_for
 from hpcc_dl import __version__
 from hpcc_dl.embed import activities, answering, job
 from hpcc_dl.errors import DeepLearningError, WorkerError

@@ -15,7 +15,7 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
 
 def _doctor(_: argparse.Namespace) -> None:
     from hpcc_dl.installer import hpcc
-    from hpcc_dl.worker import doctor  # PyTorch is slow to load
+    from hpcc_dl.jobs import doctor  # PyTorch is slow to load
 
     found, platform = doctor.examine(), hpcc.find()
     reserved = megabytes(found.thor_reservation)

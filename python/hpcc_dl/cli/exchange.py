@@ -53,11 +53,11 @@ def _export(arguments: argparse.Namespace) -> None:
 def _import(arguments: argparse.Namespace) -> None:
     from hpcc_dl.cli import runs
     from hpcc_dl.cli.inputs import open_records
+    from hpcc_dl.config import EvaluateOptions
     from hpcc_dl.exchange import importing
+    from hpcc_dl.inference.scorer import Scorer
+    from hpcc_dl.jobs import results
     from hpcc_dl.models.model import to_bytes
-    from hpcc_dl.training.settings import EvaluateOptions
-    from hpcc_dl.worker import reports
-    from hpcc_dl.worker.scoring import Scorer
 
     path, custom, selection = arguments.weights, arguments.custom, flags.read(arguments, Selection)
     _check_flags(arguments, selection)
@@ -75,7 +75,7 @@ def _import(arguments: argparse.Namespace) -> None:
         raise ModelError(f"{path}: {error}") from error
     if arguments.rows:  # a poor figure here shows a wrong order of fields or of classes at once
         data = open_records(arguments.rows, arguments, selection, model)
-        print(reports.evaluation(Scorer(model, EvaluateOptions()).evaluate(data))["summary"])
+        print(results.evaluation(Scorer(model, EvaluateOptions()).evaluate(data))["summary"])
     write_whole(arguments.out, to_bytes(model))
 
 

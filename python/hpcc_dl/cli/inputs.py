@@ -9,8 +9,8 @@ from hpcc_dl.models.model import Model
 from hpcc_dl.options import entries, items
 from hpcc_dl.records import files
 from hpcc_dl.records.columns import kind_of
-from hpcc_dl.records.layout import fixed_size, parse
-from hpcc_dl.records.packed import read_fixed_file
+from hpcc_dl.records.ecl.layout import fixed_size, parse
+from hpcc_dl.records.ecl.packed import read_fixed_file
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Records, numbered
 

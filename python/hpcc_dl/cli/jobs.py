@@ -6,8 +6,8 @@ from collections.abc import Collection
 from pathlib import Path
 
 from hpcc_dl.cli import flags
+from hpcc_dl.config import EvaluateOptions, FitOptions, ScoreOptions
 from hpcc_dl.records.selection import Selection
-from hpcc_dl.training.settings import EvaluateOptions, FitOptions, ScoreOptions
 from hpcc_dl.tuning.settings import SearchOptions
 
 

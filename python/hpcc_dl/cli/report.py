@@ -23,9 +23,9 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
 def _report(arguments: argparse.Namespace) -> None:
     from hpcc_dl.cli import runs
     from hpcc_dl.cli.inputs import open_records
+    from hpcc_dl.config import EvaluateOptions
+    from hpcc_dl.inference.scorer import Scorer
     from hpcc_dl.report import page
-    from hpcc_dl.training.settings import EvaluateOptions
-    from hpcc_dl.worker.scoring import Scorer
 
     paths.check_writable(arguments.out, [arguments.model, arguments.file])
     model, selection = runs.load(arguments.model, arguments), flags.read(arguments, Selection)

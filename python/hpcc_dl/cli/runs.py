@@ -15,21 +15,21 @@ from hpcc_dl.cli import flags
 from hpcc_dl.cli.inputs import open_records, open_training, open_unlabelled
 from hpcc_dl.cli.paths import check_writable, training_inputs
 from hpcc_dl.cli.terminal import Terminal
-from hpcc_dl.cluster import dealing, launcher
-from hpcc_dl.cluster.meeting import Place
+from hpcc_dl.cluster import environment, sharding
+from hpcc_dl.cluster.rendezvous import Place
+from hpcc_dl.config import EvaluateOptions, FitOptions, ScoreOptions
 from hpcc_dl.disk import write_whole
 from hpcc_dl.errors import ModelError, OptionError
+from hpcc_dl.inference.scorer import Scored, Scorer
+from hpcc_dl.jobs import fit, results
+from hpcc_dl.jobs.describe import describe as describe_fields
 from hpcc_dl.models import model as stored
 from hpcc_dl.networks.description import FORMAT
 from hpcc_dl.options import COUNT, items
 from hpcc_dl.records import files
 from hpcc_dl.records.columns import Array
-from hpcc_dl.records.describe import describe as describe_fields
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk, Records
-from hpcc_dl.training.settings import EvaluateOptions, FitOptions, ScoreOptions
-from hpcc_dl.worker import fitting, reports
-from hpcc_dl.worker.scoring import Scored, Scorer
 
 _ADDED = ("prediction", "value", "confidence", "outputs", "problem")
 
@@ -40,13 +40,13 @@ def train(arguments: argparse.Namespace) -> None:
     earlier = load(arguments.start_from, arguments) if arguments.start_from else None
     network = network_text(arguments)
     data, validation = open_training(arguments, selection, earlier)
-    if place := launcher.place(options.timeout):
+    if place := environment.place(options.timeout):
         data, validation = _own(data, place), validation and _own(validation, place)
     with closing(Terminal()) as terminal:
-        model = fitting.fit(network, data, options, terminal, validation, earlier, place=place)
+        model = fit.fit(network, data, options, terminal, validation, earlier, place=place)
     if model:
         write_whole(arguments.out, stored.to_bytes(model))
-        print(reports.performance(model))
+        print(results.performance(model))
 
 
 def evaluate(arguments: argparse.Namespace) -> None:
@@ -93,7 +93,7 @@ def describe(arguments: argparse.Namespace) -> None:
 
 
 def _own(records: Records, place: Place) -> Records:
-    return dataclasses.replace(records, chunks=dealing.own(records.chunks, place.rank, place.size))
+    return dataclasses.replace(records, chunks=sharding.own(records.chunks, place.rank, place.size))
 
 
 def network_text(arguments: argparse.Namespace) -> str:

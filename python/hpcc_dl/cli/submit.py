@@ -13,9 +13,9 @@ from pathlib import Path
 from hpcc_dl.cli import flags, paths
 from hpcc_dl.cluster.schedulers import job as jobs
 from hpcc_dl.cluster.schedulers.interface import Resources
+from hpcc_dl.config import FitOptions
 from hpcc_dl.errors import OptionError, TrainingError
 from hpcc_dl.records.selection import Selection
-from hpcc_dl.training.settings import FitOptions
 
 
 def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:

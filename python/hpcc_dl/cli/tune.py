@@ -8,16 +8,16 @@ from typing import Any
 from hpcc_dl.cli import flags, paths, runs
 from hpcc_dl.cli.inputs import open_training
 from hpcc_dl.cli.terminal import Terminal
-from hpcc_dl.cluster import launcher
+from hpcc_dl.cluster import environment
+from hpcc_dl.config import FitOptions
 from hpcc_dl.disk import write_whole
 from hpcc_dl.errors import OptionError
+from hpcc_dl.jobs import search
 from hpcc_dl.models import model as stored
 from hpcc_dl.options import NOT_NEGATIVE
 from hpcc_dl.records.selection import Selection
-from hpcc_dl.training.settings import FitOptions
 from hpcc_dl.tuning.settings import SearchOptions
 from hpcc_dl.tuning.space import Space
-from hpcc_dl.worker import searching
 
 
 def tune(arguments: argparse.Namespace) -> None:
@@ -27,9 +27,9 @@ def tune(arguments: argparse.Namespace) -> None:
     dimensions = [*map(_choice, arguments.choice), *map(_range, arguments.between)]
     space = Space.of(dimensions, runs.network_text(arguments), options)
     data, validation = open_training(arguments, selection, None)
-    place = launcher.place(options.timeout)
+    place = environment.place(options.timeout)
     with closing(Terminal()) as terminal:
-        model = searching.search(space, settings, data, terminal, validation, place=place)
+        model = search.search(space, settings, data, terminal, validation, place=place)
     if model:
         write_whole(arguments.out, stored.to_bytes(model))
         rows = model.provenance.leaderboard

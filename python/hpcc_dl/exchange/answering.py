@@ -6,8 +6,8 @@ import numpy as np
 from keras import ops
 
 from hpcc_dl.exchange.encoding import Tensor, joined
-from hpcc_dl.records.preprocessing import Preprocessing
-from hpcc_dl.records.targets import Labels, Reconstruction, Values
+from hpcc_dl.preprocessing.pipeline import Preprocessing
+from hpcc_dl.tasks.targets import Labels, Reconstruction, Values
 
 
 def answer(

@@ -10,11 +10,17 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from hpcc_dl.records import features as records
-from hpcc_dl.records.encoders.arrays import Vector
-from hpcc_dl.records.encoders.numbers import LINEAR_RANGE, UNSCALED, YEAR_AND_WEEK, Date, Number
-from hpcc_dl.records.features import Feature
-from hpcc_dl.records.preprocessing import Preprocessing
+from hpcc_dl.preprocessing import features as records
+from hpcc_dl.preprocessing.encoders.arrays import Vector
+from hpcc_dl.preprocessing.encoders.numbers import (
+    LINEAR_RANGE,
+    UNSCALED,
+    YEAR_AND_WEEK,
+    Date,
+    Number,
+)
+from hpcc_dl.preprocessing.features import Feature
+from hpcc_dl.preprocessing.pipeline import Preprocessing
 
 Tensor = Any
 

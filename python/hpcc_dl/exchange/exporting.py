@@ -7,10 +7,10 @@ import torch
 from hpcc_dl.errors import ModelError, OptionError
 from hpcc_dl.exchange import keras_file, onnx_file, safetensors_file
 from hpcc_dl.exchange.origin import Origin
+from hpcc_dl.inference import predict
 from hpcc_dl.models.model import Member, Model
 from hpcc_dl.networks import frameworks
 from hpcc_dl.networks.custom import source
-from hpcc_dl.training import inference
 
 _WRITERS = {
     ".keras": keras_file.to_bytes,
@@ -49,6 +49,6 @@ def _forms(member: Member) -> tuple[str, list[str]]:
         return "A network of Keras layers", [".keras", ".onnx"]
     if member.framework == "pretrained":
         return "A pretrained network", [".onnx"]
-    if hasattr(inference.restore(member, torch.device("cpu")), "module"):
+    if hasattr(predict.restore(member, torch.device("cpu")), "module"):
         return "A custom PyTorch network", [".safetensors", ".onnx"]
     return "A custom Keras network, which needs its source to load,", [".onnx"]

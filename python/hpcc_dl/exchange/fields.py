@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hpcc_dl.preprocessing.encoders.arrays import Vector
+from hpcc_dl.preprocessing.encoders.numbers import UNSCALED, Date, Number
+from hpcc_dl.preprocessing.features import Feature, Sequence
+from hpcc_dl.preprocessing.pipeline import Preprocessing
 from hpcc_dl.records.columns import Array
-from hpcc_dl.records.encoders.arrays import Vector
-from hpcc_dl.records.encoders.numbers import UNSCALED, Date, Number
-from hpcc_dl.records.features import Feature, Sequence
-from hpcc_dl.records.preprocessing import Preprocessing
 
 # An exported file's own parts, whose names no input may have.
 ENCODING, NETWORK, ANSWER = "encoding", "network", "answer"

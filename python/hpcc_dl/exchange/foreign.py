@@ -2,21 +2,21 @@
 
 import dataclasses
 
+from hpcc_dl.config import FitOptions
 from hpcc_dl.errors import DataError, listing
 from hpcc_dl.exchange.origin import Origin
 from hpcc_dl.networks.description import Blueprint
+from hpcc_dl.preprocessing.encoders.arrays import Raw, Vector
+from hpcc_dl.preprocessing.encoders.base import Seen
+from hpcc_dl.preprocessing.encoders.numbers import UNSCALED, Number
+from hpcc_dl.preprocessing.features import Feature, Wishes
+from hpcc_dl.preprocessing.pipeline import arrange, fit_features
 from hpcc_dl.records.columns import NUMERIC
-from hpcc_dl.records.encoders.arrays import Raw, Vector
-from hpcc_dl.records.encoders.base import Seen
-from hpcc_dl.records.encoders.numbers import UNSCALED, Number
-from hpcc_dl.records.features import Feature, Wishes
-from hpcc_dl.records.preprocessing import arrange, fit_features
 from hpcc_dl.records.selection import Role
 from hpcc_dl.records.source import Records
 from hpcc_dl.records.subset import Subset
-from hpcc_dl.records.targets import Values
+from hpcc_dl.tasks.targets import Values
 from hpcc_dl.training.preparation import fit_target
-from hpcc_dl.training.settings import FitOptions
 
 PIXEL_ROLES = ("pixels", "image")
 _EXPECTED = "a network from elsewhere takes fields of numbers, or else one array or image"

@@ -9,10 +9,10 @@ import numpy as np
 from hpcc_dl.errors import ModelError
 from hpcc_dl.exchange.fields import OUTPUTS, Input, inputs_of
 from hpcc_dl.exchange.origin import Origin
-from hpcc_dl.records.encoders.numbers import Number
-from hpcc_dl.records.features import Sequence
-from hpcc_dl.records.preprocessing import Preprocessing
-from hpcc_dl.records.targets import Classes, Labels, Target, Values
+from hpcc_dl.preprocessing.encoders.numbers import Number
+from hpcc_dl.preprocessing.features import Sequence
+from hpcc_dl.preprocessing.pipeline import Preprocessing
+from hpcc_dl.tasks.targets import Classes, Labels, Target, Values
 
 FORMAT = 1
 KEY = "hpcc_dl"

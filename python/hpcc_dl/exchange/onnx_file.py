@@ -20,10 +20,10 @@ from hpcc_dl.exchange.answering import answer
 from hpcc_dl.exchange.encoding import encode
 from hpcc_dl.exchange.fields import OUTPUTS, inputs_of
 from hpcc_dl.exchange.origin import Origin
+from hpcc_dl.inference import predict
 from hpcc_dl.models.model import Member
 from hpcc_dl.networks.keras_json import first_cause
 from hpcc_dl.records.columns import Array
-from hpcc_dl.training import inference
 
 Forward = Callable[[Sequence[Tensor]], list[Tensor]]
 
@@ -82,7 +82,7 @@ class _Module(torch.nn.Module):
 
 
 def _as_scored(member: Member) -> Forward:
-    preprocessing, network = member.preprocessing, inference.restore(member, torch.device("cpu"))
+    preprocessing, network = member.preprocessing, predict.restore(member, torch.device("cpu"))
     names = [each.field for each in inputs_of(preprocessing)]
     for weight in network.state().values():
         weight.requires_grad_(False)

@@ -5,10 +5,10 @@ import zlib
 from dataclasses import dataclass
 from typing import Any, Self
 
+from hpcc_dl.config import FitOptions
 from hpcc_dl.models.model import Member, Model, Provenance
 from hpcc_dl.networks.interface import Network
-from hpcc_dl.records.preprocessing import Preprocessing
-from hpcc_dl.training.settings import FitOptions
+from hpcc_dl.preprocessing.pipeline import Preprocessing
 
 
 @dataclass(frozen=True)

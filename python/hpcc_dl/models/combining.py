@@ -9,7 +9,7 @@ import numpy as np
 from hpcc_dl.errors import ModelError, listing
 from hpcc_dl.models.model import Member, Model, Provenance
 from hpcc_dl.records.columns import NUMERIC, Array
-from hpcc_dl.records.targets import Classes, Labels, Reconstruction, Target, Values
+from hpcc_dl.tasks.targets import Classes, Labels, Reconstruction, Target, Values
 
 _TASKS = {Classes: "one class a row", Labels: "several labels a row", Values: "numbers"}
 

@@ -19,8 +19,8 @@ import safetensors.numpy
 
 from hpcc_dl import __version__
 from hpcc_dl.errors import ModelError
+from hpcc_dl.preprocessing.pipeline import Preprocessing
 from hpcc_dl.records.columns import Array
-from hpcc_dl.records.preprocessing import Preprocessing
 
 FORMAT = 1
 _MANIFEST = "manifest.json"

@@ -13,8 +13,8 @@ from hpcc_dl.networks.assembly import Assembled, Wanted, assemble
 from hpcc_dl.networks.description import Blueprint, at, from_layers
 from hpcc_dl.networks.ending import final_activation
 from hpcc_dl.networks.graph import trace
-from hpcc_dl.records.encoders.base import Feed
-from hpcc_dl.records.targets import Target, fits, suitable_endings
+from hpcc_dl.preprocessing.encoders.base import Feed
+from hpcc_dl.tasks.targets import Target, fits, suitable_endings
 
 
 def choose(feeds: Mapping[str, Feed], rows: int) -> Blueprint:

@@ -15,8 +15,8 @@ from hpcc_dl.networks.description import FOREIGN, Blueprint
 from hpcc_dl.networks.interface import Network
 from hpcc_dl.networks.keras_network import KerasNetwork
 from hpcc_dl.networks.tensorflow.remote import TensorFlowNetwork
-from hpcc_dl.records.preprocessing import Preprocessing, Reader
-from hpcc_dl.records.targets import works_on_logits
+from hpcc_dl.preprocessing.pipeline import Preprocessing, Reader
+from hpcc_dl.tasks.targets import works_on_logits
 
 TENSORFLOW = "tensorflow"
 

@@ -11,9 +11,9 @@ from hpcc_dl.errors import ModelError, OptionError
 from hpcc_dl.networks import keras_json
 from hpcc_dl.networks.graph import Call, named_weights, trace
 from hpcc_dl.networks.keras_network import configuration
+from hpcc_dl.preprocessing.encoders.base import Feed
+from hpcc_dl.preprocessing.extending import NOWHERE
 from hpcc_dl.records.columns import Array
-from hpcc_dl.records.encoders.base import Feed
-from hpcc_dl.records.extending import NOWHERE
 
 _AFTER_A_HEAD = (layers.Activation, layers.Dropout, layers.Identity, layers.Softmax)
 

@@ -14,8 +14,8 @@ from hpcc_dl.networks import keras_json
 from hpcc_dl.networks.ending import detach_link, logit_bias
 from hpcc_dl.networks.graph import flat_layers, heads, named_weights
 from hpcc_dl.networks.interface import Inputs, LayerSummary, RowMeasure
-from hpcc_dl.networks.lowering import lower
-from hpcc_dl.networks.mending import mend
+from hpcc_dl.networks.layer_fixes import mend
+from hpcc_dl.networks.lowering.layers import lower
 from hpcc_dl.networks.naming import position_of
 
 

@@ -9,7 +9,7 @@ import keras
 from keras import layers
 
 from hpcc_dl.errors import OptionError
-from hpcc_dl.records.encoders.base import Feed
+from hpcc_dl.preprocessing.encoders.base import Feed
 
 _CATEGORY_WIDTH, _TOKEN_WIDTH, _STEP_WIDTH = 16, 64, 32
 # A word is a small part of a mean and is seldom seen, so it needs this much larger a step.

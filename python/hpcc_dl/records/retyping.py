@@ -49,3 +49,16 @@ def as_flags(values: Array, problems: Problems) -> Array:
 
 def _is_hollow(lists: pa.Array) -> bool:
     return not len(lists.flatten())
+
+
+def as_matrix(
+    content: Array, lengths: Array, width: int, blank: float, expected: str, problems: Problems
+) -> Array:
+    """Lays lists out as rows. An empty list is all `blank`, and any other misfit is a problem."""
+    fits = lengths == width
+    if fits.all():
+        return content.reshape(-1, width)
+    problems.flag(~fits & (lengths > 0), lambda i: f"expected {expected}, received {lengths[i]:,}.")
+    rows = np.full((len(lengths), width), blank, content.dtype)
+    rows[fits] = content[np.repeat(fits, lengths)].reshape(-1, width)
+    return rows

@@ -80,3 +80,7 @@ def numbered(batches: Iterable[pa.RecordBatch]) -> Iterator[Chunk]:
     for batch in batches:
         yield Chunk.at(first, batch)
         first += batch.num_rows
+
+
+def ordinals_of(chunks: list[Chunk]) -> Array:
+    return np.concatenate([np.zeros(0, np.int64), *(chunk.ordinals for chunk in chunks)])

@@ -19,7 +19,7 @@ import pyarrow as pa
 
 from hpcc_dl import disk, machine
 from hpcc_dl.errors import TrainingError
-from hpcc_dl.records import parcels
+from hpcc_dl.records import serialization
 from hpcc_dl.records.source import Chunk
 
 _MOST_MAPPED_BYTES, _SECONDS_BETWEEN_LOOKS = 64 * 2**20, 0.02
@@ -31,7 +31,7 @@ def spooled(chunks: Iterable[Chunk]) -> list[Chunk]:
     bounds = [0]
     with _new_file() as file:
         for chunk in chunks:
-            parcel = memoryview(parcels.of_chunks([chunk]))
+            parcel = memoryview(serialization.of_chunks([chunk]))
             bounds.append(bounds[-1] + len(parcel))
             with _explained(f"at least {disk.megabytes(bounds[-1])}"):
                 while parcel:
@@ -39,7 +39,7 @@ def spooled(chunks: Iterable[Chunk]) -> list[Chunk]:
         if len(bounds) == 1:
             return []
         whole = pa.py_buffer(_mapped(file, mmap.ACCESS_READ))
-    return parcels.chunks_in(whole[start:end] for start, end in pairwise(bounds))
+    return serialization.chunks_in(whole[start:end] for start, end in pairwise(bounds))
 
 
 def space(size: int) -> mmap.mmap:

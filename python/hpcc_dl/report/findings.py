@@ -7,12 +7,12 @@ from typing import Protocol
 import numpy as np
 import pyarrow as pa
 
+from hpcc_dl.preprocessing.splits import lots
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.source import Chunk, Records
-from hpcc_dl.records.splits import lots
-from hpcc_dl.records.targets import Answers, Classes, Labels, Target, Values
-from hpcc_dl.training.metrics import Metrics
+from hpcc_dl.tasks.metrics import Metrics
+from hpcc_dl.tasks.targets import Answers, Classes, Labels, Target, Values
 
 _MISTAKES = 12
 _SAMPLE_ROWS = 2_000

@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
+from hpcc_dl.preprocessing.features import Feature
 from hpcc_dl.records.columns import Array
-from hpcc_dl.records.features import Feature
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.source import Chunk
-from hpcc_dl.records.targets import Answers, Classes, Labels, Target, Values
 from hpcc_dl.report.findings import truth
+from hpcc_dl.tasks.targets import Answers, Classes, Labels, Target, Values
 
 _LONGEST_VALUE = 240
 _THUMBNAIL = (192, 192)

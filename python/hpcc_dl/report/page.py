@@ -8,13 +8,13 @@ import numpy as np
 
 from hpcc_dl.models.combining import target_of
 from hpcc_dl.models.model import Model
+from hpcc_dl.preprocessing.features import Feature
 from hpcc_dl.records.columns import Array
-from hpcc_dl.records.features import Feature
 from hpcc_dl.records.source import Chunk, Records
-from hpcc_dl.records.targets import Classes, Labels, Reconstruction, Values
 from hpcc_dl.report import charts, findings, importance, mistakes
 from hpcc_dl.report.findings import Scorer
-from hpcc_dl.training.metrics import Metrics
+from hpcc_dl.tasks.metrics import Metrics
+from hpcc_dl.tasks.targets import Classes, Labels, Reconstruction, Values
 
 _CURVES = ("loss", "accuracy")
 _MOST_CLASSES_IN_A_MATRIX = 24

@@ -9,14 +9,14 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from hpcc_dl.communicator import Team
+from hpcc_dl.data.loader import Source
+from hpcc_dl.inference import validate
+from hpcc_dl.inference.objective import Objective
 from hpcc_dl.networks.interface import Network
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.source import Chunk
-from hpcc_dl.records.targets import Classes, Target
-from hpcc_dl.training import pooling
-from hpcc_dl.training.batches import Source
-from hpcc_dl.training.objectives import Objective
-from hpcc_dl.training.team import Team
+from hpcc_dl.tasks.targets import Classes, Target
 
 _RARE_SHARE = 0.05
 _HALVINGS = 25
@@ -35,7 +35,7 @@ def calibrate(
     """Shifts a binary classifier's log-odds until it expects as many positives as there are."""
     if (bias := network.output_bias) is None:
         return
-    if (outcomes := pooling.outcomes(network, objective, sources, team)) is None:
+    if (outcomes := validate.outcomes(network, objective, sources, team)) is None:
         return  # only the first worker's network is kept
     negative, positive = outcomes.outputs.astype(np.float64).clip(min=1e-30).T
     log_odds, wanted = np.log(positive / negative), outcomes.weights @ outcomes.expected

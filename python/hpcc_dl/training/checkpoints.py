@@ -11,13 +11,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from hpcc_dl.config import FitOptions
 from hpcc_dl.errors import OptionError
-from hpcc_dl.records import parcels
+from hpcc_dl.preprocessing.pipeline import Preprocessing
+from hpcc_dl.progress import Epoch
+from hpcc_dl.records import serialization
 from hpcc_dl.records.columns import Array
-from hpcc_dl.records.preprocessing import Preprocessing
 from hpcc_dl.training.optimizers import OptimizerState
-from hpcc_dl.training.progress import Epoch
-from hpcc_dl.training.settings import FitOptions
 from hpcc_dl.training.state import State, Tally
 
 FORMAT = 1
@@ -91,7 +91,7 @@ def to_bytes(checkpoint: Checkpoint) -> bytes:
         "optimizer": _numbers(optimizer),
         "state": _numbers(state),
     }
-    content = parcels.of_arrays(arrays, facts)
+    content = serialization.of_arrays(arrays, facts)
     return content + hashlib.sha256(content).digest()
 
 
@@ -102,7 +102,7 @@ def is_whole(stored: bytes) -> bool:
 
 def from_bytes(stored: bytes) -> Checkpoint:
     """Reads one that `is_whole`. Its tensors are on the CPU."""
-    arrays, facts = parcels.arrays_in(stored[:-_CHECKSUM_BYTES])
+    arrays, facts = serialization.arrays_in(stored[:-_CHECKSUM_BYTES])
     check_format(facts["format"], FORMAT)
     slots = {}
     for slot in facts["slots"]:

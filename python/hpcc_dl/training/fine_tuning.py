@@ -2,8 +2,8 @@
 
 import dataclasses
 
+from hpcc_dl.config import OPTIMIZERS, FitOptions
 from hpcc_dl.networks import description
-from hpcc_dl.training.settings import OPTIMIZERS, FitOptions
 
 _RATE_SHARE = 0.02  # the usual rate would wipe out what the encoder knows
 _EPOCHS, _BATCH_SIZE = 4, 16

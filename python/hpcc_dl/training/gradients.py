@@ -8,10 +8,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hpcc_dl.networks.derivatives import Pass
+from hpcc_dl.data.loader import Batch
+from hpcc_dl.inference.objective import Objective
 from hpcc_dl.networks.interface import Inputs, Network
-from hpcc_dl.training.batches import Batch
-from hpcc_dl.training.objectives import Objective
+from hpcc_dl.networks.lowering.derivatives import Pass
 from hpcc_dl.training.precision import LossScale
 
 # May be told of a gradient, by its parameter's index, while the others are still being computed.

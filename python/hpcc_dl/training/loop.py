@@ -11,18 +11,18 @@ from contextlib import closing
 
 import numpy as np
 
-from hpcc_dl.records.targets import Target, works_on_logits
-from hpcc_dl.training import inference, pooling
-from hpcc_dl.training.batches import Source
-from hpcc_dl.training.course import Course
-from hpcc_dl.training.learner import Learner
-from hpcc_dl.training.order import Planner
-from hpcc_dl.training.progress import Listener
-from hpcc_dl.training.settings import FitOptions
+from hpcc_dl.communicator import Team
+from hpcc_dl.config import FitOptions
+from hpcc_dl.data.loader import Source
+from hpcc_dl.data.sampler import Planner
+from hpcc_dl.inference import predict, validate
+from hpcc_dl.progress import Listener
+from hpcc_dl.tasks.targets import Target, works_on_logits
+from hpcc_dl.training.fast_paths import Learner
+from hpcc_dl.training.schedule import Course
 from hpcc_dl.training.state import State, Tally
-from hpcc_dl.training.stepping import Stepper, feed
+from hpcc_dl.training.step import Stepper, feed
 from hpcc_dl.training.strategy import Strategy
-from hpcc_dl.training.team import Team
 
 
 class Loop:
@@ -53,7 +53,7 @@ class Loop:
         network = self._learner.network
         if earlier is None:
             return State(network.state())
-        inference.assign(network, earlier.weights)
+        predict.assign(network, earlier.weights)
         earlier.weights = network.state()
         if not self._options.patience:  # it is no longer the best epoch that is wanted
             earlier.best_weights = {}
@@ -72,7 +72,7 @@ class Loop:
             self._save(state)
         if not state.best_weights:
             return len(state.history)
-        inference.assign(self._learner.network, state.best_weights)
+        predict.assign(self._learner.network, state.best_weights)
         return state.best_epoch
 
     def run_epoch(self, state: State, listener: Listener) -> None:
@@ -141,7 +141,7 @@ class Loop:
         number, tally, learner = len(state.history) + 1, state.tally, self._learner
         self._check_weights(number)
         started, monitor = time.perf_counter(), self._options.monitor
-        checked = pooling.validate(
+        checked = validate.validate(
             learner.network, learner.objective, self._target, self._validation, monitor, self._team
         )
         self._course.check_finite("validation loss", checked.get("loss", 0.0), number)

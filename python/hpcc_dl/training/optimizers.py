@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from hpcc_dl.training.settings import OPTIMIZERS, FitOptions
+from hpcc_dl.config import OPTIMIZERS, FitOptions
 
 _FIRST_ACCUMULATOR = 0.1
 

@@ -1,25 +1,26 @@
 """Fits a model's preprocessing: first its target and the split, then its inputs."""
 
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
+from hpcc_dl.config import FitOptions
 from hpcc_dl.errors import DataError, OptionError
 from hpcc_dl.models.model import Member
 from hpcc_dl.networks import frameworks, growth
 from hpcc_dl.networks.description import Blueprint
-from hpcc_dl.records import advice, extending, splits, tasks
+from hpcc_dl.preprocessing import extending, leakage, splits
+from hpcc_dl.preprocessing.departures import departures
+from hpcc_dl.preprocessing.pipeline import Preprocessing, arrange, fit_features, target_fields
 from hpcc_dl.records.columns import Array
-from hpcc_dl.records.preprocessing import Preprocessing, arrange, fit_features, target_fields
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Selection, one_field
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.records.subset import Subset
-from hpcc_dl.records.targets import Classes, Labels, Reconstruction, Target, Values
-from hpcc_dl.training.departures import departures
-from hpcc_dl.training.settings import FitOptions
+from hpcc_dl.tasks import fitting
+from hpcc_dl.tasks.fitting import check_same_target
+from hpcc_dl.tasks.targets import Classes, Labels, Reconstruction, Target, Values
 
 _VALIDATION_SHARE = 0.1
 
@@ -40,14 +41,14 @@ def fit_target(
         target, codes, held_out = _new_target(chunks, selection, options, blueprint)
     else:
         check_same_target(earlier.preprocessing.target, selection)
-        target, warnings = tasks.with_new_classes(earlier.preprocessing.target, chunks, selection)
+        target, warnings = fitting.with_new_classes(earlier.preprocessing.target, chunks, selection)
         codes = _codes(target, chunks)
         held_out = _split(chunks, codes, options)
     if isinstance(target, Labels):  # finds the first bad row, which a sample of the rows may not
         _encoded(target, chunks)
     trained = None if codes is None else codes[~held_out]
-    target = tasks.with_class_weights(target, options.class_weights, trained)
-    return tasks.with_threshold(target, options.threshold), held_out, warnings
+    target = fitting.with_class_weights(target, options.class_weights, trained)
+    return fitting.with_threshold(target, options.threshold), held_out, warnings
 
 
 def fit_inputs(
@@ -68,19 +69,9 @@ def fit_inputs(
     features, warnings = [], []
     for feature, seen in fit_features(chunks, selection, training, frameworks.reader(blueprint)):
         features.append(feature)
-        if warning := advice.warning(feature, seen, truth):
+        if warning := leakage.warning(feature, seen, truth):
             warnings.append(warning)
     return arrange(features, target, blueprint.inputs), warnings
-
-
-def check_same_target(target: Target, selection: Selection) -> None:
-    names = [field.name for field in target.fields]
-    with suppress(OptionError):
-        if not selection.target or set(selection.target_fields(names)) == set(names):
-            return
-    raise DataError(
-        f'target: the model predicts "{", ".join(names)}", but the data names "{selection.target}".'
-    )
 
 
 def _carried_on(
@@ -104,13 +95,13 @@ def _new_target(
     chunks: list[Chunk], selection: Selection, options: FitOptions, blueprint: Blueprint
 ) -> tuple[Target, Array | None, Array]:
     fields, outputs = target_fields(chunks[0].columns.schema, selection), blueprint.outputs
-    tasks.check_one_task(blueprint.heads, fields, chunks, selection)
-    task = tasks.infer_task(fields, chunks, selection, outputs)
+    fitting.check_one_task(blueprint.heads, fields, chunks, selection)
+    task = fitting.infer_task(fields, chunks, selection, outputs)
     target: Target = Reconstruction([], 0)  # its width follows from the inputs
     if task in ("binary", "multiclass"):
-        target = tasks.fit_classes(fields[0], chunks, selection, outputs)
+        target = fitting.fit_classes(fields[0], chunks, selection, outputs)
     elif task == "multilabel":
-        target = tasks.fit_labels(fields, chunks, selection)
+        target = fitting.fit_labels(fields, chunks, selection)
     codes = _codes(target, chunks)
     held_out = _split(chunks, codes, options)
     if codes is not None and not np.ptp(codes[~held_out]):
@@ -119,7 +110,7 @@ def _new_target(
             "holds out all but one. Use the stratified split."
         )
     if task == "regression":
-        target = tasks.fit_values(fields, chunks, ~held_out)
+        target = fitting.fit_values(fields, chunks, ~held_out)
     return target, codes, held_out
 
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
-from hpcc_dl.training.metrics import Metrics
+from hpcc_dl.progress import Epoch
+from hpcc_dl.tasks.metrics import Metrics
 from hpcc_dl.training.optimizers import OptimizerState
-from hpcc_dl.training.progress import Epoch
 
 
 @dataclass

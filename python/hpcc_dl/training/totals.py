@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from hpcc_dl.training.batches import Batch
+from hpcc_dl.data.loader import Batch
+from hpcc_dl.inference.objective import Objective
 from hpcc_dl.training.gradients import Learnt
-from hpcc_dl.training.objectives import Objective
 
 _MOST_BATCHES, _MOST_VALUES = 256, 2**19
 

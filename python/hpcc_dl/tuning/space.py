@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from hpcc_dl.config import OPTIMIZER_OPTIONS, OPTIMIZERS, FitOptions
 from hpcc_dl.errors import OptionError, unknown
 from hpcc_dl.networks import description
 from hpcc_dl.options import COUNT, SHARE, Rule, items
-from hpcc_dl.training.settings import OPTIMIZER_OPTIONS, OPTIMIZERS, FitOptions
 
 Point = dict[str, Any]
 

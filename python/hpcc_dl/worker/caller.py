@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, NoReturn
 from hpcc_dl.embed import wire
 from hpcc_dl.embed.wire import Kind
 from hpcc_dl.errors import ModelError
+from hpcc_dl.jobs import results
 from hpcc_dl.models import model as stored
-from hpcc_dl.records import packed
-from hpcc_dl.worker import reports
+from hpcc_dl.records.ecl import packed
 
 _PARTS_A_MODEL = 2**24  # where a job takes several, each one's parts start at a multiple of this
 _LEAVE = 0  # the number of the empty part that lets a model's source run
@@ -52,11 +52,11 @@ class Caller:
             wire.send(self.line, kind, text.encode(errors="replace"))
 
     def result(self, found: Any) -> None:
-        self.say(Kind.RESULT, reports.for_ecl(found))
+        self.say(Kind.RESULT, results.for_ecl(found))
 
     def give(self, model: stored.Model) -> None:
         content = stored.to_bytes(model)
-        self.result(reports.overview(model) | {"version": stored.version(content)})
+        self.result(results.overview(model) | {"version": stored.version(content)})
         for number, piece in stored.parts(content):
             wire.send(self.line, Kind.PART, *wire.part(number, piece))
         if model.carries_code:  # which has just run, by the caller's leave

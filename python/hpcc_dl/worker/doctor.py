@@ -1,83 +1,17 @@
-"""Examines one worker's node, and says how to mend what is wrong with it."""
+"""Answers model.doctor(): one worker's findings, and whether it can reach the others."""
 
 import os
-import platform
-import shutil
-import socket
-import tempfile
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from importlib import metadata
-from pathlib import Path
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NoReturn
 
-import torch
-
-from hpcc_dl import __version__, disk, gpus, machine
-from hpcc_dl.cluster import meeting
-from hpcc_dl.cluster.meeting import Place
+from hpcc_dl.cluster import rendezvous
+from hpcc_dl.cluster.rendezvous import Place
 from hpcc_dl.embed import wire
 from hpcc_dl.embed.wire import Kind
 from hpcc_dl.errors import OptionError, WorkerError
-from hpcc_dl.networks.custom.source import SWITCH
-from hpcc_dl.site_settings import FILE
-from hpcc_dl.training.shelf import Shelf
+from hpcc_dl.jobs.doctor import Problem, examine, versions_in_use
 from hpcc_dl.worker.caller import Caller
-
-_LEAST_MEMORY = _LEAST_SPOOL = 2**30
-_OPTIONAL = {
-    "onnx": ["onnxscript"],
-    "pretrained": ["transformers"],
-    "tensorflow": ["tensorflow", "tensorflow_cpu"],
-}
-
-
-@dataclass(frozen=True)
-class Problem:
-    problem: str
-    remedy: str
-
-
-@dataclass(frozen=True)
-class Findings:
-    """As data_types.doctorRec."""
-
-    host: str
-    versions: str
-    devices: str
-    driver: str
-    free_memory: int
-    thor_reservation: int
-    spool_folder: str
-    spool_space: int
-    allows_custom: bool
-    problems: list[Problem]
-    worker: int = 1
-    reaches_others: bool = True
-
-
-def examine() -> Findings:
-    found, cores = gpus.visible(), machine.cores()
-    obstacle = gpus.obstacle(gpus.build_named(torch.version.cuda), found)
-    cards = [] if obstacle else [card.name for card in found.cards]
-    memory, reserved, spool = machine.free_memory(), machine.thor_reservation(), disk.spool_folder()
-    space = shutil.disk_usage(spool).free if os.access(spool, os.X_OK) else 0
-    return Findings(
-        socket.gethostname(),
-        _versions(),
-        ", ".join([*cards, f"{cores} CPU core{'s' * (cores > 1)}"]),
-        found.driver,
-        memory,
-        reserved,
-        str(spool),
-        space,
-        not SWITCH.exists(),
-        [
-            *([Problem(*obstacle)] if obstacle else []),
-            *_memory_problems(memory, reserved),
-            *_folder_problems(spool, space),
-        ],
-    )
 
 
 def answer(caller: Caller, request: dict[str, Any]) -> None:
@@ -118,9 +52,9 @@ def answer(caller: Caller, request: dict[str, Any]) -> None:
 
 
 def _meet(place: Place, timeout: float, abandon: Callable[[str], NoReturn]) -> list[Problem]:
-    door = None if place.rank else meeting.open_door(place.host, place.port)
-    own = _versions().split(", ")
-    with meeting.joined(replace(place, door=door), timeout, abandon) as group:
+    door = None if place.rank else rendezvous.open_door(place.host, place.port)
+    own = versions_in_use().split(", ")
+    with rendezvous.joined(replace(place, door=door), timeout, abandon) as group:
         first = group.exchange(own)[0]
     # Nodes may differ in their Python, and in the build of PyTorch that their cards need.
     ours, theirs = ({one.partition("+")[0] for one in versions[1:]} for versions in (own, first))
@@ -128,47 +62,3 @@ def _meet(place: Place, timeout: float, abandon: Callable[[str], NoReturn]) -> l
         return []
     differing = f"This worker has {', '.join(own)}, and Worker 1 has {', '.join(first)}."
     return [Problem(differing, "Run scripts/install --all-nodes, then restart Thor and Roxie.")]
-
-
-def _versions() -> str:
-    versions = [f"Python {platform.python_version()}", f"DeepLearning {__version__}"]
-    versions += [f"PyTorch {torch.__version__}", f"Keras {metadata.version('keras')}"]
-    for extra, packages in _OPTIONAL.items():
-        if any(list(metadata.distributions(name=package)) for package in packages):
-            versions.append(f"with {extra}")
-    return ", ".join(versions)
-
-
-def _memory_problems(free: int, reserved: int) -> Iterator[Problem]:
-    if free >= _LEAST_MEMORY:
-        return
-    scarce = f"Only {disk.megabytes(free)} of memory is free for training"
-    if reserved:
-        yield Problem(
-            f"{scarce}, beside the {disk.megabytes(reserved)} that Thor has reserved.",
-            "Lower Thor's globalMemorySize in environment.xml, and restart it.",
-        )
-    else:
-        yield Problem(f"{scarce}.", "End other work, or give the node or container more memory.")
-
-
-def _folder_problems(spool: Path, space: int) -> Iterator[Problem]:
-    elsewhere = f"Set HPCC_DL_SPOOL in {FILE} to a folder on a large local disk."
-    if fault := _unwritable(spool):
-        yield Problem(f"Spools cannot be written in {spool}: {fault}.", elsewhere)
-    elif space < _LEAST_SPOOL:
-        yield Problem(f"The spool folder {spool} has only {disk.megabytes(space)} free.", elsewhere)
-    shelves = Shelf.named("any").folder.parent  # which training makes, if it can
-    if fault := _unwritable(next(filter(os.path.exists, [shelves, *shelves.parents]))):
-        yield Problem(
-            f"Checkpoints cannot be written in {shelves}: {fault}.",
-            f"Set HPCC_DL_CHECKPOINTS in {FILE} to a folder of the platform's user.",
-        )
-
-
-def _unwritable(folder: Path) -> str:
-    try:
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        return str(error.strerror)
-    return ""

@@ -1,199 +1,125 @@
-"""The jobs that use a trained model: evaluate and score."""
+"""Answers rows for the platform, with a model that stays loaded."""
 
-import copy
-import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+import json
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import chain
-from typing import Self
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from hpcc_dl.errors import DataError, OptionError
-from hpcc_dl.models.combining import Blend, target_of
-from hpcc_dl.models.model import Member, Model
-from hpcc_dl.records import tasks
-from hpcc_dl.records.columns import Array
-from hpcc_dl.records.preprocessing import Examples, row_weights
-from hpcc_dl.records.problems import Problems
-from hpcc_dl.records.selection import Selection
-from hpcc_dl.records.source import Chunk, Records, no_rows
-from hpcc_dl.records.targets import Answers, Classes, Labels, Reconstruction, Target
-from hpcc_dl.training import devices, inference, transfers
-from hpcc_dl.training.batches import Batch, Resident, in_order
-from hpcc_dl.training.metrics import Metrics, Outcomes, measure
-from hpcc_dl.training.objectives import objective_of
-from hpcc_dl.training.preparation import check_same_target
-from hpcc_dl.training.settings import EvaluateOptions
-
-Encoded = dict[str, Array]  # some rows, as one member's network takes them
-
-_TOO_LARGE = "its values are too large for the network."
-_LEAST_PROBABILITY = 1e-30
+from hpcc_dl import devices
+from hpcc_dl.config import EvaluateOptions, ScoreOptions
+from hpcc_dl.embed import wire
+from hpcc_dl.embed.wire import Kind
+from hpcc_dl.inference.explainer import Explained, Explainer
+from hpcc_dl.inference.scorer import Scored, Scorer
+from hpcc_dl.jobs import results
+from hpcc_dl.models import model as stored
+from hpcc_dl.options import COUNT, TEXT, one_of, option
+from hpcc_dl.records.ecl import packed
+from hpcc_dl.records.ecl.layout import Layout, parse
+from hpcc_dl.records.source import Chunk
+from hpcc_dl.worker.caller import Caller
 
 
 @dataclass(frozen=True)
-class Scored:
-    answers: Answers
-    problems: dict[int, str]  # by position in the chunk; these rows' answers mean nothing
+class _Options(ScoreOptions):
+    wanted: str = option(
+        "scores", one_of("scores", "one_hot", "features", "reasons", "overview"), "the answers"
+    )
+    layer: str = option("", TEXT, "features: a name or position (default: what feeds the head)")
+    most: int = option(5, COUNT, "reasons: how many a row")
 
 
-def with_threshold(model: Model, threshold: float | None) -> Model:
-    tasks.with_threshold(target_of(model), threshold)  # which refuses a task that has none
-    first, *others = model.members  # an ensemble's threshold is its first member's
-    target = tasks.with_threshold(first.preprocessing.target, threshold)
-    preprocessing = dataclasses.replace(first.preprocessing, target=target)
-    first = dataclasses.replace(first, preprocessing=preprocessing)
-    return dataclasses.replace(model, members=[first, *others])
+@dataclass(frozen=True)
+class _Loaded:
+    key: tuple[str, bool, str]  # the version, the leave to run its source, and the device
+    overview: str
+    scorer: Scorer
 
 
-class ReadyMember:
-    """One network on its device."""
+_loaded: list[_Loaded] = []  # the last model, once there is one
 
-    def __init__(self, member: Member, loss: str | None, device: torch.device) -> None:
-        self.preprocessing, self._device = member.preprocessing, device
-        self._network = inference.restore(member, device)
-        self._objective = objective_of(self._network, self.preprocessing, loss, device)
 
-    def outputs(self, inputs: Encoded) -> Array:
-        """Probabilities or standardised values. A reconstruction has its error in front."""
-        pairs = inference.raw_outputs(self._network, self._source(Examples(inputs)))
-        return _gathered(self._outputs(raw, batch) for raw, batch in pairs)
+def answer(caller: Caller, request: dict[str, Any], running_jobs: Callable[[], int]) -> None:
+    """Asks for the model if it is another, then answers each group of blocks until an empty one."""
+    options = _Options.of(request["options"])
+    loaded = _load(caller, (request["model"], request["allows_code"], options.device))
+    if options.wanted == "overview":
+        caller.say(Kind.RESULT, loaded.overview)
+        return
+    work = _work(loaded, options)
+    header, *group = caller.blocks()
+    layout = _layout(header)
+    while group:
+        devices.share_cores(running_jobs())
+        scored, details = work(packed.join(layout, group))
+        prediction, value, confidence, outputs = scored.answers
+        problems = list(scored.problems.items())
+        words = {"predictions": prediction, "problems": problems, "details": details}
+        caller.say(Kind.RESULT, json.dumps(words))
+        numbers = np.column_stack([value, confidence, outputs]).astype(np.float64)
+        wire.send(caller.line, Kind.ANSWERS, numbers.tobytes())
+        group = list(caller.blocks())
 
-    @torch.no_grad()
-    def hidden(self, inputs: Encoded, layer: str) -> Array:
-        batches = in_order(self._source(Examples(inputs)), inference.batch_size(self._network))
-        parts = (self._network.hidden(batch.inputs, layer) for batch in batches)
-        return _gathered(part.reshape(len(part), -1).float() for part in parts)
 
-    def outcomes(self, chunks: Iterable[Chunk], selection: Selection) -> Outcomes:
-        sources = (
-            self._source(self.preprocessing.examples(chunk, _weight_field(chunk, selection)))
-            for chunk in chunks
+def _load(caller: Caller, key: tuple[str, bool, str]) -> _Loaded:
+    is_loaded = bool(_loaded) and _loaded[0].key == key
+    caller.say(Kind.RESULT, json.dumps({"is_loaded": is_loaded}))
+    if not is_loaded:
+        _loaded.clear()
+        sent, device = caller.model(), key[-1]
+        model = sent.open()
+        # The caller only claims a version. This one has been checked.
+        version = stored.version(sent.content)
+        brief: dict[str, Any] = {"history": [], "layers": []}  # each request may parse it
+        overview = results.for_ecl(results.overview(model) | brief)
+        scorer = Scorer(model, EvaluateOptions(device=device))
+        _loaded.append(_Loaded((version, sent.allows_code, device), overview, scorer))
+    return _loaded[0]
+
+
+@lru_cache(maxsize=16)
+def _layout(header: packed.Block) -> Layout:
+    return parse(packed.read_header(header)[0])
+
+
+def _work(loaded: _Loaded, options: _Options) -> Callable[[Chunk], tuple[Scored, list[str]]]:
+    """What gives a chunk's answers, with any details of each row's as JSON."""
+    scorer, keep = loaded.scorer.at(options.threshold), options.bad_rows == "keep"
+    explainer = Explainer(scorer) if options.wanted == "reasons" else None
+
+    def work(chunk: Chunk) -> tuple[Scored, list[str]]:
+        if explainer:
+            explained = explainer.explain(chunk, keep)
+            return explained.scored, _reasons(explained, explainer.fields, options.most)
+        if options.wanted == "features":
+            return scorer.features(chunk, options.layer, keep), []
+        scored = scorer.score(chunk, keep)
+        if options.wanted == "one_hot":
+            answers = scored.answers._replace(outputs=scorer.one_hot(scored.answers.outputs))
+            return Scored(answers, scored.problems), []
+        return scored, []
+
+    return work
+
+
+def _reasons(explained: Explained, fields: list[str], most: int) -> list[str]:
+    ranked = np.argsort(-np.abs(explained.effects), axis=1, kind="stable")[:, :most]
+    effects = np.take_along_axis(explained.effects, ranked, axis=1)
+    return [
+        json.dumps(
+            {
+                "baseline": baseline,
+                "reasons": [
+                    {"field": fields[index], "effect": effect}
+                    for index, effect in zip(indexes, own, strict=True)
+                    if effect
+                ],
+            }
         )
-        return inference.outcomes(self._network, self._objective, sources)
-
-    def _outputs(self, raw: Tensor, batch: Batch) -> Tensor:
-        outputs = self._objective.outputs(raw)
-        if not isinstance(self.preprocessing.target, Reconstruction):
-            return outputs
-        errors = (outputs - self._objective.expected(batch)).square().mean(1, keepdim=True)
-        return torch.cat([errors, outputs], 1)
-
-    def _source(self, examples: Examples) -> Resident:
-        feeds = self.preprocessing.feeds
-        return Resident.of(examples, np.arange(len(examples)), feeds, self._device)
-
-
-class Scorer:
-    """A model that is ready on its device."""
-
-    def __init__(self, model: Model, options: EvaluateOptions) -> None:
-        self.target = tasks.with_threshold(target_of(model), options.threshold)
-        device = devices.choose(options.device)
-        devices.keep_freed_memory()
-        loss = model.provenance.options["loss"] if len(model.members) == 1 else None
-        self.members = [ReadyMember(member, loss, device) for member in model.members]
-        self._blend = Blend(model)
-
-    def at(self, threshold: float | None) -> Self:
-        """The same networks, with another threshold."""
-        other = copy.copy(self)
-        other.target = tasks.with_threshold(self.target, threshold)
-        return other
-
-    def evaluate(self, data: Records) -> Metrics:
-        check_same_target(self.target, data.selection)
-        chunks, ordinals = filter(len, data.chunks), []
-        if (first := next(chunks, None)) is None:
-            raise no_rows("evaluate")
-
-        def noted() -> Iterator[Chunk]:
-            for chunk in chain([first], chunks):
-                ordinals.append(chunk.ordinals)
-                yield chunk
-
-        if len(self.members) == 1:
-            outcomes = self.members[0].outcomes(noted(), data.selection)
-        else:
-            outcomes = self._joint_outcomes(noted(), data.selection)
-        for row in np.flatnonzero(~np.isfinite(outcomes.losses))[:1]:
-            raise DataError(f"Row {np.concatenate(ordinals)[row]:,}: {_TOO_LARGE}")
-        return measure(self.target, outcomes)
-
-    def score(self, chunk: Chunk, keep_bad_rows: bool = False) -> Scored:
-        problems = Problems(chunk.ordinals, keep_bad_rows)
-        encoded = self.encode(chunk, problems)
-        if not len(chunk):
-            nothing = np.zeros((0, self.target.width))
-            return Scored(Answers([], nothing[:, 0], nothing[:, 0], nothing), {})
-        return self.answer(self.outputs(encoded), problems)
-
-    def features(self, chunk: Chunk, layer: str, keep_bad_rows: bool = False) -> Scored:
-        """A layer's vectors in the place of outputs. An ensemble's members' lie end to end."""
-        problems = Problems(chunk.ordinals, keep_bad_rows)
-        pairs = zip(self.members, self.encode(chunk, problems), strict=True)
-        vectors: Array = np.hstack([member.hidden(inputs, layer) for member, inputs in pairs])
-        problems.flag_rows(_overflowed(vectors), _TOO_LARGE)
-        blank = np.zeros(len(chunk))
-        return Scored(Answers([""] * len(chunk), blank, blank, vectors), problems.found)
-
-    def one_hot(self, outputs: Array) -> Array:
-        """A 1 for each row's class, or for each of its labels."""
-        target = self.target
-        if not isinstance(target, Classes | Labels):
-            raise OptionError(f"predict needs a classifier, received a {target.task}. Use score.")
-        chosen = target.decide(outputs)
-        return chosen if isinstance(target, Labels) else chosen[:, None] == np.arange(target.width)
-
-    def encode(self, chunk: Chunk, problems: Problems) -> list[Encoded]:
-        return [member.preprocessing.inputs(chunk, problems) for member in self.members]
-
-    def outputs(self, encoded: Sequence[Encoded]) -> Array:
-        pairs = zip(self.members, encoded, strict=True)
-        return self._blend([member.outputs(inputs) for member, inputs in pairs])
-
-    def answer(self, outputs: Array, problems: Problems) -> Scored:
-        problems.flag_rows(_overflowed(outputs), _TOO_LARGE)
-        if isinstance(self.target, Reconstruction):
-            rows = len(outputs)
-            answers = Answers([""] * rows, outputs[:, 0], np.zeros(rows), outputs[:, 1:])
-            return Scored(answers, problems.found)
-        return Scored(self.target.answer(outputs), problems.found)
-
-    def _joint_outcomes(self, chunks: Iterable[Chunk], selection: Selection) -> Outcomes:
-        target, parts = self.target, []
-        assert not isinstance(target, Reconstruction)
-        for chunk in chunks:
-            problems, field = Problems(chunk.ordinals), _weight_field(chunk, selection)
-            outputs = self.outputs(self.encode(chunk, problems))
-            weights = row_weights(field, chunk, problems) if field else np.ones(len(chunk))
-            parts.append((outputs, target.encode(chunk, problems), weights))
-        outputs, expected, weights = map(np.concatenate, zip(*parts, strict=True))
-        inference.check_some_weight(weights)
-        return Outcomes(outputs, expected, _usual_losses(target, outputs, expected), weights)
-
-
-def _overflowed(rows: Array) -> Array:
-    return np.asarray(~np.isfinite(rows).all(axis=1))
-
-
-def _gathered(parts: Iterable[Tensor]) -> Array:
-    return transfers.collected([part] for part in parts)[0]
-
-
-def _weight_field(chunk: Chunk, selection: Selection) -> str | None:
-    return selection.weight_field(chunk.columns.schema.names)
-
-
-def _usual_losses(target: Target, outputs: Array, expected: Array) -> Array:
-    """The task's own loss, since an ensemble's members may each have had another."""
-    if isinstance(target, Classes):
-        likelihoods = np.take_along_axis(outputs, expected[:, None], axis=1)
-    elif isinstance(target, Labels):
-        likelihoods = np.where(expected, outputs, 1 - outputs)
-    else:
-        return np.square(outputs - expected).mean(axis=1)
-    return -np.log(likelihoods.clip(min=_LEAST_PROBABILITY)).mean(axis=1)
+        for baseline, indexes, own in zip(
+            explained.baselines.tolist(), ranked.tolist(), effects.tolist(), strict=True
+        )
+    ]

@@ -49,11 +49,11 @@ class Supervisor:
 
     def _import_jobs(self) -> None:
         try:
-            from hpcc_dl.worker import serving
+            from hpcc_dl.worker import dispatch
         except Exception as error:  # whatever it is, the callers who are waiting must be told
             self._fault = f"The DeepLearning runtime cannot start: {error!r}. {launch.REINSTALL}"
             return
-        self._serve = partial(serving.serve, running_jobs=lambda: self._busy[0])
+        self._serve = partial(dispatch.serve, running_jobs=lambda: self._busy[0])
         gc.freeze()  # or each fork's first collection would copy every page of every module
 
     def _handle_next(self) -> bool:

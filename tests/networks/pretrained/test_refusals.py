@@ -13,7 +13,7 @@ import torch
 
 from encoders import pretrained, reviews
 from hpcc_dl.errors import ModelError, OptionError
-from hpcc_dl.training import inference
+from hpcc_dl.inference import predict
 from making import fit, network, records
 
 
@@ -72,7 +72,7 @@ def test_a_saved_model_opens_no_connection(folder, hub_socket):
         "auto_map": {"AutoModel": "some/model--own.Model"},
     }
 
-    restored = inference.restore(member, torch.device("cpu"))
+    restored = predict.restore(member, torch.device("cpu"))
 
     assert restored.layers[1].kind == "BertLayer"
     with pytest.raises(BlockingIOError):
@@ -170,7 +170,7 @@ def test_an_encoder_of_a_later_format_asks_for_an_upgrade(text_folder):
     member.network["format"] = 2
 
     with pytest.raises(ModelError, match=r"of format 2.* Upgrade"):
-        inference.restore(member, torch.device("cpu"))
+        predict.restore(member, torch.device("cpu"))
 
 
 def test_a_runtime_without_transformers_says_how_to_install_it(monkeypatch):

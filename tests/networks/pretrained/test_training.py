@@ -9,13 +9,13 @@ import pytest
 import safetensors.numpy
 
 from encoders import pretrained, reviews, save_image_encoder
+from hpcc_dl.config import FitOptions
+from hpcc_dl.inference import fixed_features
+from hpcc_dl.jobs import fit as fit_job
 from hpcc_dl.models.model import from_bytes, to_bytes
 from hpcc_dl.records.source import Records
-from hpcc_dl.training import fixed_features
-from hpcc_dl.training.settings import FitOptions
-from hpcc_dl.worker import fitting
 from making import evaluate, fit, records, score
-from teams import together
+from processes import together
 
 FIXTURE = Path(__file__).parents[2] / "fixtures/pretrained-1.model"
 # What hpcc-dl score said when the fixture was made. The fixture never changes.
@@ -122,7 +122,7 @@ def test_two_workers_reach_the_head_of_one(text_folder):
         whole = texts(columns, chunk_rows=64)
         own = Records(whole.selection, [list(whole.chunks)[place.rank]])
         options = FitOptions(epochs=3, workers=2)
-        return fitting.fit(described, own, options, log, place=place)
+        return fit_job.fit(described, own, options, log, place=place)
 
     (model,) = filter(None, together(2, work))
 
@@ -175,7 +175,7 @@ def test_a_saved_model_scores_and_gains_a_class_without_its_folder(text_folder, 
 
 
 def test_a_summary_counts_every_weight_once(text_folder):
-    layers = fitting.preview(pretrained(text_folder), texts(reviews(20)))
+    layers = fit_job.preview(pretrained(text_folder), texts(reviews(20)))
 
     block = 4 * (16 * 16 + 16) + (16 * 32 + 32) + (32 * 16 + 16) + 2 * 32
     assert [(layer.name, layer.shape, layer.parameters) for layer in layers] == [

@@ -10,11 +10,11 @@ from PIL import Image
 from sklearn.datasets import load_sample_image
 
 from encoders import from_hub, pretrained, save_image_encoder
-from hpcc_dl.records.preprocessing import Examples
+from hpcc_dl.data.loader import Resident, in_order
+from hpcc_dl.inference import predict
+from hpcc_dl.preprocessing.pipeline import Examples
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.source import Chunk
-from hpcc_dl.training import inference
-from hpcc_dl.training.batches import Resident, in_order
 from making import fit, records
 
 transformers = pytest.importorskip("transformers")
@@ -26,7 +26,7 @@ def hidden(name, values, role, *layers):
     columns = {"x": values, "label": [row % 2 for row in range(len(values))]}
     data = records(columns, target="label", roles=role and f"x: {role}")
     member = fit(data, pretrained(name), epochs=1, validation_share=0).member
-    network, chunk = inference.restore(member, CPU), Chunk.at(1, pa.record_batch(columns))
+    network, chunk = predict.restore(member, CPU), Chunk.at(1, pa.record_batch(columns))
     examples = Examples(member.preprocessing.inputs(chunk, Problems(chunk.ordinals)))
     source = Resident.of(examples, chunk.ordinals, member.preprocessing.feeds, CPU)
     (batch,) = in_order(source, len(values))

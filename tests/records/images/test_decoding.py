@@ -13,8 +13,8 @@ import tifffile
 from PIL import Image, ImageOps
 
 from hpcc_dl.errors import DataError, OptionError
-from hpcc_dl.records.describe import describe
-from hpcc_dl.records.encoders.pictures import Picture
+from hpcc_dl.jobs.describe import describe
+from hpcc_dl.preprocessing.encoders.pictures import Picture
 from hpcc_dl.records.problems import Problems
 from making import records
 from picture_files import photograph, saved

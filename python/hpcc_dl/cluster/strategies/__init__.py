@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from hpcc_dl.cluster.group import Group
+from hpcc_dl.cluster.process_group import Group
 from hpcc_dl.cluster.strategies.elastic import Elastic
 from hpcc_dl.cluster.strategies.local import Local
 from hpcc_dl.cluster.strategies.server import Server
 from hpcc_dl.cluster.strategies.sync import Sync
-from hpcc_dl.training.settings import FitOptions
+from hpcc_dl.config import FitOptions
 from hpcc_dl.training.strategy import Strategy
 
 STRATEGIES: dict[str, Callable[[Group, FitOptions], Strategy]] = {

@@ -8,11 +8,11 @@ import math
 
 from torch import Tensor
 
-from hpcc_dl.cluster.group import Group
-from hpcc_dl.cluster.strategies.centre import calling
+from hpcc_dl.cluster.process_group import Group
+from hpcc_dl.cluster.strategies.coordinator import calling
 from hpcc_dl.cluster.strategies.flat import Average, Flat, statistics
 from hpcc_dl.cluster.strategies.local import boost_for_parts
-from hpcc_dl.training.settings import FitOptions
+from hpcc_dl.config import FitOptions
 from hpcc_dl.training.strategy import Steps, learn
 
 # The paper shares a pull out among workers that all call at once. Here they call in turn, so each

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from hpcc_dl.cluster.group import Group
+from hpcc_dl.cluster.process_group import Group
 from hpcc_dl.networks.interface import Network
 
 _CPU = torch.device("cpu")

@@ -2,9 +2,9 @@
 
 import math
 
-from hpcc_dl.cluster.group import Group
+from hpcc_dl.cluster.process_group import Group
 from hpcc_dl.cluster.strategies.flat import Average, statistics
-from hpcc_dl.training.settings import FitOptions
+from hpcc_dl.config import FitOptions
 from hpcc_dl.training.strategy import Steps, learn
 
 _MOST_BOOST = 2.0  # since a worker has to stay stable by itself between averages

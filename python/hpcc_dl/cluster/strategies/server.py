@@ -10,11 +10,11 @@ where they are heading, and its gradients are then nearly those of the weights t
 
 from torch import Tensor
 
-from hpcc_dl.cluster.group import Group
-from hpcc_dl.cluster.strategies.centre import calling
+from hpcc_dl.cluster.process_group import Group
+from hpcc_dl.cluster.strategies.coordinator import calling
 from hpcc_dl.cluster.strategies.flat import Average, Flat, statistics
+from hpcc_dl.config import FitOptions
 from hpcc_dl.training.optimizers import Optimizer
-from hpcc_dl.training.settings import FitOptions
 from hpcc_dl.training.strategy import Steps
 
 

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.distributed import Work
 
-from hpcc_dl.cluster.group import Group
+from hpcc_dl.cluster.process_group import Group
 from hpcc_dl.cluster.strategies.flat import Average, Flat, statistics
-from hpcc_dl.training.settings import FitOptions
+from hpcc_dl.config import FitOptions
 from hpcc_dl.training.strategy import Steps
 
 _BUCKET_BYTES = 2**20

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from hpcc_dl.networks.catalog import Layer
 from hpcc_dl.networks.custom import source
-from hpcc_dl.records.preprocessing import Preprocessing
+from hpcc_dl.preprocessing.pipeline import Preprocessing
 
 if TYPE_CHECKING:
     import torch

@@ -10,7 +10,7 @@ from keras import ops
 from hpcc_dl.errors import OptionError
 from hpcc_dl.networks.custom.anatomy import Run
 from hpcc_dl.records.columns import Array
-from hpcc_dl.records.targets import Target, suitable_endings
+from hpcc_dl.tasks.targets import Target, suitable_endings
 
 _EPSILON = 1e-7  # where Keras clips a probability
 

@@ -10,9 +10,9 @@ from hpcc_dl.errors import OptionError
 from hpcc_dl.networks import stems
 from hpcc_dl.networks.custom import anatomy, making
 from hpcc_dl.networks.custom.making import Draft, Made
-from hpcc_dl.records.encoders.base import Feed
-from hpcc_dl.records.preprocessing import Preprocessing
-from hpcc_dl.records.targets import fits
+from hpcc_dl.preprocessing.encoders.base import Feed
+from hpcc_dl.preprocessing.pipeline import Preprocessing
+from hpcc_dl.tasks.targets import fits
 
 # Training never calls these, so a model that counts on its own would silently learn something else.
 _UNUSED = ("train_step", "compute_loss")

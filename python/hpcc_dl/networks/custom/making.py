@@ -15,10 +15,10 @@ from hpcc_dl.networks import stems
 from hpcc_dl.networks.custom import anatomy, endings
 from hpcc_dl.networks.custom.measures import Convention, Measure, own_measures
 from hpcc_dl.networks.custom.source import Source
+from hpcc_dl.preprocessing.encoders.base import Feed
+from hpcc_dl.preprocessing.pipeline import Preprocessing
 from hpcc_dl.records.columns import Array
-from hpcc_dl.records.encoders.base import Feed
-from hpcc_dl.records.preprocessing import Preprocessing
-from hpcc_dl.records.targets import Target, fits, works_on_logits
+from hpcc_dl.tasks.targets import Target, fits, works_on_logits
 
 _SAMPLE_ROWS = 3
 _LINKS = ("softmax", "sigmoid")

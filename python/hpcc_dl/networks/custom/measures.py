@@ -11,7 +11,7 @@ from keras import ops
 
 from hpcc_dl.errors import OptionError
 from hpcc_dl.networks.custom.source import Source
-from hpcc_dl.records.targets import Classes, Target, Values
+from hpcc_dl.tasks.targets import Classes, Target, Values
 
 _ALWAYS_GIVEN = ("accuracy", "acc")
 

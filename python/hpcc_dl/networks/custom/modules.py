@@ -13,8 +13,8 @@ from hpcc_dl.networks.custom.making import Draft, Stem
 from hpcc_dl.networks.interface import Inputs, LayerSummary, Link, RowMeasure
 from hpcc_dl.networks.keras_network import KerasNetwork
 from hpcc_dl.networks.naming import position_of
-from hpcc_dl.records.preprocessing import Preprocessing
-from hpcc_dl.records.targets import fits
+from hpcc_dl.preprocessing.pipeline import Preprocessing
+from hpcc_dl.tasks.targets import fits
 
 
 class ModuleNetwork:

@@ -17,7 +17,7 @@ from hpcc_dl.networks.ending import final_activation
 from hpcc_dl.networks.interface import Inputs, LayerSummary, Network, RowMeasure
 from hpcc_dl.networks.keras_network import KerasNetwork
 from hpcc_dl.networks.naming import position_of
-from hpcc_dl.records.preprocessing import Preprocessing
+from hpcc_dl.preprocessing.pipeline import Preprocessing
 
 
 def network(

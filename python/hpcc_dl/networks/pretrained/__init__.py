@@ -12,7 +12,7 @@ from hpcc_dl.errors import ModelError, OptionError, unknown
 from hpcc_dl.networks.catalog import Layer
 from hpcc_dl.networks.interface import Network
 from hpcc_dl.options import FLAG, Rule
-from hpcc_dl.records.preprocessing import Preprocessing, Reader
+from hpcc_dl.preprocessing.pipeline import Preprocessing, Reader
 
 if not find_spec("transformers"):
     raise OptionError(

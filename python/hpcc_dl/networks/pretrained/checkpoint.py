@@ -13,8 +13,8 @@ from hpcc_dl.errors import OptionError, listing
 from hpcc_dl.networks.pretrained import library
 from hpcc_dl.networks.pretrained.encoder import Pooling, Recipe
 from hpcc_dl.networks.pretrained.framing import Framing
+from hpcc_dl.preprocessing.encoders.subwords import Subwords
 from hpcc_dl.records import limits
-from hpcc_dl.records.encoders.subwords import Subwords
 
 _USUAL_LENGTH = 512
 _RESERVED_POSITIONS = 2  # by RoBERTa and its kin

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from hpcc_dl.networks.kernels import is_traced
+from hpcc_dl.networks.lowering.kernels import is_traced
 from hpcc_dl.networks.pretrained import library
 from hpcc_dl.networks.pretrained.framing import Framing
 

@@ -11,8 +11,8 @@ from hpcc_dl.networks.interface import Inputs, LayerSummary, Link, RowMeasure
 from hpcc_dl.networks.naming import position_of
 from hpcc_dl.networks.pretrained import library
 from hpcc_dl.networks.pretrained.encoder import Encoder, masked_mean
-from hpcc_dl.records.preprocessing import Preprocessing
-from hpcc_dl.records.targets import Classes, Labels
+from hpcc_dl.preprocessing.pipeline import Preprocessing
+from hpcc_dl.tasks.targets import Classes, Labels
 
 _CODE_WIDTH = 16
 # A rate that is gentle enough for the encoder would hardly move a new head, so it steps this much

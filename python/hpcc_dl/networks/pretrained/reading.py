@@ -6,14 +6,14 @@ from typing import cast
 from hpcc_dl.errors import OptionError, listing
 from hpcc_dl.networks.pretrained.checkpoint import Checkpoint
 from hpcc_dl.networks.pretrained.framing import Framing
-from hpcc_dl.records import roles
-from hpcc_dl.records.encoders import subwords
-from hpcc_dl.records.encoders.base import Seen
-from hpcc_dl.records.encoders.pictures import Picture
-from hpcc_dl.records.features import Feature, Wishes
-from hpcc_dl.records.preprocessing import Preprocessing
+from hpcc_dl.preprocessing import roles
+from hpcc_dl.preprocessing.encoders import subwords
+from hpcc_dl.preprocessing.encoders.base import Seen
+from hpcc_dl.preprocessing.encoders.pictures import Picture
+from hpcc_dl.preprocessing.features import Feature, Wishes
+from hpcc_dl.preprocessing.pipeline import Preprocessing
 from hpcc_dl.records.selection import Role
-from hpcc_dl.records.targets import Reconstruction
+from hpcc_dl.tasks.targets import Reconstruction
 
 _IMAGE_ROLES = ("pixels", "image")
 

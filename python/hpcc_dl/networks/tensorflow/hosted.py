@@ -16,11 +16,11 @@ from hpcc_dl.networks import keras_json
 from hpcc_dl.networks.custom import anatomy, endings, keras_models, making
 from hpcc_dl.networks.custom.measures import Measure
 from hpcc_dl.networks.graph import named_weights, trace
-from hpcc_dl.networks.mending import mend
+from hpcc_dl.networks.layer_fixes import mend
 from hpcc_dl.networks.tensorflow.losses import Recipe
-from hpcc_dl.records import parcels
+from hpcc_dl.preprocessing.pipeline import Preprocessing
+from hpcc_dl.records import serialization
 from hpcc_dl.records.columns import Array
-from hpcc_dl.records.preprocessing import Preprocessing
 
 Arrays = dict[str, Array]
 Reply = tuple[Arrays, Any]
@@ -31,7 +31,7 @@ def serve(line: Connection) -> None:
     networks: dict[int, Hosted] = {}
     while True:
         try:
-            arrays, request = parcels.arrays_in(line.recv_bytes())
+            arrays, request = serialization.arrays_in(line.recv_bytes())
         except (EOFError, ConnectionError):
             return
         for unused in request["unused"]:
@@ -53,13 +53,13 @@ def serve(line: Connection) -> None:
                 "error": "WorkerError",
                 "message": f"TensorFlow failed.\n{traceback.format_exc()}",
             }
-        line.send_bytes(parcels.of_arrays(found, reply))
+        line.send_bytes(serialization.of_arrays(found, reply))
         if what == "fit_epoch" and "error" in reply:
             return
 
 
 def _batches(line: Connection) -> Iterator[Arrays]:
-    return (parcels.arrays_in(parcel)[0] for parcel in iter(line.recv_bytes, b""))
+    return (serialization.arrays_in(parcel)[0] for parcel in iter(line.recv_bytes, b""))
 
 
 class Hosted:

@@ -17,7 +17,7 @@ import torch
 
 from hpcc_dl import errors
 from hpcc_dl.errors import OptionError, WorkerError
-from hpcc_dl.records import parcels
+from hpcc_dl.records import serialization
 from hpcc_dl.records.columns import Array
 
 Arrays = Mapping[str, Array]
@@ -82,12 +82,14 @@ class Process:
             unused = [self.unused.pop() for _ in range(len(self.unused))]
             try:
                 with suppress(ConnectionError):  # it may have said why before it ended
-                    self._line.send_bytes(parcels.of_arrays(arrays, request | {"unused": unused}))
+                    self._line.send_bytes(
+                        serialization.of_arrays(arrays, request | {"unused": unused})
+                    )
                     if stream is not None:
                         for part in stream:
-                            self._line.send_bytes(parcels.of_arrays(part))
+                            self._line.send_bytes(serialization.of_arrays(part))
                         self._line.send_bytes(b"")
-                found, reply = parcels.arrays_in(self._line.recv_bytes())
+                found, reply = serialization.arrays_in(self._line.recv_bytes())
             except (EOFError, ConnectionError):
                 raise WorkerError(self._obituary()) from None
             except BaseException:

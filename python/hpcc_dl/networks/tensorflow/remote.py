@@ -14,9 +14,9 @@ from hpcc_dl.networks.ending import final_activation
 from hpcc_dl.networks.interface import Inputs, LayerSummary, Link, RowMeasure
 from hpcc_dl.networks.naming import position_of
 from hpcc_dl.networks.tensorflow import process
+from hpcc_dl.preprocessing.pipeline import Preprocessing
 from hpcc_dl.records.columns import Array
-from hpcc_dl.records.preprocessing import Preprocessing
-from hpcc_dl.records.targets import works_on_logits
+from hpcc_dl.tasks.targets import works_on_logits
 
 _numbers = itertools.count()
 

@@ -1,0 +1,93 @@
+"""Finds a run's latest checkpoint on any worker, and sends each new one to a second worker."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from threading import Thread
+from typing import Any
+
+import torch
+
+from hpcc_dl.cluster.process_group import FOR_EVER, Group, as_tensor
+from hpcc_dl.communicator import Team
+from hpcc_dl.errors import TrainingError, WorkerError
+from hpcc_dl.progress import Listener
+from hpcc_dl.training import checkpoints
+from hpcc_dl.training.checkpoint_folder import Shelf
+
+
+def latest(shelf: Shelf, team: Team, listener: Listener) -> checkpoints.Checkpoint | None:
+    step, damaged = shelf.newest()
+    for path in damaged:
+        listener.warn(f"The checkpoint {path} is damaged, and is passed over.")
+    steps = team.exchange(step)
+    if not max(steps):
+        return None
+    holder = steps.index(max(steps))
+    content = team.announce(shelf.read(step) if team.rank == holder else b"", holder)
+    return checkpoints.from_bytes(content)
+
+
+class Copier:
+    """A link of its own between the process that writes and the one that keeps the copies.
+
+    It outlives the group that made it, as the keeper need not be among those that train.
+    """
+
+    def __init__(self, group: Group, writer: int, timeout: float) -> None:
+        """Every process calls this together."""
+        others = [rank for rank in range(len(group.hosts)) if rank != writer]
+        keeper = min(others, key=lambda rank: group.hosts[rank] == group.hosts[writer])
+        self._is_keeper, self._keeper = group.rank == keeper, group.names[keeper]
+        self._patience = timedelta(seconds=timeout)
+        self._link: Any = None
+        if group.rank in (writer, keeper):
+            self._link = group.link("copies", int(self._is_keeper), 2, timeout)
+
+    @contextmanager
+    def running(self, shelf: Shelf) -> Iterator[None]:
+        keeping = Thread(target=self._keep, args=[shelf], daemon=True)
+        if self._is_keeper:
+            keeping.start()
+        yield
+        if self._is_keeper:
+            keeping.join()
+        elif self._link:
+            with suppress(RuntimeError):  # the model is trained, and needs no more copies
+                self._send(0, b"", self._patience)
+                self._receive(self._patience)
+
+    def copy(self, step: int, content: bytes) -> None:
+        try:
+            self._send(step, content, self._patience)
+            _, complaint = self._receive(self._patience)
+        except RuntimeError:
+            raise WorkerError(
+                f"{self._keeper}, which keeps the checkpoints' copies, has stopped or cannot be "
+                "reached."
+            ) from None
+        if complaint:
+            raise TrainingError(complaint.decode())
+
+    def _keep(self, shelf: Shelf) -> None:
+        with suppress(RuntimeError):  # the writer has gone, and tells why itself
+            step = 1
+            while step:
+                step, content = self._receive(FOR_EVER)
+                try:
+                    if step:
+                        shelf.write(step, content)
+                    self._send(step, b"", self._patience)
+                except TrainingError as error:
+                    self._send(step, str(error).encode(), self._patience)
+
+    def _send(self, step: int, content: bytes, patience: timedelta) -> None:
+        for part in (torch.tensor([step, len(content)]), as_tensor(content)):
+            self._link.send([part], int(not self._is_keeper), 0).wait(patience)
+
+    def _receive(self, patience: timedelta) -> tuple[int, bytes]:
+        header = torch.empty(2, dtype=torch.int64)
+        self._link.recv([header], int(not self._is_keeper), 0).wait(patience)
+        content = torch.empty(int(header[1]), dtype=torch.uint8)
+        self._link.recv([content], int(not self._is_keeper), 0).wait(self._patience)
+        return int(header[0]), content.numpy().tobytes()

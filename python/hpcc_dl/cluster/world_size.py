@@ -1,0 +1,49 @@
+"""Chooses the seats of a run. Where the user has not said how many, it weighs the network."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+
+from hpcc_dl.cluster import placement
+from hpcc_dl.cluster.placement import Load, Offer, Seat
+from hpcc_dl.communicator import Team
+from hpcc_dl.networks.frameworks import TENSORFLOW
+from hpcc_dl.networks.interface import operations_a_row
+from hpcc_dl.progress import Listener
+from hpcc_dl.training.trainer import Assignment
+
+
+def seats(
+    assignment: Assignment, offers: Sequence[Offer], data_bytes: int, team: Team, listener: Listener
+) -> list[Seat]:
+    """Every process calls this together."""
+    options = assignment.options
+    most = placement.most(offers, options.device)
+    workers = options.workers or (1 if options.backend == TENSORFLOW else most)
+    if not options.workers and workers > 1:
+        data_bytes = sum(team.exchange(data_bytes))
+        if team.rank == 0:
+            workers = placement.worth_using(offers, options.device, _load(assignment, data_bytes))
+        workers = team.exchange(workers)[0]
+        if workers < most:
+            listener.note(
+                f"Using {workers} of {most} workers, as more would be no faster for this network "
+                "and data. The option workers overrules that."
+            )
+    return placement.seats(offers, options.device, workers)
+
+
+def _load(assignment: Assignment, data_bytes: int) -> Load:
+    network, rows = assignment.build(torch.device("cpu")).network, len(assignment.survey.training)
+    options = assignment.settled(rows, is_validated=True)
+    batch_size = min(rows, options.batch_size or 1)
+    weight_bytes = sum(weight.nbytes for weight in network.parameters())
+    is_periodic = options.strategy in ("local", "elastic")
+    return Load(
+        operations=batch_size * operations_a_row(network),
+        weight_bytes=weight_bytes / 2 if options.compress else weight_bytes,
+        data_bytes=data_bytes,
+        steps=(options.epochs or 1) * math.ceil(rows / batch_size),
+        steps_an_exchange=options.steps_between_syncs if is_periodic else 1,
+    )

@@ -1,0 +1,1 @@
+"""A worker's encoded rows: where they are held, and how they become batches."""

@@ -1,0 +1,154 @@
+"""Changes training images at random, by nothing but the seed, the epoch and each row's ordinal."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from torch import Tensor
+
+from hpcc_dl.data import warping
+from hpcc_dl.data.loader import Batch, Source, Wrapper
+from hpcc_dl.errors import OptionError, unknown
+from hpcc_dl.options import SHARE, Rule, items, one_of
+from hpcc_dl.preprocessing.encoders.base import Feed
+from hpcc_dl.preprocessing.splits import lots
+from hpcc_dl.records.columns import Array
+
+# Each change's rule, and its amount when it is only named.
+_AMOUNTS: dict[str, tuple[Rule, Any]] = {
+    "crop": (SHARE, 0.2),
+    "flip": (one_of("horizontal", "vertical", "both"), "horizontal"),
+    "translate": (SHARE, 0.1),
+    "scale": (SHARE, 0.1),
+    "rotate": (Rule(float, "degrees from 0 to 180", lambda x: 0 <= x <= 180), 15.0),
+    "colour": (SHARE, 0.2),
+}
+_LUMA = np.array([0.299, 0.587, 0.114])  # of ITU-R BT.601
+
+
+class Changes(NamedTuple):
+    """What is done to each image of a batch. Pairs are across, then down."""
+
+    window: Array  # the share of each side that is kept
+    window_centre: Array  # from the image's centre, in shares of each side
+    mirror: Array  # -1 for an axis that is flipped, and otherwise 1
+    zoom: Array
+    degrees: Array  # anticlockwise
+    shift: Array  # in shares of each side
+    saturation: Array
+    contrast: Array  # about middle grey
+    brightness: Array
+
+    def geometry(self, height: int, width: int) -> Array:
+        """[image, 2, 3]: from a new pixel's place to its source's, both from the image's centre."""
+        sides, angle = np.array([width, height]), np.radians(self.degrees)
+        cos, sin = np.cos(angle), np.sin(angle)
+        turn = np.stack([cos, -sin, sin, cos], axis=1).reshape(-1, 2, 2)
+        linear = (self.mirror * (self.window / self.zoom)[:, None])[..., None] * turn
+        offset = (self.window_centre * sides)[..., None] - linear @ (self.shift * sides)[..., None]
+        return np.concatenate([linear, offset], axis=2)
+
+    def colours(self, channels: int) -> Array:
+        """[image, channels, channels + 1]: a pixel's new values, from its old ones and a 1."""
+        saturation, contrast, brightness = (
+            factor[:, None, None] for factor in (self.saturation, self.contrast, self.brightness)
+        )
+        grey = _LUMA if channels == 3 else np.eye(channels)
+        linear = contrast * (saturation * np.eye(channels) + (1 - saturation) * grey)
+        offset = (1 - contrast) / 2 * np.ones((channels, 1))
+        return brightness * np.concatenate([linear, offset], axis=2)
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """The most that each change may do."""
+
+    crop: float = 0.0
+    flip: str = ""
+    translate: float = 0.0
+    scale: float = 0.0
+    rotate: float = 0.0
+    colour: float = 0.0
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Reads the option `augment`, such as `flip, rotate: 15`."""
+        amounts = {}
+        for item in items(text.replace(";", ",")):
+            name, colon, amount = map(str.strip, item.lower().partition(":"))
+            name = "colour" if name == "color" else name
+            if name not in _AMOUNTS:
+                raise OptionError(unknown("augment: the change", name, _AMOUNTS))
+            if name in amounts:
+                raise OptionError(f'augment: expected one entry for "{name}", received two.')
+            rule, usual = _AMOUNTS[name]
+            amounts[name] = rule.parse(f"augment, {name}", amount) if colon else usual
+        return cls(**amounts)
+
+    def images_among(self, feeds: Mapping[str, Feed]) -> dict[str, Feed]:
+        """The feeds to change: those of pixels or, if there are none, any grid of values."""
+        if self == Augmentation():
+            return {}
+        grids = {n: f for n, f in feeds.items() if f.kind == "array" and len(f.shape) in (2, 3)}
+        pixels = {name: feed for name, feed in grids.items() if feed.scale == 1 / 255}
+        if not grids:
+            raise OptionError(
+                "augment: expected images among the features, received none. Bare pixels need a "
+                "shape, such as the role pixels[28, 28, 1]."
+            )
+        if self.colour and not pixels:
+            raise OptionError(
+                "augment: colour needs a field with the role image or pixels, received none."
+            )
+        return pixels or grids
+
+    def wrap(self, source: Source, feeds: Mapping[str, Feed], seed: int) -> Source:
+        names = list(self.images_among(feeds))
+        return _Augmented(source, self, names, seed) if names else source
+
+    def draw(self, ordinals: Array, seed: int, epoch: int) -> Changes:
+        # Each change has lots of its own, so that adding one leaves the others as they were.
+        keys = lots(ordinals, seed, epoch) + np.arange(12, dtype=np.uint64)[:, None]
+        cut, *draws = lots(keys, seed, epoch) / 2.0**63 - 1
+        centre, mirror, shift = (np.column_stack(draws[n : n + 2]) for n in (0, 2, 4))
+        zoom, angle, *colours = draws[6:]
+        window = 1 - self.crop * abs(cut)
+        flips = np.array([self.flip in (axis, "both") for axis in ("horizontal", "vertical")])
+        return Changes(
+            window,
+            centre * (1 - window[:, None]) / 2,
+            np.where(flips & (mirror < 0), -1, 1),
+            1 + self.scale * zoom,
+            self.rotate * angle,
+            self.translate * shift,
+            *(1 + self.colour * draw for draw in colours),
+        )
+
+    def apply(self, batch: Tensor, changes: Changes) -> Tensor:
+        """May overwrite the batch."""
+        images = batch.reshape(*batch.shape[:3], -1)
+        _, height, width, channels = images.shape
+        colours = changes.colours(channels) if self.colour else None
+        return warping.warp(images, changes.geometry(height, width), colours).reshape(batch.shape)
+
+
+@dataclass(frozen=True)
+class _Augmented(Wrapper):
+    augmentation: Augmentation
+    names: list[str]  # of the inputs that are images; those of one row change alike
+    seed: int
+
+    def batches(self, plan: Sequence[Array], epoch: int = 0) -> Iterator[Batch]:
+        batches, ordinals = self.source.batches(plan, epoch), self.ordinals
+        if not epoch:
+            return batches
+        return (
+            self._changed(batch, self.augmentation.draw(ordinals[rows], self.seed, epoch))
+            for batch, rows in zip(batches, plan, strict=True)
+        )
+
+    def _changed(self, batch: Batch, changes: Changes) -> Batch:
+        apply = self.augmentation.apply
+        changed = {name: apply(batch.inputs[name], changes) for name in self.names}
+        return batch._replace(inputs=batch.inputs | changed)

@@ -1,0 +1,45 @@
+"""A number that tells one set of rows from another, however the rows are chunked or dealt out."""
+
+import zlib
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+
+from hpcc_dl.preprocessing.splits import lots
+from hpcc_dl.records.columns import Array, places
+from hpcc_dl.records.source import Chunk
+
+
+def fingerprint(chunks: Iterable[Chunk]) -> int:
+    """Those of several shares add up, modulo 2**64, to that of the whole."""
+    total = 0
+    for chunk in chunks:
+        rows = _chained(lots(chunk.ordinals, seed=0), chunk.columns.columns)
+        total += int(rows.sum())
+    return total % 2**64
+
+
+def _chained(hashes: Array, columns: Iterable[pa.Array]) -> Array:
+    for column in columns:
+        hashes = lots(hashes + _of_values(column), seed=0)
+    return hashes
+
+
+def _of_values(column: pa.Array) -> Array:
+    if pa.types.is_struct(column.type):
+        hashes = _chained(np.zeros(len(column), np.uint64), column.flatten())
+    elif hasattr(column, "value_lengths"):  # a list
+        lengths = column.value_lengths().fill_null(0).to_numpy().astype(np.int64)
+        ends = np.cumsum(lengths)
+        items = _chained(lots(places(lengths), seed=1), [column.flatten()])
+        sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(items)])
+        hashes = sums[ends] - sums[ends - lengths]
+    elif pa.types.is_integer(column.type):
+        hashes = column.fill_null(0).to_numpy().astype(np.uint64)
+    elif pa.types.is_floating(column.type):
+        hashes = column.fill_null(0).to_numpy().astype(np.float64).view(np.uint64)
+    else:
+        values = (v if isinstance(v, bytes) else str(v).encode() for v in column.to_pylist())
+        hashes = np.fromiter(map(zlib.crc32, values), np.uint64, len(column))
+    return np.where(column.is_valid().to_numpy(zero_copy_only=False), hashes, np.uint64(2**63 + 1))

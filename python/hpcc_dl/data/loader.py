@@ -1,0 +1,169 @@
+"""Holds encoded rows as narrow as they came, and widens them a batch at a time."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, repeat
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hpcc_dl import devices
+from hpcc_dl.data import prefetch
+from hpcc_dl.preprocessing.encoders.base import Feed
+from hpcc_dl.preprocessing.pipeline import Examples
+from hpcc_dl.records.columns import Array
+
+_VALUES_AT_ONCE = 2**17
+
+
+class Batch(NamedTuple):
+    inputs: dict[str, Tensor]
+    targets: Tensor | None
+    weights: Tensor | None
+
+
+Pick = tuple[Batch, Tensor]  # many rows as they are held, and those of them that make a batch
+
+
+class Source(Protocol):
+    """Where the loop gets this worker's batches."""
+
+    @property
+    def ordinals(self) -> Array:
+        """Those of its rows, among all the records. A row's position is its place here."""
+
+    def __len__(self) -> int: ...
+
+    def own_order(self, seed: int, epoch: int) -> Array | None:
+        """The positions shuffled as it can afford to read them, or None if any order will do."""
+
+    def batches(self, plan: Sequence[Array], epoch: int = 0) -> Iterator[Batch]:
+        """A batch for each array of positions, none of them empty. Epoch 0 is not for training."""
+
+
+@dataclass(frozen=True)
+class Wrapper:
+    """The start of a source that has another's rows and order, and its own `batches`."""
+
+    source: Source
+
+    @property
+    def ordinals(self) -> Array:
+        return self.source.ordinals
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def own_order(self, seed: int, epoch: int) -> Array | None:
+        return self.source.own_order(seed, epoch)
+
+
+def in_order(source: Source, size: int) -> Iterator[Batch]:
+    rows = len(source)
+    return source.batches([np.arange(n, min(n + size, rows)) for n in range(0, rows, size)])
+
+
+@dataclass(frozen=True)
+class Resident:
+    """Some of the rows of a set of examples that is held whole, on the device if it fits."""
+
+    held: Batch
+    feeds: Mapping[str, Feed]
+    device: torch.device
+    rows: Array  # the positions of this source's own rows
+    ordinals: Array
+
+    @classmethod
+    def of(
+        cls, examples: Examples, ordinals: Array, feeds: Mapping[str, Feed], device: torch.device
+    ) -> "Resident":
+        size = sum(values.nbytes for values in examples.inputs.values())
+        home = device if devices.has_room(device, size) else torch.device("cpu")
+        return cls(as_batch(examples, home), feeds, device, np.arange(len(examples)), ordinals)
+
+    @property
+    def home(self) -> torch.device:
+        return next(iter(self.held.inputs.values())).device
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def only(self, wanted: Array) -> "Resident":
+        return replace(self, rows=self.rows[wanted], ordinals=self.ordinals[wanted])
+
+    def own_order(self, seed: int, epoch: int) -> None:
+        return None
+
+    def batches(self, plan: Sequence[Array], epoch: int = 0) -> Iterator[Batch]:
+        if not plan:
+            return iter(())
+        order = torch.from_numpy(self.rows[np.concatenate(plan)]).to(self.home)
+        # Narrow rows are taken many batches at a time, as the calls would cost more than the rows.
+        width = sum(math.prod(feed.network_shape) for feed in self.feeds.values())
+        count = max(1, _VALUES_AT_ONCE // max(1, width * len(plan[0])))
+        sizes = [list(map(len, plan[n : n + count])) for n in range(0, len(plan), count)]
+        picks = ((self.held, rows) for rows in order.split(list(map(sum, sizes))))
+        return chain.from_iterable(map(_cut, deliver(picks, self.feeds, self.device), sizes))
+
+
+def _cut(whole: Batch, sizes: list[int]) -> Iterable[Batch]:
+    if len(sizes) == 1:
+        return [whole]
+    inputs = zip(*(values.split(sizes) for values in whole.inputs.values()), strict=True)
+    targets, weights = (repeat(None) if part is None else part.split(sizes) for part in whole[1:])
+    named = (dict(zip(whole.inputs, parts, strict=True)) for parts in inputs)
+    return map(Batch, named, targets, weights)
+
+
+def as_batch(examples: Examples, home: torch.device) -> Batch:
+    """Rows as they are held. On the CPU it shares the arrays' memory."""
+
+    def placed(values: Array) -> Tensor:
+        narrow = np.float32 if values.dtype == np.float64 else values.dtype
+        return torch.from_numpy(np.require(values, narrow, "W")).to(home)
+
+    return Batch(
+        {name: placed(values) for name, values in examples.inputs.items()},
+        None if examples.targets is None else placed(examples.targets),
+        None if examples.weights is None else placed(examples.weights),
+    )
+
+
+def deliver(
+    picks: Iterator[Pick], feeds: Mapping[str, Feed], device: torch.device
+) -> Iterator[Batch]:
+    """Gives each batch widened, on the device. Only those that must travel take a thread."""
+    if (first := next(picks, None)) is None:
+        return
+    has_targets, has_weights = (part is not None for part in first[0][1:])
+    listed = (
+        ([*(held.inputs[name] for name in feeds), *(t for t in held[1:] if t is not None)], rows)
+        for held, rows in chain([first], picks)
+    )
+    taken: Iterator[list[Tensor]]
+    if first[1].device.type == device.type:
+        taken = ([tensor.index_select(0, rows) for tensor in tensors] for tensors, rows in listed)
+    else:
+        taken = prefetch.to_device(listed, device)
+    for tensors in taken:
+        yield Batch(
+            {name: widen(t, feed) for (name, feed), t in zip(feeds.items(), tensors, strict=False)},
+            tensors[len(feeds)] if has_targets else None,
+            tensors[-1] if has_weights else None,
+        )
+
+
+def widen(values: Tensor, feed: Feed) -> Tensor:
+    """Turns a batch that nothing else holds into what the network takes."""
+    if feed.is_embedded:
+        return values.long()
+    if feed.kind == "flags":
+        flags = torch.zeros(len(values), feed.codes, device=values.device)
+        return flags.scatter_(1, values.long(), (values > 0).float())
+    values = values.float()
+    if feed.scale != 1:
+        values.mul_(feed.scale)
+    return values.add_(feed.shift) if feed.shift else values

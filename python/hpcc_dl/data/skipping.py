@@ -1,0 +1,52 @@
+"""Leaves bad rows out of training, and remembers why."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from hpcc_dl.preprocessing.pipeline import row_weights, target_fields
+from hpcc_dl.records.columns import Array, as_floats, blank_out, elements, kind_of, positions
+from hpcc_dl.records.problems import Problems
+from hpcc_dl.records.selection import Selection
+from hpcc_dl.records.source import Chunk
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """The bad rows that one worker has met in one set of records."""
+
+    reasons: dict[int, str] = field(default_factory=dict)  # by ordinal
+    reported: set[int] = field(default_factory=set)  # those that the user has been told of
+
+    def note(self, chunk: Chunk, found: Mapping[int, str]) -> Array:
+        """`found` is by position in the chunk. Gives true for each of those rows."""
+        self.reasons.update({int(chunk.ordinals[row]): why for row, why in found.items()})
+        is_bad = np.zeros(len(chunk), bool)
+        is_bad[list(found)] = True
+        return is_bad
+
+    def screen(self, chunk: Chunk, selection: Selection) -> Chunk:
+        """Drops rows that lack a target or a weight, which are read before anything is encoded."""
+        problems, schema = Problems(chunk.ordinals, keep=True), chunk.columns.schema
+        for target in target_fields(schema, selection):
+            column = blank_out(chunk.column(target.name), target.unknown)
+            _flag_unusable(column, problems.of_field(target.name))
+        if name := selection.weight_field(schema.names):
+            row_weights(name, chunk, problems)
+        return chunk.filter(~self.note(chunk, problems.found))
+
+
+def _flag_unusable(column: pa.Array, problems: Problems) -> None:
+    kind, is_missing = kind_of(column.type), np.asarray(column.is_null(nan_is_null=True))
+    if kind == "string":
+        is_missing = positions(column, pa.array([""])) >= 0
+    problems.flag(is_missing, lambda _: "expected a target, received a missing value.")
+    problems.flag_infinite(column)
+    if kind == "set of number" and pa.types.is_floating(column.type.value_type):
+        content, lengths = elements(column)
+        values = as_floats(content)
+        problems.of_elements(lengths).flag(
+            ~np.isfinite(values), lambda i: f"expected finite numbers, received {values[i]:g}."
+        )

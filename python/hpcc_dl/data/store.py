@@ -1,0 +1,198 @@
+"""Chooses how a worker holds its rows while it trains."""
+
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from hpcc_dl import machine
+from hpcc_dl.communicator import Team
+from hpcc_dl.config import FitOptions
+from hpcc_dl.data import bad_rows, shared_memory
+from hpcc_dl.data.encoding import (
+    IS_BAD,
+    Arrays,
+    Encoding,
+    Shapes,
+    as_examples,
+    release_freed_memory,
+)
+from hpcc_dl.data.loader import Resident, Source, as_batch
+from hpcc_dl.data.skipping import Skipped
+from hpcc_dl.data.store import Share
+from hpcc_dl.data.streaming import Cache, Fetched, OnDisk, Unencoded, size_of
+from hpcc_dl.disk import megabytes, spool_folder
+from hpcc_dl.errors import OptionError
+from hpcc_dl.preprocessing.pipeline import Preprocessing
+from hpcc_dl.records import spool
+from hpcc_dl.records.columns import Array
+from hpcc_dl.records.selection import Selection
+from hpcc_dl.records.source import Chunk, Records, ordinals_of
+
+# Of free memory. The rest is for fitting the encoders, and for the network.
+_SHARE_TO_RECEIVE, _SHARE_TO_HOLD = 1 / 4, 1 / 2
+_BYTES_BETWEEN_LOOKS = 16 * 2**20
+# Rows this large that grow as they are encoded are pictures, cheaper to decode again than to read.
+_BULKY_ROW_BYTES = 16 * 2**10
+
+
+@dataclass(frozen=True)
+class Held:
+    training: Source
+    validation: Source
+    choice: str  # how they are held and why, in words for the user
+    skipped: Skipped
+
+    def warnings(self, team: Team) -> list[str]:
+        """Tells of the bad rows met since the last call. Every worker calls this together."""
+        is_bad = np.isin(self.training.ordinals, list(self.skipped.reasons))
+        bad_rows.check_some_are_good(is_bad, self.skipped, team)
+        return bad_rows.warnings(self.skipped, team)
+
+
+class _Need(NamedTuple):
+    """A worker's rows, and its memory."""
+
+    size: int
+    digest: int  # workers that have the same rows have the same one
+    free: int
+
+
+def receive(data: Records, options: FitOptions, skipped: Skipped | None = None) -> list[Chunk]:
+    """Takes in a worker's rows, which may be none. They go to a spool if they outgrow memory.
+
+    Where bad rows are to be skipped, those without a target are left out and noted in `skipped`.
+    """
+    coming = filter(len, data.chunks)
+    if skipped is not None and options.bad_rows == "skip":
+        coming = filter(len, (skipped.screen(chunk, data.selection) for chunk in coming))
+    chunks: list[Chunk] = []
+    if options.hold in ("stream", "shared") or not _take_what_fits(coming, chunks):
+        chunks = spool.spooled(chain((chunks.pop(0) for _ in range(len(chunks))), coming))
+        release_freed_memory()
+    return sorted(chunks, key=lambda chunk: chunk.ordinals[0])
+
+
+def hold(
+    preprocessing: Preprocessing,
+    share: Share,
+    options: FitOptions,
+    device: torch.device,
+    team: Team,
+    skipped: Skipped | None = None,
+) -> Held:
+    """Every worker calls this together. It empties the share's list of chunks."""
+    chunks, ordinals, skipped = share.chunks, ordinals_of(share.chunks), skipped or Skipped()
+    skipping = skipped if options.bad_rows == "skip" else None
+    encoding = Encoding(preprocessing, share.selection, share.mean_weight, skipping)
+    # A worker that has no rows learns their shapes from one that has.
+    known = team.exchange(encoding.shapes(chunks[0]).parts if chunks else None)
+    shapes = Shapes(next(filter(None, known)))
+    mode, reason = _choose(options.hold, ordinals, shapes.row_bytes, team)
+    whole, is_bad, how = _source(mode, chunks, ordinals, encoding, shapes, device, team)
+    for side in (is_bad, is_bad[~share.held_out]):
+        bad_rows.check_some_are_good(side, skipped, team)
+    training, validation = (
+        whole.only(~share.held_out & ~is_bad),
+        whole.only(share.held_out & ~is_bad),
+    )
+    return Held(training, validation, f"{mode}: {how} ({reason})", skipped)
+
+
+def _take_what_fits(coming: Iterator[Chunk], chunks: list[Chunk]) -> bool:
+    """Whether they all did. Free memory also falls as the node's other workers take theirs."""
+    size = looked_at = 0
+    for chunk in coming:
+        chunks.append(chunk)
+        size += chunk.columns.nbytes
+        if size > looked_at + _BYTES_BETWEEN_LOOKS:
+            looked_at = size
+            if size > _SHARE_TO_RECEIVE * machine.free_memory():
+                return False
+    return True
+
+
+def _choose(wanted: str, ordinals: Array, row_bytes: int, team: Team) -> tuple[str, str]:
+    """Gives the mode, which is the same for every worker, and the reason for it."""
+    size, digest = len(ordinals) * row_bytes, zlib.crc32(np.sort(ordinals).tobytes())
+    # The user's own choice may take what Thor has reserved.
+    free = machine.free_memory() if wanted == "auto" else machine.available_memory()
+    nodes: dict[str, list[_Need]] = {}
+    for host, need in zip(team.hosts, team.exchange([size, digest, free]), strict=True):
+        nodes.setdefault(host, []).append(_Need(*need))
+
+    def tightest(mode: str) -> tuple[int, int]:
+        """The bytes needed and the bytes free, on the node that has least to spare."""
+        pairs = []
+        for needs in nodes.values():
+            copies = {n.digest: n for n in needs}.values() if mode == "shared" else needs
+            pairs.append((sum(n.size for n in copies), min(n.free for n in needs)))
+        return max(pairs, key=lambda pair: pair[0] / max(1, pair[1]))
+
+    if wanted != "auto":
+        needed, free = tightest(wanted)
+        if wanted != "stream" and needed > free:
+            raise OptionError(
+                f"hold: {wanted} needs {megabytes(needed)} on a node where {megabytes(free)} of "
+                "memory is free. Use stream or auto."
+            )
+        return wanted, "as asked"
+    for mode in ("preload", "shared"):
+        needed, free = tightest(mode)
+        reason = f"the rows take {megabytes(needed)} of a node, and {megabytes(free)} is free"
+        if needed <= _SHARE_TO_HOLD * free:
+            return mode, reason
+    return "stream", reason
+
+
+def _source(
+    mode: str,
+    chunks: list[Chunk],
+    ordinals: Array,
+    encoding: Encoding,
+    shapes: Shapes,
+    device: torch.device,
+    team: Team,
+) -> tuple[Resident | Fetched, Array, str]:
+    """Gives all the rows, which of them are known to be bad, and where they are in words."""
+    feeds, count = encoding.preprocessing.feeds, len(ordinals)
+    rows, arrays = np.arange(count), Arrays()
+    source: Resident | Fetched
+    if mode == "preload":
+        encoding.drain(arrays := shapes.empty(count), chunks)
+        source = Resident.of(as_examples(arrays), ordinals, feeds, device)
+        how = f"data resident on {source.home}"
+    elif mode == "shared":
+        arrays, rows = shared_memory.share(chunks, ordinals, encoding, shapes, team)
+        held = as_batch(as_examples(arrays), torch.device("cpu"))
+        source, how = Resident(held, feeds, device, rows, ordinals), "one copy of the data a node"
+    elif mode == "cache":
+        cache = Cache(Unencoded(list(chunks), encoding, shapes), shapes, count)
+        source, how = (
+            Fetched(cache, feeds, device, rows, ordinals),
+            "rows kept from their first use",
+        )
+    elif shapes.row_bytes > max(_BULKY_ROW_BYTES, 2 * size_of(chunks) / max(1, count)):
+        unencoded = Unencoded(list(chunks), encoding, shapes)
+        source = Fetched(unencoded, feeds, device, rows, ordinals, unencoded.row_bytes)
+        how = "rows decoded in every epoch"
+    else:
+        encoding.drain(arrays := shapes.over(spool.space(shapes.size(count)), count), chunks)
+        source = Fetched(OnDisk(arrays, shapes), feeds, device, rows, ordinals, shapes.row_bytes)
+        how = f"rows read from {spool_folder()} in every epoch"
+    chunks.clear()
+    return source, arrays[IS_BAD][rows] if IS_BAD in arrays else np.zeros(count, bool), how
+
+
+@dataclass(frozen=True)
+class Share:
+    """One worker's rows."""
+
+    chunks: list[Chunk]
+    selection: Selection
+    held_out: Array  # true for each row, in the chunks' order, that is kept for validation
+    mean_weight: float  # of all the workers' rows; dividing by it takes away the weights' unit

@@ -1,0 +1,150 @@
+"""Sources whose rows are not at hand: a thread fetches some batches while others are used."""
+
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from hpcc_dl.data import prefetch
+from hpcc_dl.data.encoding import Arrays, Encoding, Shapes, as_examples
+from hpcc_dl.data.loader import Batch, Pick, as_batch, deliver
+from hpcc_dl.preprocessing.encoders.base import Feed
+from hpcc_dl.preprocessing.splits import lots
+from hpcc_dl.records.columns import Array
+from hpcc_dl.records.source import Chunk
+
+# A stream is read in blocks, in random order, and the rows of so many blocks are shuffled together.
+_BLOCK_BYTES, _WINDOW_BLOCKS = 128 * 2**10, 512
+_FETCH_BYTES, _PIECE_BYTES = 16 * 2**20, 4 * 2**20
+_FETCHES_TO_FILL_A_CACHE = 64  # each one visits every chunk, so they must be few
+
+
+class Store(Protocol):
+    @property
+    def rows_a_fetch(self) -> int: ...
+
+    def fetch(self, rows: Array) -> tuple[Arrays, Array]:
+        """Arrays that hold these rows, and the place of each in them."""
+
+
+@dataclass(frozen=True)
+class Fetched:
+    """Some of the rows of a store."""
+
+    store: Store
+    feeds: Mapping[str, Feed]
+    device: torch.device
+    rows: Array
+    ordinals: Array
+    stored_row_bytes: int | None = None  # where the store is a disk, which cannot afford any order
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def only(self, wanted: Array) -> "Fetched":
+        return replace(self, rows=self.rows[wanted], ordinals=self.ordinals[wanted])
+
+    def own_order(self, seed: int, epoch: int) -> Array | None:
+        if self.stored_row_bytes is None:
+            return None
+        block = max(1, _BLOCK_BYTES // self.stored_row_bytes)
+        starts = np.arange(0, len(self), block)
+        # Negated, so that a block's lot is not that of a row.
+        starts = starts[np.argsort(lots(-self.ordinals[starts], seed, epoch))]
+        order, end = np.empty(len(self), np.int64), 0
+        # Windows of equal size: a small last one would be badly mixed.
+        for window in np.array_split(starts, 1 + len(starts) // _WINDOW_BLOCKS):
+            positions = (window[:, None] + np.arange(block)).ravel()
+            positions = positions[positions < len(self)]
+            start, end = end, end + len(positions)
+            order[start:end] = positions[np.argsort(lots(self.ordinals[positions], seed, epoch))]
+        return order
+
+    def batches(self, plan: Sequence[Array], epoch: int = 0) -> Iterator[Batch]:
+        def fetch(group: Sequence[Array]) -> list[Pick]:
+            arrays, places = self.store.fetch(self.rows[np.concatenate(group)])
+            held = as_batch(as_examples(arrays), torch.device("cpu"))
+            return [(held, rows) for rows in torch.from_numpy(places).split(list(map(len, group)))]
+
+        count = max(1, self.store.rows_a_fetch // max(map(len, plan), default=1))
+        groups = (plan[start : start + count] for start in range(0, len(plan), count))
+        picks = (pick for group in prefetch.ahead(map(fetch, groups), 1) for pick in group)
+        return deliver(picks, self.feeds, self.device)
+
+
+@dataclass(frozen=True)
+class OnDisk:
+    """Rows that were encoded once, into a spool."""
+
+    arrays: Arrays
+    shapes: Shapes
+
+    @property
+    def rows_a_fetch(self) -> int:
+        return _FETCH_BYTES // self.shapes.row_bytes
+
+    def fetch(self, rows: Array) -> tuple[Arrays, Array]:
+        ascending, places = np.unique(rows, return_inverse=True)
+        return {name: values.take(ascending, 0) for name, values in self.arrays.items()}, places
+
+
+class Unencoded:
+    """Rows as they came, which are encoded whenever they are fetched."""
+
+    def __init__(self, chunks: list[Chunk], encoding: Encoding, shapes: Shapes) -> None:
+        self._chunks, self._encoding, self._shapes = chunks, encoding, shapes
+        self._starts = np.cumsum([0, *map(len, chunks)])
+        self.row_bytes = max(1, size_of(chunks) // max(1, int(self._starts[-1])))
+        self.rows_a_fetch = _FETCH_BYTES // shapes.row_bytes
+
+    def fetch(self, rows: Array) -> tuple[Arrays, Array]:
+        ascending, places = np.unique(rows, return_inverse=True)
+        arrays = self._shapes.empty(len(ascending))
+        self.encode(ascending, arrays, np.arange(len(ascending)))
+        return arrays, places
+
+    def encode(self, ascending: Array, arrays: Arrays, places: Array) -> None:
+        most = max(1, _PIECE_BYTES // max(self.row_bytes, self._shapes.row_bytes))
+        pieces = (
+            (places[start : start + most], self._take(ascending[start : start + most]))
+            for start in range(0, len(ascending), most)
+        )
+        list(self._encoding.fill(arrays, pieces))
+
+    def _take(self, ascending: Array) -> Chunk:
+        owners = np.searchsorted(self._starts, ascending, "right") - 1
+        numbers, firsts = np.unique(owners, return_index=True)
+        parts = [
+            self._chunks[number].take(rows - self._starts[number])
+            for number, rows in zip(numbers, np.split(ascending, firsts[1:]), strict=True)
+        ]
+        ordinals = np.concatenate([part.ordinals for part in parts])
+        return Chunk(ordinals, pa.concat_batches([part.columns for part in parts]))
+
+
+class Cache:
+    """Encodes each row when it is first fetched, and keeps it."""
+
+    def __init__(self, unencoded: Unencoded, shapes: Shapes, rows: int) -> None:
+        self._unencoded: Unencoded | None = unencoded
+        self._arrays, self._is_missing = shapes.empty(rows), np.ones(rows, bool)
+        self._lock = threading.Lock()
+        self.rows_a_fetch = max(unencoded.rows_a_fetch, rows // _FETCHES_TO_FILL_A_CACHE)
+
+    def fetch(self, rows: Array) -> tuple[Arrays, Array]:
+        with self._lock:
+            if self._unencoded is not None:
+                missing = np.unique(rows[self._is_missing[rows]])
+                self._unencoded.encode(missing, self._arrays, missing)
+                self._is_missing[missing] = False
+                if not self._is_missing.any():
+                    self._unencoded = None
+        return self._arrays, rows
+
+
+def size_of(chunks: list[Chunk]) -> int:
+    return sum(chunk.columns.nbytes for chunk in chunks)

@@ -1,0 +1,1 @@
+"""Runs a trained network: predicting, validating, scoring and explaining."""

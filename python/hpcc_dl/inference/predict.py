@@ -1,0 +1,72 @@
+"""Runs a network without training it."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hpcc_dl.data import prefetch
+from hpcc_dl.data.loader import Batch, Source, in_order
+from hpcc_dl.errors import DataError, ModelError
+from hpcc_dl.inference.objective import Objective, own_figures
+from hpcc_dl.models.model import Member
+from hpcc_dl.networks import frameworks
+from hpcc_dl.networks.interface import Network
+from hpcc_dl.records.columns import Array
+from hpcc_dl.tasks.metrics import Outcomes
+
+_VALUES_A_BATCH = 2**21
+
+
+def restore(member: Member, device: torch.device) -> Network:
+    network = frameworks.restore(member.framework, member.network, member.preprocessing, device)
+    shapes = {name: tuple(weight.shape) for name, weight in network.state().items()}
+    if shapes != {name: weight.shape for name, weight in member.weights.items()}:
+        raise ModelError("The model's weights do not fit its network.")
+    assign(network, {name: torch.tensor(weight) for name, weight in member.weights.items()})
+    return network
+
+
+@torch.no_grad()
+def assign(network: Network, weights: Mapping[str, Tensor]) -> None:
+    for name, live in network.state().items():
+        live.copy_(weights[name])
+
+
+def batch_size(network: Network) -> int:
+    """As many rows as keep the widest layer's output small."""
+    widest = max(1, *(math.prod(layer.shape) for layer in network.layers))
+    return int(np.clip(_VALUES_A_BATCH // widest, 16, 4_096))
+
+
+def raw_outputs(network: Network, source: Source) -> Iterator[tuple[Tensor, Batch]]:
+    for batch in in_order(source, batch_size(network)):
+        with torch.no_grad():
+            raw = network.forward(batch.inputs, training=False)
+        yield raw, batch
+
+
+def outcomes(network: Network, objective: Objective, sources: Iterable[Source]) -> Outcomes:
+    raws: list[Tensor] = []
+
+    def measured() -> Iterator[list[Tensor]]:
+        for source in sources:
+            for raw, batch in raw_outputs(network, source):
+                expected = objective.expected(batch)
+                losses = objective.losses(raw, expected)
+                weights = torch.ones_like(losses) if batch.weights is None else batch.weights
+                if network.own_metrics:
+                    raws.append(raw)
+                yield [objective.outputs(raw), expected, losses, weights]
+
+    outputs, expected_rows, row_losses, row_weights = prefetch.collected(measured())
+    check_some_weight(row_weights)
+    own = own_figures(network, raws, expected_rows, row_weights)
+    return Outcomes(outputs, expected_rows, row_losses, row_weights.astype(np.float64), own)
+
+
+def check_some_weight(weights: Array) -> None:
+    if not weights.any():
+        raise DataError("Expected some rows to measure, but every one has a weight of 0.")

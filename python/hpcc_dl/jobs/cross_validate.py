@@ -1,0 +1,110 @@
+"""The job that cross-validates. Every worker has all the rows, and takes its turn of the folds."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from hpcc_dl import devices
+from hpcc_dl.cluster import spawn
+from hpcc_dl.cluster.rendezvous import Place
+from hpcc_dl.communicator import ALONE
+from hpcc_dl.config import EvaluateOptions, FitOptions
+from hpcc_dl.errors import DataError, OptionError
+from hpcc_dl.inference.scorer import Scorer
+from hpcc_dl.jobs import prepare
+from hpcc_dl.jobs.prepare import Received
+from hpcc_dl.preprocessing import folds
+from hpcc_dl.preprocessing.folds import Fold
+from hpcc_dl.progress import Listener, Silence
+from hpcc_dl.records.columns import Array
+from hpcc_dl.records.problems import Problems
+from hpcc_dl.records.selection import one_field
+from hpcc_dl.records.source import Chunk, Records
+from hpcc_dl.tasks.targets import Classes, Target
+from hpcc_dl.training import trainer
+from hpcc_dl.training.trainer import Assignment, Worker
+from hpcc_dl.tuning.settings import FoldOptions
+
+
+def cross_validate(
+    network_text: str,
+    data: Records,
+    settings: FoldOptions,
+    options: FitOptions,
+    listener: Listener,
+    place: Place | None = None,
+) -> list[dict[str, Any]] | None:
+    """Each process calls this with all the rows. One is given each fold's metrics."""
+    devices.ready()
+    options, _ = prepare.checked(network_text, options, False, None)
+    (whole,) = prepare.received(data, None, options)
+    first = Silence(listener.abandon) if place and place.rank else listener
+    # This finds the classes, and any fault in the rows. No fold trains with its encoders.
+    unsplit = dataclasses.replace(options, validation_share=0)
+    found = prepare.surveyed(network_text, [whole], unsplit, None, ALONE, first)
+    cuts = _folds(whole.chunks, found.preprocessing.target, settings.folds, options)
+    with spawn.assembled(place, options, listener) as team:
+        workers = spawn.side_by_side(options, settings.folds, team)
+
+    def work(worker: Worker) -> list[dict[str, Any]]:
+        own, alone = [], worker.by_itself()
+        for index in range(worker.team.rank, len(cuts), len(worker.team.hosts)):
+            try:
+                metrics = _measured(network_text, whole, cuts[index], options, alone)
+            except DataError as error:
+                raise DataError(f"In fold {index + 1}, whose rows count from 1: {error}") from error
+            own.append({"fold": index + 1, **metrics})
+            worker.listener.note(f"Fold {index + 1}/{len(cuts)}: loss {metrics['loss']:.4f}")
+        every = [row for rows in worker.team.exchange(own) for row in rows]
+        return sorted(every, key=lambda row: row["fold"])
+
+    return workers.run(work, options, listener)
+
+
+def _folds(chunks: list[Chunk], target: Target, count: int, options: FitOptions) -> list[Fold]:
+    order = np.argsort(np.concatenate([chunk.ordinals for chunk in chunks]))
+    if options.split_by:
+        name, column = options.split_by, _values(chunks, options.split_by).take(order)
+        if options.split == "time":
+            return folds.by_time(name, column, count)
+        return folds.grouped(name, column, count, options.seed)
+    if options.split == "random" or not isinstance(target, Classes):
+        if options.split == "stratified":
+            raise OptionError("split: stratified needs a binary or multiclass target.")
+        return folds.stratified(np.zeros(len(order), int), None, count, options.seed)
+    classes = np.concatenate([target.encode(chunk, Problems(chunk.ordinals)) for chunk in chunks])
+    return folds.stratified(classes[order], target.labels, count, options.seed)
+
+
+def _measured(
+    network_text: str, whole: Received, fold: Fold, options: FitOptions, worker: Worker
+) -> dict[str, Any]:
+    """What `fit` and `evaluate` would give, if they were handed the fold's rows alone."""
+    parts = [Received(whole.selection).take(_only(whole.chunks, fold.training), options)]
+    if options.split_by and len(_values(parts[0].chunks, options.split_by).unique()) == 1:
+        options = dataclasses.replace(options, split=None, split_by=None)  # one period or group
+    found = prepare.surveyed(network_text, parts, options, None, ALONE, worker.listener)
+    assignment = Assignment(network_text, options, found)
+    rows = prepare.Holding(parts, found, options, worker).rows
+    model = trainer.train(assignment, assignment.build(worker.device), rows, worker)
+    scorer = Scorer(model, EvaluateOptions(device="gpu" if worker.device.type == "cuda" else "cpu"))
+    metrics = scorer.evaluate(Records(whole.selection, _only(whole.chunks, fold.testing)))
+    figures = {name: value for name, value in metrics.items() if not isinstance(value, list)}
+    return {"training_rows": int(fold.training.sum()), **figures}
+
+
+def _values(chunks: list[Chunk], split_by: str) -> pa.Array:
+    name = one_field("split by", split_by, chunks[0].columns.schema.names)
+    return pa.concat_arrays([chunk.column(name) for chunk in chunks])
+
+
+def _only(chunks: list[Chunk], wanted: Array) -> Iterator[Chunk]:
+    """`wanted` has a flag for each row, in the order of their ordinals."""
+    kept = np.sort(np.concatenate([chunk.ordinals for chunk in chunks]))[wanted]
+    for chunk in chunks:
+        places = np.searchsorted(kept, chunk.ordinals)
+        is_kept = kept[np.minimum(places, len(kept) - 1)] == chunk.ordinals
+        yield Chunk(places + 1, chunk.columns).filter(is_kept)

@@ -1,0 +1,57 @@
+"""Words results as the records in ECL/Datasets/data_types.ecl hold them."""
+
+import dataclasses
+import json
+from typing import Any
+
+from hpcc_dl.models import combining
+from hpcc_dl.models.model import Model
+from hpcc_dl.tasks.metrics import Metrics
+from hpcc_dl.tasks.targets import Classes, Labels
+
+# These are keywords in ECL.
+_RENAMED = {"rows": "rowcount", "workunit": "wuid"}
+
+
+def overview(model: Model) -> dict[str, Any]:
+    target = combining.target_of(model)
+    found = dataclasses.asdict(model.provenance)
+    found |= {"performance_metrics": performance(model), "task": target.task}
+    if isinstance(target, Classes | Labels):
+        found["classes"] = target.labels
+        found["threshold"] = None if target.task == "multiclass" else target.threshold
+    return found
+
+
+def performance(model: Model) -> str:
+    if not model.provenance.history:  # it was imported, or made of others
+        return ""
+    kept = model.provenance.history[model.provenance.kept_epoch - 1]
+    names = ("accuracy", "loss", "validation_accuracy", "validation_loss")
+    return _line({name.replace("_", " ").title(): kept[name] for name in names})
+
+
+def evaluation(metrics: Metrics) -> Metrics:
+    figures = {"Test Loss": "loss", "Test Accuracy": "accuracy", "Test MAE": "mae"}
+    return {**metrics, "summary": _line({name: metrics.get(key) for name, key in figures.items()})}
+
+
+def for_ecl(found: Any) -> str:
+    """JSON that FROMJSON reads: it looks for `validationLoss` under the key `validationloss`."""
+    return json.dumps(_respelt(found), ensure_ascii=False)
+
+
+def _respelt(value: Any) -> Any:
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = dataclasses.asdict(value)
+    if isinstance(value, dict):
+        return {
+            _RENAMED.get(key, key.replace("_", "")): _respelt(item) for key, item in value.items()
+        }
+    return [_respelt(item) for item in value] if isinstance(value, list) else value
+
+
+def _line(figures: dict[str, float | None]) -> str:
+    return " | ".join(
+        f"{name}: {value:.6f}" for name, value in figures.items() if value is not None
+    )

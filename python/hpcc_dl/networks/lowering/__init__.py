@@ -1,0 +1,1 @@
+"""Runs a Keras model as direct torch calls."""

@@ -1,0 +1,198 @@
+"""A field of the user's records, with the encoder that its role calls for."""
+
+import dataclasses
+from collections.abc import Mapping, Set
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from hpcc_dl.errors import DataError, OptionError, listing
+from hpcc_dl.preprocessing import roles
+from hpcc_dl.preprocessing.encoders import subwords
+from hpcc_dl.preprocessing.encoders.arrays import Raw, Vector
+from hpcc_dl.preprocessing.encoders.base import Encoder, Feed, Seen
+from hpcc_dl.preprocessing.encoders.categories import (
+    MOST_ONE_HOT,
+    Category,
+    Text,
+    Tokens,
+    covering_length,
+)
+from hpcc_dl.preprocessing.encoders.numbers import Date, Number
+from hpcc_dl.preprocessing.encoders.pictures import Picture
+from hpcc_dl.records.columns import SCALARS, Array, blank_out, elements, kind_of, owners, places
+from hpcc_dl.records.problems import Problems
+from hpcc_dl.records.retyping import as_kind
+from hpcc_dl.records.selection import ELEMENT_TYPES, Role
+from hpcc_dl.records.subset import Subset
+
+_LONGEST_SEQUENCE = 256
+_NUMERIC_SETS = ("set of number", "set of boolean")
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What the user asked for, by field. A child dataset's own fields are `parent.field`."""
+
+    features: Set[str]
+    roles: Mapping[str, Role]
+    unknown: Mapping[str, list[str]]
+
+
+@dataclass(frozen=True)
+class Feature:
+    name: str
+    kind: str  # the kind of type that it had in training
+    role: str
+    unknown: list[str]
+    encoder: Encoder
+
+    @classmethod
+    def fit(cls, seen: Seen, role: Role | None, wishes: Wishes) -> Self:
+        role = role or Role(roles.infer(seen))
+        if seen.kind not in _KINDS[role.name]:
+            possible = [name for name, kinds in _KINDS.items() if seen.kind in kinds]
+            remedy = f"It can be: {listing(possible)}." if possible else "Exclude it."
+            raise OptionError(
+                f'Field "{seen.field.name}" is a {seen.kind}, which cannot have the role '
+                f"{role.name}. {remedy}"
+            )
+        encoder: Encoder
+        if role.name == "sequence":
+            encoder = Sequence.fit(seen, role, wishes)
+        else:
+            encoder = _ENCODERS.get(role.name, Raw).fit(seen, role)
+        return cls(seen.field.name, seen.kind, role.name, seen.unknown, encoder)
+
+    def encode(self, column: pa.Array, problems: Problems) -> Array:
+        problems = problems.of_field(self.name)
+        # A file's dates and ECL's integers or strings say the same thing.
+        if self.role != "date" or kind_of(column.type) not in _KINDS["date"]:
+            column = as_kind(self.kind, column, problems)
+        return self.encoder.encode(blank_out(column, self.unknown), problems)
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        """The reverse of `dataclasses.asdict`."""
+        settings = stored["encoder"]
+        encoder: Encoder
+        if stored["role"] == "sequence":
+            members = [Feature.from_json(member) for member in settings["members"]]
+            encoder = Sequence(members, settings["length"])
+        elif stored["role"] == subwords.ROLE:
+            encoder = subwords.Subwords(**settings)
+        else:
+            encoder = _ENCODERS.get(stored["role"], Raw)(**settings)
+        return cls(**{**stored, "encoder": encoder})
+
+
+@dataclass(frozen=True)
+class Sequence:
+    """The last `length` steps of a child dataset or a ragged set, aligned at their end.
+
+    A step is its members' encodings, then a 1 that tells it from padding.
+    """
+
+    members: list[Feature]
+    length: int
+
+    @classmethod
+    def fit(cls, seen: Seen, role: Role, wishes: Wishes) -> Self:
+        steps, lengths = elements(seen.sample)
+        members = []
+        for name, column in members_of(steps).items():
+            path = f"{seen.field.name}.{name}"
+            if seen.kind == "child dataset" and path not in wishes.features:
+                continue
+            member = Seen(
+                pa.field(path, column.type),
+                pa.chunked_array([column]),
+                Subset.whole(len(column)),
+                wishes.unknown.get(path, []),
+            )
+            feature = Feature.fit(member, _member_role(member, wishes.roles.get(path)), wishes)
+            members.append(dataclasses.replace(feature, name=name))
+        return cls(members, role.length or covering_length(lengths, _LONGEST_SEQUENCE))
+
+    @property
+    def feed(self) -> Feed:
+        width = sum(member.encoder.feed.network_shape[0] for member in self.members)
+        return Feed("steps", (self.length, width + 1))
+
+    def encode(self, column: pa.Array, problems: Problems) -> Array:
+        steps, lengths = elements(column)
+        padded = np.zeros((len(column), *self.feed.shape), np.float32)
+        if not len(steps):
+            return padded
+        place = places(lengths) + np.repeat(self.length - lengths, lengths)
+        kept = place >= 0
+        columns = {name.lower(): member for name, member in members_of(steps).items()}
+        problems, parts = problems.of_elements(lengths), []
+        for member in self.members:
+            if member.name.lower() not in columns:
+                raise DataError(
+                    f'The model needs the field "{problems.name}.{member.name}", which the '
+                    f"records lack. The child dataset has: {listing(columns)}."
+                )
+            part = member.encode(columns[member.name.lower()], problems)[kept]
+            feed = member.encoder.feed
+            is_coded = feed.kind == "flags"
+            parts.append((part == np.arange(feed.codes)) & (part > 0) if is_coded else part)
+        padded[owners(lengths)[kept], place[kept]] = np.column_stack([*parts, kept[kept]])
+        return padded
+
+
+def members_of(steps: pa.Array) -> dict[str, pa.Array]:
+    """A step's scalar fields. A list or DATA inside a step counts by its length."""
+    if not pa.types.is_struct(steps.type):
+        return {"element": steps}
+    members: dict[str, pa.Array] = {}
+    for field, column in zip(steps.type, steps.flatten(), strict=True):
+        if pa.types.is_struct(field.type):
+            members |= {f"{field.name}.{name}": inner for name, inner in members_of(column).items()}
+        elif kind_of(field.type) in SCALARS:
+            members[field.name] = column
+        else:
+            members[field.name] = pa.array(elements(column)[1])
+    return members
+
+
+def _member_role(member: Seen, wished: Role | None) -> Role:
+    name = wished.name if wished else roles.infer(member)
+    if name in ("number", "date"):
+        return Role(name)
+    if wished and name != "category":
+        raise OptionError(
+            f'Field "{member.field.name}" is in a child dataset: expected the role number, date '
+            f"or category, received {name}."
+        )
+    most = wished.vocabulary if wished else None
+    return Role("category", vocabulary=min(most or MOST_ONE_HOT, MOST_ONE_HOT))
+
+
+# Every other role names an element type, and is `Raw`.
+_ENCODERS: dict[str, type[Number | Date | Category | Tokens | Vector | Picture | Raw]] = {
+    "number": Number,
+    "date": Date,
+    "category": Category,
+    "text": Text,
+    "tokens": Tokens,
+    "vector": Vector,
+    "image": Picture,
+}
+
+# The kinds of type that each role can read.
+_KINDS: dict[str, tuple[str, ...]] = {
+    "number": ("number", "boolean"),
+    "date": ("number", "string", "date"),
+    "category": (*SCALARS, "data"),
+    "text": ("string",),
+    "tokens": ("data", *(f"set of {kind}" for kind in (*SCALARS, "data"))),
+    "vector": _NUMERIC_SETS,
+    "sequence": ("child dataset", *(f"set of {kind}" for kind in SCALARS)),
+    "pixels": ("data", "set of number"),
+    "image": ("data",),
+    **dict.fromkeys(ELEMENT_TYPES, ("data",)),
+}

@@ -1,0 +1,68 @@
+"""Warns of features that make a model look better than it is."""
+
+import numpy as np
+import pyarrow as pa
+
+from hpcc_dl.preprocessing.encoders.base import Seen
+from hpcc_dl.preprocessing.features import Feature
+from hpcc_dl.records.columns import Array, as_floats, distinct_labels
+
+_FEWEST_ROWS, _MOST_ROWS, _MOST_TARGETS = 30, 20_000, 16
+
+
+def warning(feature: Feature, seen: Seen, targets: Array | None) -> str | None:
+    """`targets` has, for all rows, a class code, or a row of values or of labels' flags."""
+    if feature.role not in ("number", "category", "date") or len(seen.training) < _FEWEST_ROWS:
+        return None
+    rows = seen.chosen(_MOST_ROWS)
+    column = seen.rows(rows)
+    if targets is not None and _gives_away(column, feature.role, targets[rows.positions]):
+        return (
+            f'Field "{feature.name}" gives the target away: it alone predicts every training row. '
+            "Exclude it, unless it will be known when you score."
+        )
+    if _is_key(column, feature.role) and _is_key(seen.values, feature.role):
+        return (
+            f'Field "{feature.name}" is different in every row, like a key. '
+            "Exclude it, unless its size means something."
+        )
+    return None
+
+
+def _is_key(column: pa.Array, role: str) -> bool:
+    could_be = role != "date" and not pa.types.is_floating(column.type)
+    return could_be and len(column.unique()) == len(column)
+
+
+def _gives_away(column: pa.Array, role: str, targets: Array) -> bool:
+    if targets.ndim > 1:
+        parts = targets.T[:_MOST_TARGETS]
+        if targets.dtype == bool:
+            return any(_gives_away(column, role, part.astype(int)) for part in parts)
+        return role == "number" and any(_in_step(as_floats(column), part) for part in parts)
+    counts = np.bincount(targets)
+    classes = np.count_nonzero(counts)
+    if len(targets) - counts.max() < 5:
+        return False  # so few rows outside the commonest class can fall apart by chance
+    if role == "number":
+        values = np.nan_to_num(as_floats(column), nan=-np.inf)
+        order = np.argsort(values)
+        changes, ties = np.diff(targets[order]) != 0, values[order][1:] == values[order][:-1]
+        if (changes & ties).any():
+            return False
+        if changes.sum() == classes - 1:
+            return True
+    distinct = column.unique()
+    if len(distinct) > len(column) / 10:
+        return False
+    labels, codes = distinct_labels(column)
+    return len(np.unique(codes * len(counts) + targets)) == len(labels)
+
+
+def _in_step(values: Array, targets: Array) -> bool:
+    known = np.isfinite(values)
+    values, targets = values[known], targets[known].astype(np.float64)
+    if known.mean() < 0.9 or np.ptp(values) == 0 or np.ptp(targets) == 0:
+        return False
+    with np.errstate(all="ignore"):
+        return bool(abs(np.corrcoef(values, targets)[0, 1]) > 0.9999)

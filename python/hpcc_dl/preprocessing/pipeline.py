@@ -1,0 +1,198 @@
+"""All that stands between records and a network. It is fitted once, and stored in the model."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from hpcc_dl.errors import DataError
+from hpcc_dl.preprocessing.encoders.base import Feed, Seen, code_type
+from hpcc_dl.preprocessing.features import Feature, Wishes, members_of
+from hpcc_dl.records.columns import NUMERIC, Array, as_floats, kind_of
+from hpcc_dl.records.parallel import in_order
+from hpcc_dl.records.problems import Problems
+from hpcc_dl.records.selection import Role, Selection, resolve
+from hpcc_dl.records.source import Chunk
+from hpcc_dl.records.subset import Subset
+from hpcc_dl.tasks.targets import Reconstruction, Target, TargetField, target_from_json
+
+# Fields of these kinds lie side by side in one input. Any other field is an input of its own.
+_POOLED = ("numbers", "flags", "ids")
+
+# Fits a feature for a network that reads fields in its own way, given the role that was wished.
+Reader = Callable[[Seen, Role | None, Wishes], Feature]
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Encoded rows."""
+
+    inputs: dict[str, Array]
+    targets: Array | None = None
+    weights: Array | None = None
+
+    def __len__(self) -> int:
+        return len(next(iter(self.inputs.values())))
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    features: list[Feature]
+    target: Target
+    groups: list[list[str]] = dataclasses.field(default_factory=list)  # each input's, if several
+
+    @cached_property
+    def feeds(self) -> dict[str, Feed]:
+        """The arrays that the network takes, by name."""
+        return {name: feed for group in self.feeds_by_group for name, feed in group.items()}
+
+    @cached_property
+    def feeds_by_group(self) -> list[dict[str, Feed]]:
+        return [{name: _feed_of(pool) for name, pool in pools.items()} for pools in self.pools]
+
+    @cached_property
+    def features_by_feed(self) -> dict[str, list[Feature]]:
+        """The fields that lie side by side in each of the network's inputs."""
+        return {name: pool for pools in self.pools for name, pool in pools.items()}
+
+    @cached_property
+    def pools(self) -> list[dict[str, list[Feature]]]:
+        by_name = {feature.name: feature for feature in self.features}
+        return [
+            _pooled([by_name[name] for name in group], f"input{number}_")
+            for number, group in enumerate(self.groups, 1)
+        ] or [_pooled(self.features, "")]
+
+    def inputs(self, chunk: Chunk, problems: Problems) -> dict[str, Array]:
+        encoded, problems = {}, problems.of_files(chunk.file_names)
+        for name, features in self.features_by_feed.items():
+            feed = self.feeds[name]
+            parts = [feature.encode(chunk.column(feature.name), problems) for feature in features]
+            if feed.kind in ("flags", "ids"):
+                starts = np.cumsum([0, *(feature.encoder.feed.codes for feature in features)])
+                # Fields share the flag 0, which stays off: no weight has been trained for it.
+                parts = [
+                    part + start * ((part > 0) | (feed.kind == "ids"))
+                    for part, start in zip(parts, starts, strict=False)
+                ]
+            joined = np.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
+            encoded[name] = joined.astype(feed.dtype, copy=False)
+        return encoded
+
+    def examples(self, chunk: Chunk, weight_field: str | None) -> Examples:
+        """Encodes rows with their targets, refusing any bad one."""
+        problems, target = Problems(chunk.ordinals), self.target
+        return Examples(
+            self.inputs(chunk, problems),
+            None if isinstance(target, Reconstruction) else target.encode(chunk, problems),
+            row_weights(weight_field, chunk, problems) if weight_field else None,
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return {"task": self.target.task, **dataclasses.asdict(self)}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        features = [Feature.from_json(feature) for feature in stored["features"]]
+        target = target_from_json(stored["task"], stored["target"])
+        return cls(features, target, stored.get("groups", []))
+
+
+def fit_features(
+    chunks: list[Chunk], selection: Selection, training: Subset, reader: Reader | None = None
+) -> Iterator[tuple[Feature, Seen]]:
+    """Fits each feature to the training rows, and gives it with what it saw."""
+    table = pa.Table.from_batches([chunk.columns for chunk in chunks])
+    owners = _owners(table.schema)
+    has_files = any(kind_of(field.type) == "data" for field in table.schema)
+    chosen = selection.feature_fields(list(owners), has_files)
+    roles = selection.roles_by_field(list(dict.fromkeys([*table.column_names, *owners])))
+    wishes = Wishes(set(chosen), roles, unknown_values(table.schema, selection))
+
+    def fit(name: str) -> tuple[Feature, Seen]:
+        seen = Seen(table.field(name), table[name], training, wishes.unknown.get(name, []))
+        role = wishes.roles.get(name)
+        return (reader or Feature.fit)(seen, role, wishes), seen
+
+    return in_order(fit, dict.fromkeys(owners[name] for name in chosen))
+
+
+def target_fields(schema: pa.Schema, selection: Selection) -> list[TargetField]:
+    unknown = unknown_values(schema, selection)
+    return [
+        TargetField(name, kind_of(schema.field(name).type), unknown.get(name, []))
+        for name in selection.target_fields(schema.names)
+    ]
+
+
+def unknown_values(schema: pa.Schema, selection: Selection) -> dict[str, list[str]]:
+    return selection.unknown_by_field(list(_owners(schema)))
+
+
+def arrange(
+    features: list[Feature], target: Target, inputs: Sequence[Sequence[str]]
+) -> Preprocessing:
+    """`inputs` names the fields of each of the network's inputs."""
+    groups = [resolve("input", names, [feature.name for feature in features]) for names in inputs]
+    if groups:
+        features = [
+            feature for feature in features if any(feature.name in group for group in groups)
+        ]
+    found = Preprocessing(features, target, groups)
+    if not isinstance(target, Reconstruction):
+        return found
+    width = sum(
+        math.prod(feed.network_shape) for feed in found.feeds.values() if not feed.is_embedded
+    )
+    if not width:
+        raise DataError(
+            "There is nothing to reconstruct: every feature is text or a large category."
+        )
+    return dataclasses.replace(found, target=Reconstruction([], width))
+
+
+def _feed_of(features: list[Feature]) -> Feed:
+    parts = [feature.encoder.feed for feature in features]
+    feed, codes = parts[0], sum(part.codes for part in parts)
+    if feed.kind not in _POOLED:
+        return feed
+    width = sum(part.shape[0] for part in parts)
+    return Feed(feed.kind, (width,), code_type(codes) if codes else feed.dtype, codes)
+
+
+def _pooled(features: list[Feature], prefix: str) -> dict[str, list[Feature]]:
+    pools: dict[str, list[Feature]] = {}
+    for index, feature in enumerate(features):
+        kind = feature.encoder.feed.kind
+        pools.setdefault(prefix + (kind if kind in _POOLED else f"{kind}_{index}"), []).append(
+            feature
+        )
+    return pools
+
+
+def _owners(schema: pa.Schema) -> dict[str, str]:
+    """Each name that a user can choose, with its column: a child dataset's fields share one."""
+    owners = {}
+    for field in schema:
+        is_child = kind_of(field.type) == "child dataset"
+        members = members_of(pa.array([], field.type.value_type)) if is_child else {}
+        for name in [f"{field.name}.{member}" for member in members] or [field.name]:
+            owners[name] = field.name
+    return owners
+
+
+def row_weights(name: str, chunk: Chunk, problems: Problems) -> Array:
+    column = chunk.column(name)
+    if (kind := kind_of(column.type)) not in NUMERIC:
+        raise DataError(f'Field "{name}": expected a number to weigh rows by, received a {kind}.')
+    weights = as_floats(column)
+    problems.of_field(name).flag(
+        ~((weights >= 0) & (weights < np.inf)),
+        lambda row: f"expected a finite weight of at least 0, received {weights[row]:g}.",
+    )
+    return weights

@@ -1,0 +1,1 @@
+"""Reads rows in the platform's own binary forms."""

@@ -1,0 +1,63 @@
+"""Runs a job for the platform: reads its request and inputs from a socket, and answers there."""
+
+import json
+import os
+import socket
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from hpcc_dl.config import FitOptions
+from hpcc_dl.embed import wire
+from hpcc_dl.embed.wire import Kind
+from hpcc_dl.errors import DeepLearningError
+from hpcc_dl.jobs import ml_core
+from hpcc_dl.records.ecl import cells
+from hpcc_dl.worker import doctor, requests, scoring
+from hpcc_dl.worker.caller import Caller
+from hpcc_dl.worker.process import process_at
+
+_CELLS_A_PART = 4_096
+
+
+def serve(line: socket.socket, running_jobs: Callable[[], int]) -> None:
+    caller = Caller(line)
+    with suppress(ConnectionError):  # the workunit has ended, and nobody is left to tell
+        try:
+            request = json.loads(wire.receive(line).payload)
+            _take_the_callers_cores(line)
+            if request["job"] == "score":
+                scoring.answer(caller, request, running_jobs)
+            elif request["job"] == "doctor":
+                doctor.answer(caller, request)
+            elif request["job"] in ("learn", "apply"):
+                _run_on_cells(caller, request)
+            else:
+                requests.answer(caller, request)
+        except DeepLearningError as error:
+            caller.say(Kind.ERROR, str(error))
+        except Exception:
+            caller.say(Kind.ERROR, f"The job failed unexpectedly.\n{traceback.format_exc()}")
+
+
+def _take_the_callers_cores(line: socket.socket) -> None:
+    """Thor pins each worker to some cores, and the supervisor has those of its first caller."""
+    with suppress(OSError):  # they are in different containers
+        os.sched_setaffinity(0, os.sched_getaffinity(process_at(line)))
+
+
+def _run_on_cells(caller: Caller, request: dict[str, Any]) -> None:
+    options, network = request["options"], request["network"] or ""
+    caller.models()  # there are none: ML_Core's come as cells
+    given, independents = cells.read(caller.blocks()), cells.read(caller.blocks())
+    if request["job"] == "learn":
+        task, settings = options.pop("task"), FitOptions.of(options)
+        found = ml_core.learn(network, task, independents, given, settings, caller)
+    else:
+        found = ml_core.apply(network, options["wanted"], given, independents, caller)
+    for rows in found:
+        for start in range(0, len(rows), _CELLS_A_PART):
+            piece = rows[start : start + _CELLS_A_PART].tobytes()
+            wire.send(caller.line, Kind.PART, *wire.part(1, piece))
+    wire.send(caller.line, Kind.END)

@@ -1,0 +1,134 @@
+"""The jobs that take all their inputs, and then answer once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from hpcc_dl.cluster.rendezvous import Place, open_door
+from hpcc_dl.config import EvaluateOptions, FitOptions
+from hpcc_dl.embed import wire
+from hpcc_dl.embed.wire import Kind
+from hpcc_dl.inference.scorer import Scorer, with_threshold
+from hpcc_dl.jobs import fit, legacy, results
+from hpcc_dl.jobs.cross_validate import cross_validate
+from hpcc_dl.jobs.describe import describe
+from hpcc_dl.models import combining
+from hpcc_dl.models.model import Model, version
+from hpcc_dl.records.ecl import packed
+from hpcc_dl.records.selection import Selection
+from hpcc_dl.records.source import Records
+from hpcc_dl.tuning.settings import FoldOptions, SearchOptions
+from hpcc_dl.tuning.space import Space
+from hpcc_dl.worker.caller import Caller, SentModel
+
+
+@dataclass(frozen=True)
+class _Asked:
+    caller: Caller
+    network: str
+    options: dict[str, Any]
+    workunit: str
+    models: list[SentModel]  # an empty one stands for none
+    validation: Records | None
+    given: Records | None
+    place: Place | None  # among the workers, where the job runs on several
+
+    @property
+    def data(self) -> Records:
+        return self.given or Records(Selection(), [])
+
+    def model(self) -> Model:
+        return self.models[0].open()
+
+
+def answer(caller: Caller, request: dict[str, Any]) -> None:
+    asked = _Asked(
+        caller,
+        request["network"] or "",
+        request["options"],
+        request["workunit"] or "",
+        caller.models() or [SentModel(b"", False)],
+        packed.read_blocks(list(caller.blocks())),
+        packed.read_blocks(caller.blocks()),
+        _place(*request["place"]) if "place" in request else None,
+    )
+    found = _JOBS[request["job"]](asked)
+    if isinstance(found, Model):
+        caller.give(found)
+    elif isinstance(found, str):
+        caller.say(Kind.RESULT, found)
+    elif found is not None:  # of several workers, only one has anything to give
+        caller.result(found)
+    wire.send(caller.line, Kind.END)
+
+
+def _place(rank: int, size: int, host: str, port: int) -> Place:
+    return Place(rank, size, host, port, None if rank else open_door(host, port))
+
+
+def _fit(asked: _Asked, options: FitOptions) -> Model | None:
+    return fit.fit(
+        *(asked.network, asked.data, options, asked.caller, asked.validation),
+        start_from=asked.model() if asked.models[0].content else None,
+        workunit=asked.workunit,
+        place=asked.place,
+    )
+
+
+def _search(asked: _Asked) -> Model | None:
+    from hpcc_dl.jobs import search  # Optuna is slow to load, and few jobs need it
+
+    dimensions, how = asked.options.pop("space"), SearchOptions.of(asked.options.pop("search"))
+    space = Space.of(dimensions, asked.network, FitOptions.of(asked.options))
+    return search.search(
+        space, how, asked.data, asked.caller, asked.validation, asked.workunit, asked.place
+    )
+
+
+def _folds(asked: _Asked) -> dict[str, Any] | None:
+    folds = FoldOptions.of({"folds": asked.options.pop("folds")})
+    options = FitOptions.of(asked.options)
+    rows = cross_validate(asked.network, asked.data, folds, options, asked.caller, asked.place)
+    return {"folds": rows} if rows else None
+
+
+def _combine(how: Callable[[list[Model], str], Model], asked: _Asked) -> Model:
+    return how([sent.open() for sent in asked.models], asked.workunit)
+
+
+def _report(asked: _Asked) -> str:
+    from hpcc_dl.report import page  # matplotlib is slow to load, and few jobs need it
+
+    model = asked.model()
+    return page.render(model, Scorer(model, EvaluateOptions.of(asked.options)), asked.given)
+
+
+def _evaluate(asked: _Asked) -> dict[str, Any]:
+    scorer = Scorer(asked.model(), EvaluateOptions.of(asked.options))
+    return results.evaluation(scorer.evaluate(asked.data))
+
+
+def _inspect(asked: _Asked) -> dict[str, Any]:
+    return results.overview(asked.model()) | {"version": version(asked.models[0].content)}
+
+
+def _threshold(asked: _Asked) -> Model:
+    threshold = EvaluateOptions.of(asked.options).threshold
+    return with_threshold(asked.model(), threshold)
+
+
+_JOBS: dict[str, Callable[[_Asked], Model | str | dict[str, Any] | None]] = {
+    "fit": lambda asked: _fit(asked, FitOptions.of(asked.options)),
+    "train": lambda asked: _fit(asked, legacy.fit_options(**asked.options)),
+    "search": _search,
+    "folds": _folds,
+    "ensemble": partial(_combine, combining.ensemble),
+    "average": partial(_combine, combining.average),
+    "report": _report,
+    "evaluate": _evaluate,
+    "inspect": _inspect,
+    "threshold": _threshold,
+    "summary": lambda asked: {"layers": fit.preview(asked.network, asked.given)},
+    "describe": lambda asked: {"fields": describe(asked.data)},
+}

@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+
+from hpcc_dl.cluster import placement
+from hpcc_dl.cluster.placement import Load, Offer
+from hpcc_dl.data.sampler import dealt_to, shuffled
+from hpcc_dl.errors import OptionError
+
+
+def nodes(*gpus, processes=1, cores=8):
+    return [
+        Offer(f"node{node}", list(range(cores)), count, "")
+        for _ in range(processes)
+        for node, count in enumerate(gpus)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("offers", "device", "workers", "expected", "nccl"),
+    [
+        (nodes(3), "auto", None, [(0, 0), (0, 1), (0, 2)], True),
+        (nodes(2, processes=4), "auto", None, [(0, 0), (1, 1)], True),
+        (nodes(1, processes=3), "auto", 3, [(0, 0), (1, 0), (2, 0)], False),
+        (nodes(0, 2), "auto", None, [(1, 0), (1, 1)], True),
+        (nodes(0, 1), "auto", 2, [(1, 0), (0, None)], False),
+        (nodes(0, 1), "gpu", 2, [(1, 0), (1, 0)], False),
+        (nodes(2, 2), "cpu", None, [(0, None), (1, None)], False),
+        ([Offer("a", [0], 1, "0"), Offer("a", [1], 1, "1")], "auto", None, [(0, 0), (1, 0)], True),
+    ],
+    ids=[
+        "gpus a worker",
+        "more workers",
+        "shared",
+        "cpu node",
+        "mixed",
+        "gpu only",
+        "cpu",
+        "slurm",
+    ],
+)
+def test_devices_are_given_out(offers, device, workers, expected, nccl):
+    seats = placement.seats(offers, device, workers or placement.most(offers, device))
+    assert [(seat.process, seat.gpu) for seat in seats] == expected
+    assert placement.each_has_own_gpu(offers, seats) == nccl
+
+
+def test_a_gpu_that_no_worker_has_is_refused():
+    with pytest.raises(OptionError, match="expected a GPU"):
+        placement.seats(nodes(0, 0), "gpu", 1)
+
+
+def test_hosts_are_used_in_turn_and_their_cores_shared_out():
+    offers = [Offer("a", [0, 1], 0, ""), Offer("a", [2, 3], 0, ""), Offer("b", [0], 0, "")]
+    assert [(seat.process, seat.cores) for seat in placement.seats(offers, "auto", 2)] == [
+        (0, (0, 1, 2, 3)),
+        (2, (0,)),
+    ]
+    cores = [seat.cores for seat in placement.seats(offers, "auto", 5)]
+    assert cores == [(0,), (0,), (1,), (2, 3), (0,)]
+
+
+@pytest.mark.parametrize(
+    ("load", "workers"),
+    [
+        (Load(operations=5e8, weight_bytes=3e6, data_bytes=10**8, steps=10_000), 1),
+        (Load(operations=3e12, weight_bytes=5e6, data_bytes=10**8, steps=10_000), 8),
+        (Load(operations=3e11, weight_bytes=5e6, data_bytes=10**8, steps=1), 1),
+        (Load(operations=1e6, weight_bytes=3e6, data_bytes=10 * 2**30, steps=10_000), 3),
+    ],
+    ids=["small network", "deep network", "one step", "much data"],
+)
+def test_as_many_workers_are_used_as_pay(load, workers):
+    assert placement.worth_using(nodes(*[0] * 8), "auto", load) == workers
+
+
+@pytest.mark.parametrize("workers", [2, 4, 8])
+def test_every_batch_draws_evenly_on_the_workers_and_on_a_sorted_file(workers):
+    ordinals = np.flatnonzero(np.random.default_rng(0).random(60_000) > 0.1) + 1
+    order = shuffled(ordinals, seed=0, epoch=1)
+    batches = ordinals[order[: 400 * 128]].reshape(400, 128)
+    drawn = np.array([np.bincount(dealt_to(batch, workers)) for batch in batches])
+
+    assert sorted(order) == list(range(len(ordinals)))
+    assert (order != shuffled(ordinals, seed=0, epoch=2)).mean() > 0.99
+    # Drawn at random, two workers' shares of 128 would stray by 5.7.
+    assert drawn.std() < 1
+    assert np.abs(batches.mean(1) - 30_000).max() < 5 * 60_000 / np.sqrt(12 * 128)

@@ -1,0 +1,47 @@
+from dataclasses import astuple
+
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from hpcc_dl.jobs.describe import describe
+from making import records
+
+
+def test_numbers_and_gaps_agree_with_pandas(penguins):
+    found = pd.DataFrame(describe(records(penguins, 100, target="species"))).set_index("field")
+    numbers = penguins.select_dtypes("number")
+    assert found.missing_share.tolist() == pytest.approx(penguins.isna().mean().tolist())
+    assert found.distinct.tolist() == penguins.nunique().tolist()
+    assert found.minimum[numbers.columns].tolist() == numbers.min().tolist()
+    assert found.maximum[numbers.columns].tolist() == numbers.max().tolist()
+    assert found.role[:3].tolist() == ["multiclass target", "category", "number"]
+
+
+def test_every_kind_of_field_is_summarised():
+    columns = {
+        "id": [-1, 7],
+        "born": ["1999-12-31", ""],
+        "tags": [["a", "b", "a"], []],
+        "scan": [b"abc", None],
+        "grid": [[[1]], []],
+        "orders": [[{"sum": -1, "by": "card"}, {"sum": 4, "by": "cash"}], []],
+        "returns": pa.array([[], []], pa.list_(pa.struct({"sum": pa.int8()}))),
+        "w": [1, 2],
+        "y": ["yes", "no "],
+    }
+    data = records(columns, target="y", weight="w", exclude="id, grid, orders.by", unknown="*: -1")
+    assert list(map(astuple, describe(data))) == [
+        ("id", "excluded", 0.5, 7, 7, 1),
+        ("born", "date", 0.5, 19991231, 19991231, 1),
+        ("tags", "tokens", 0.5, 3, 3, 2),
+        ("scan", "pixels", 0.5, 3, 3, 0),
+        ("grid", "excluded", 0.5, 1, 1, 0),
+        ("orders", "sequence", 0.5, 2, 2, 0),
+        ("orders.sum", "number", 0.5, 4, 4, 1),
+        ("orders.by", "excluded", 0, 4, 4, 2),
+        ("returns", "sequence", 1, 0, 0, 0),
+        ("returns.sum", "number", 0, 0, 0, 0),
+        ("w", "weight", 0, 1, 2, 2),
+        ("y", "binary target", 0, 2, 3, 2),
+    ]

@@ -1,0 +1,200 @@
+import os
+import signal
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pytest
+
+from hpcc_dl.cli.main import main
+from hpcc_dl.config import FitOptions
+from hpcc_dl.errors import OptionError, TrainingError
+from hpcc_dl.jobs import search as search_job
+from hpcc_dl.models.model import from_bytes
+from hpcc_dl.tuning.sampler import Advice
+from hpcc_dl.tuning.settings import SearchOptions
+from hpcc_dl.tuning.space import Space
+from hpcc_dl.tuning.trials import Board, Trial
+from making import Log, evaluate, fit, mlp, network, records, weights
+from processes import attempt, together
+
+FIXTURE = Path(__file__).parents[1] / "fixtures/search-1.json"
+
+
+def ring(seed=0):
+    a, b = np.random.default_rng(seed).normal(size=(2, 300))
+    return {"a": a, "b": b, "y": (a**2 + b**2 > 1.4).astype(int)}
+
+
+def data(seed=0):
+    return records(ring(seed), target="y")
+
+
+def choice(name, *choices):
+    return {"name": name, "choices": choices}
+
+
+def between(name, low, high, logarithmic=False):
+    return {"name": name, "low": low, "high": high, "logarithmic": logarithmic}
+
+
+GRID = [choice("learningRate", "0.05", "1e-6"), choice("hidden", "16", "8, 8")]
+
+
+def search(dimensions, described="", place=None, log=None, options=(), **settings):
+    space = Space.of(
+        dimensions, described, FitOptions(**{"epochs": 4, "batch_size": 64, **dict(options)})
+    )
+    settings = SearchOptions(**{"method": "grid", **settings})
+    return search_job.search(space, settings, data(), log or Log(), data(1), place=place)
+
+
+def column(model, name):
+    return [row[name] for row in sorted(model.provenance.leaderboard, key=lambda row: row["trial"])]
+
+
+def test_the_best_trial_is_what_fit_gives_with_its_settings():
+    best = search(GRID, finish_all=True)
+    by_hand = [
+        fit(data(), mlp(*hidden), data(1), epochs=4, batch_size=64, patience=4, learning_rate=rate)
+        for hidden in ([16], [8, 8])
+        for rate in (0.05, 1e-6)
+    ]
+    losses = [evaluate(model, data(1))["loss"] for model in by_hand]
+
+    assert column(best, "score") == pytest.approx(losses)
+    assert column(best, "settings")[3] == "learning rate: 1e-6; hidden: 8, 8"
+    assert [row["score"] for row in best.provenance.leaderboard] == sorted(column(best, "score"))
+    assert (weights(best) == weights(by_hand[np.argmin(losses)])).all()
+
+
+def test_weak_trials_are_stopped_and_a_failed_one_gives_its_reason():
+    rates = choice("learning_rate", "0.3", "0.2", "1e-9", "1e38")
+    best = search([rates, choice("optimizer", "sgd")], mlp(8))
+
+    assert column(best, "state") == ["finished", "finished", "stopped", "failed"]
+    assert column(best, "epochs") == [4, 4, 1, 0]
+    assert "may be too high for sgd" in best.provenance.leaderboard[-1]["reason"]
+
+
+def test_a_search_in_which_all_fail_says_why():
+    with pytest.raises(TrainingError, match=r"All 1 trials failed.* too high for sgd"):
+        search([choice("learning_rate", "1e38"), choice("optimizer", "sgd")], mlp(8))
+
+
+def test_two_workers_share_the_same_trials():
+    space = [between("learning-rate", 1e-4, 0.1, True), between("batch_size", 16, 64)]
+    settings = {"method": "random", "trials": 6, "finish_all": True}
+    two, nothing = together(2, lambda place, log: search(space, mlp(8), place, log, **settings))
+    one = search(space, mlp(8), **settings)
+
+    assert (set(column(two, "worker")), nothing) == ({1, 2}, None)
+    assert len(set(column(one, "settings"))) == 6
+    assert column(two, "settings") == column(one, "settings")
+    assert weights(two) == pytest.approx(weights(one), abs=1e-5)
+
+
+def test_tpe_closes_in_on_the_best_value():
+    space = Space.of([between("learning_rate", 1e-6, 1.0, True)], "", FitOptions())
+
+    def distances(method):
+        trials = []
+        for number in range(1, 41):
+            point = Advice(space, method, number, trials).point
+            cost = abs(np.log10(point["learning_rate"]) + 2)
+            trials.append(Trial(number, point, "finished", [cost], 0, 1))
+        return np.median([trial.costs[0] for trial in trials[20:]])
+
+    assert distances("tpe") < distances("random") / 2
+
+
+def test_a_plain_set_of_networks_is_searched_for_the_highest_accuracy():
+    space = [choice("network", mlp(), mlp(32)), choice("learning_rate", "0.05")]
+    best = search(space, options={"monitor": "accuracy"})
+    assert best.provenance.leaderboard[0]["settings"] == "network: 2; learning rate: 0.05"
+    assert best.provenance.leaderboard[0]["score"] == evaluate(best, data(1))["accuracy"]
+
+
+def test_the_time_budget_ends_the_search():
+    best = search(GRID, options={"minutes": 1e-9})
+    assert (column(best, "epochs"), column(best, "reason")) == ([1], ["The time was up."])
+
+
+def test_an_interrupted_search_resumes(tmp_path, monkeypatch):
+    monkeypatch.setenv("HPCC_DL_CHECKPOINTS", str(tmp_path))
+    options, log, post = {"checkpoint": "hunt"}, Log(), Board.post
+
+    def killed(*_):
+        def deadly(board, trial):
+            return os.kill(os.getpid(), signal.SIGKILL) if trial.number == 4 else post(board, trial)
+
+        monkeypatch.setattr(Board, "post", deadly)
+        search(GRID, options=options)
+
+    assert attempt(1, killed) == ["killed"]
+    resumed, unbroken = search(GRID, log=log, options=options), search(GRID)
+
+    assert log.notes[0] == 'Resuming the search "hunt" after 3 trials'
+    assert [note[:7] for note in log.notes if note.startswith("Trial")] == ["Trial 4"]
+    assert column(resumed, "score") == pytest.approx(column(unbroken, "score"))
+    assert weights(resumed) == pytest.approx(weights(unbroken), abs=1e-6)
+    with pytest.raises(OptionError, match="but it was made with space"):
+        search(GRID[::-1], options=options)
+
+
+def test_a_stored_search_of_format_1_still_resumes(tmp_path, monkeypatch):
+    monkeypatch.setenv("HPCC_DL_CHECKPOINTS", str(tmp_path))
+    (tmp_path / "hunt").mkdir()
+    (tmp_path / "hunt/search.json").write_bytes(FIXTURE.read_bytes())
+    log = Log()
+    best = search(GRID, log=log, options={"checkpoint": "hunt"})
+    assert (log.notes[0][-14:], column(best, "trial")) == ("after 4 trials", [1, 2, 3, 4])
+
+
+TWO_INPUTS = network({"type": "input", "fields": "a"}, {"type": "Dense", "units": 2})
+
+
+@pytest.mark.parametrize(
+    ("dimensions", "described", "message"),
+    [
+        ([], "", "expected a choice or a range to search, received none"),
+        ([choice("hidden")], "", 'expected some choices for "hidden"'),
+        ([choice("hiden", "4")], "", 'Did you mean "hidden"'),
+        ([choice("batchSize", "4"), choice("batch_size", "8")], "", '"batch_size" once'),
+        ([choice("batchSize", "4", "0")], "", "batch size: expected a whole number"),
+        ([choice("activation", "rellu")], "", 'Did you mean "relu"'),
+        ([choice("momentum", "0.9")], "", "momentum is no option of adam"),
+        ([choice("filters", "8")], mlp(4), '"filters" is unknown'),
+        ([choice("dropout", "0.1")], network({"type": "Dense", "units": 2}), "one ready-made"),
+        ([choice("network", mlp(4))], mlp(4), "received both"),
+        ([choice("network", mlp(4), TWO_INPUTS)], "", "networks with the same inputs"),
+        ([between("dropout", 0.5, 0.1)], "", "expected low < high"),
+        (
+            [between("dropout", 0.5, 1.5)],
+            "",
+            "dropout: expected a number of at least 0 and below 1",
+        ),
+        ([between("decay", 0, 1, True)], "", "expected 0 < low < high"),
+        ([between("hidden", 1, 9)], "", 'expected choices for "hidden"'),
+        ([between("decay", 0, 1)], "", 'a grid needs choices, but "decay" is a range'),
+    ],
+)
+def test_an_empty_or_contradictory_space_is_refused(dimensions, described, message):
+    with pytest.raises(OptionError, match=message):
+        search(dimensions, described)
+
+
+def test_the_command_writes_the_best_model_and_prints_the_leaderboard(tmp_path, capsys):
+    pyarrow.csv.write_csv(pa.table(ring()), tmp_path / "ring.csv")
+    flags = "--target y --epochs 2 --trials 3 --choice hidden 4 8,8 --between decay 1e-3 0.1 log"
+
+    assert (
+        main(["tune", str(tmp_path / "ring.csv"), *flags.split(), "--out", str(tmp_path / "m")])
+        == 0
+    )
+
+    header, first, *rest = capsys.readouterr().out.splitlines()
+    best = from_bytes((tmp_path / "m").read_bytes()).provenance.leaderboard[0]
+    assert (header.split()[:3], len(rest)) == (["trial", "settings", "score"], 2)
+    assert best["settings"] in first

@@ -1,0 +1,182 @@
+"""A learner's steps against Keras's train_on_batch."""
+
+import keras
+import numpy as np
+import pytest
+import torch
+from keras import layers, optimizers
+
+from hpcc_dl.config import OPTIMIZERS, FitOptions
+from hpcc_dl.data.loader import Batch
+from hpcc_dl.inference.objective import Objective
+from hpcc_dl.networks.keras_network import KerasNetwork, configuration
+from hpcc_dl.tasks.targets import Classes, Labels, Values, works_on_logits
+from hpcc_dl.training.fast_paths import Learner
+from hpcc_dl.training.schedule import Course
+from hpcc_dl.training.state import State
+
+pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation")  # inside Keras
+
+ROWS = 12
+THREE, TWO = Classes([], list("abc"), [1.0] * 3), Classes([], list("ab"), [1.0] * 2)
+LABELS, VALUES = Labels([], list("abc")), Values([], [0.0] * 3, [1.0] * 3)
+
+
+def chain(*parts, shape=(4,)):
+    return keras.Sequential([keras.Input(shape, name="x"), *parts])
+
+
+def learner_for(model, target, device="cpu", **options):
+    device = torch.device(device)
+    network = KerasNetwork(configuration(model), device, works_on_logits(target))
+    settled = FitOptions(schedule="constant", **options).settled(ROWS, is_validated=False)
+    objective = Objective(target, {}, network.link, settled.loss, device)
+    return Learner(network, objective, settled), State(network.state()), Course(settled, 1)
+
+
+def assert_same_steps(model, target, optimizer, keras_loss, /, scale=1.0, weigh=False, **options):
+    keras.utils.set_random_seed(0)
+    learner, state, course = learner_for(model, target, **options)
+    network, random = learner.network, np.random.default_rng(0)
+    before = [weight.detach().numpy().copy() for weight in state.weights.values()]
+    model.set_weights(before)
+    model.compile(optimizer, keras_loss)
+    for step in range(4):
+        rows = (scale * random.normal(size=(ROWS, 4))).astype("float32")
+        truth = ours = random.normal(size=(ROWS, 3)).astype("float32")
+        if isinstance(target, Classes):
+            ours = random.integers(target.width, size=ROWS)
+            truth = np.eye(target.width)[ours][:, -model.output_shape[1] :]
+        elif isinstance(target, Labels):
+            truth = ours = truth > 0
+        weights = random.uniform(0, 2, ROWS).astype("float32") if weigh else None
+        model.reset_metrics()
+        loss = model.train_on_batch(rows, truth.astype("float32"), weights)
+        batch = Batch(
+            {"x": torch.tensor(rows)}, torch.tensor(ours), torch.tensor(weights) if weigh else None
+        )
+        learner.totals.sums().zero_()
+        learner.apply(state.optimizer, learner.gradients(batch), course.rate(state, step, 0))
+        assert learner.totals.sums()[0].item() / ROWS == pytest.approx(loss, rel=1e-4, abs=1e-6)
+    after = zip(before, network.state().values(), model.get_weights(), strict=True)
+    for first, our_last, their_last in after:
+        change = their_last - first
+        assert change.any()
+        tolerance = 5e-4 * np.abs(change).max()
+        np.testing.assert_allclose(our_last.detach().numpy() - first, change, 0, tolerance)
+
+
+DECAYING = optimizers.schedules.InverseTimeDecay(0.01, 1, 0.5)
+VARIANTS = [
+    ("sgd", {}, {}),
+    ("sgd", {"momentum": 0.9}, {}),
+    ("sgd", {"momentum": 0.9, "nesterov": True}, {}),
+    ("sgd", {"momentum": 0.5, "decay": 0.5}, {"momentum": 0.5, "learning_rate": DECAYING}),
+    ("rmsprop", {}, {}),
+    ("rmsprop", {"rho": 0.5, "epsilon": 1e-9}, {}),
+    ("adagrad", {"epsilon": 0.05}, {}),
+    ("adadelta", {}, {}),
+    ("adam", {}, {}),
+    ("adam", {"beta1": 0.5, "beta2": 0.3, "amsgrad": True}, {}),
+    ("adam", {"decay": 0.5}, {"learning_rate": DECAYING}),
+    ("adamax", {}, {}),
+    ("nadam", {}, {}),
+]
+
+
+@pytest.mark.parametrize("gradient", [1e-2, 1e-4, 1e-6])
+@pytest.mark.parametrize(("name", "ours", "theirs"), VARIANTS)
+def test_optimizers_step_as_keras_does(name, ours, theirs, gradient):
+    theirs = theirs or {key.replace("beta", "beta_"): value for key, value in ours.items()}
+    optimizer = optimizers.get({"class_name": name, "config": {"learning_rate": 0.01, **theirs}})
+    # Weights of zero keep the smallest change from being rounded away.
+    model = chain(layers.Dense(3, use_bias=False, kernel_initializer="zeros"))
+    options = {"optimizer": name, "learning_rate": 0.01, **ours}
+    assert_same_steps(model, VALUES, optimizer, "mse", 5 * gradient, **options)
+
+
+def assert_same_under_sgd(parts, target, keras_loss, **more):
+    settings = {"optimizer": "sgd", "learning_rate": 0.1, **more}
+    assert_same_steps(chain(*parts), target, optimizers.SGD(0.1), keras_loss, **settings)
+
+
+LAYERS = {
+    "batch norm": lambda: [layers.BatchNormalization(), layers.Dense(3, "softmax")],
+    "kernel": lambda: [layers.Dense(3, "softmax", kernel_regularizer="l2")],
+    "activity": lambda: [
+        layers.Dense(5, activity_regularizer="l2", kernel_regularizer="l1"),
+        layers.Dense(3, "softmax", activity_regularizer=keras.regularizers.L2(0.5)),
+    ],
+    "constraint": lambda: [layers.Dense(3, "softmax", kernel_constraint="unit_norm")],
+    "softmax layer": lambda: [layers.Dense(3), layers.Softmax()],
+    "sigmoids": lambda: [layers.Dense(3, "sigmoid")],
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_layers_train_as_in_keras_with_sample_weights(name):
+    assert_same_under_sgd(LAYERS[name](), THREE, "categorical_crossentropy", weigh=True)
+
+
+def test_fused_adam_moves_an_orthogonal_kernel_as_keras_does():
+    model = chain(layers.Dense(3, kernel_initializer="orthogonal"))
+    assert_same_steps(model, VALUES, optimizers.Adam(0.01), "mse", learning_rate=0.01)
+
+
+@pytest.mark.parametrize(
+    ("target", "units", "activation", "loss"),
+    [
+        (THREE, 3, "softmax", "mse"),
+        (THREE, 3, "softmax", "kl_divergence"),
+        (THREE, 3, "softmax", "categorical_focal_crossentropy"),
+        (THREE, 3, "sigmoid", "binary_crossentropy"),
+        (THREE, 3, None, "categorical_hinge"),
+        (TWO, 1, "sigmoid", "poisson"),
+        (TWO, 1, None, "squared_hinge"),
+        (TWO, 2, "sigmoid", "binary_crossentropy"),
+        (TWO, 2, "softmax", "binary_crossentropy"),
+        (LABELS, 3, "sigmoid", "binary_focal_crossentropy"),
+        (VALUES, 3, None, "huber"),
+        (VALUES, 3, None, "log_cosh"),
+    ],
+    ids=lambda value: getattr(value, "task", None),
+)
+def test_named_losses_train_as_in_keras(target, units, activation, loss):
+    assert_same_under_sgd([layers.Dense(units, activation)], target, loss, loss=loss)
+
+
+@pytest.mark.parametrize(("target", "units"), [(TWO, 1), (LABELS, 3)], ids=["binary", "multilabel"])
+def test_sigmoids_default_to_binary_cross_entropy(target, units):
+    assert_same_under_sgd([layers.Dense(units, "sigmoid")], target, "binary_crossentropy")
+
+
+def test_a_percentage_error_is_of_the_target_in_its_own_units():
+    objective = Objective(Values([], [100.0], [10.0]), {}, None, "mape", torch.device("cpu"))
+    losses = objective.losses(torch.tensor([[1.0]]), torch.tensor([[0.0]]))
+    assert losses.item() == pytest.approx(10)
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_a_step_stays_on_its_device_and_reads_nothing_back(optimizer):
+    """The meta device holds no values, so reading one fails, as does mixing in a CPU tensor.
+
+    Keras's own calls lose their gradients there, so the network is one that is lowered.
+    """
+    parts = [
+        layers.Conv2D(2, 3, kernel_regularizer="l2", kernel_constraint="max_norm"),
+        layers.MaxPooling2D(),
+        layers.Flatten(),
+        layers.Dropout(0.2),
+        layers.Dense(3, "softmax"),
+    ]
+    target = Classes([], list("abc"), [1.0, 2.0, 3.0])
+    learner, state, _ = learner_for(
+        chain(*parts, shape=(6, 6, 1)), target, "meta", optimizer=optimizer
+    )
+    with torch.device("meta"):
+        batch = Batch({"x": torch.ones(2, 6, 6, 1)}, torch.ones(2).long(), torch.ones(2))
+    learner.apply(state.optimizer, learner.gradients(batch), 0.1)
+    slots = [tensor for slot in state.optimizer.slots.values() for tensor in slot]
+    assert all(
+        tensor.is_meta for tensor in [learner.totals.sums(), *state.weights.values(), *slots]
+    )
