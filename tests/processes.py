@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import torch
 
-from hpcc_dl.cluster.rendezvous import Place, open_door
+from hpcc_dl.cluster.rendezvous import World, listen
 from hpcc_dl.errors import DeepLearningError
 from making import Log
 
@@ -20,8 +20,8 @@ class Failure(str):
 @contextmanager
 def started(size, work):
     """Starts `work(place, log)` in each process. Gives them, and a pipe from each."""
-    door, forks = open_door("127.0.0.1"), multiprocessing.get_context("fork")
-    port, processes, pipes = door.getsockname()[1], [], []
+    server_socket, forks = listen("127.0.0.1"), multiprocessing.get_context("fork")
+    port, processes, pipes = server_socket.getsockname()[1], [], []
 
     def live(rank, pipe):
         def abandon(fault):
@@ -35,9 +35,11 @@ def started(size, work):
         log = Log()
         log.abandon = abandon
         if rank:
-            door.close()
+            server_socket.close()
         try:
-            pipe.send(work(Place(rank, size, "127.0.0.1", port, None if rank else door), log))
+            pipe.send(
+                work(World(rank, size, "127.0.0.1", port, None if rank else server_socket), log)
+            )
         except DeepLearningError as error:
             abandon(str(error))
         except BaseException:
@@ -50,7 +52,7 @@ def started(size, work):
             processes[-1].start()
             theirs.close()
             pipes.append(ours)
-        door.close()
+        server_socket.close()
         yield processes, pipes
     finally:
         for process in processes:

@@ -15,13 +15,13 @@ EXPORT runtime := MODULE
 
     SHARED addressRec := {STRING host, UNSIGNED2 port};
 
-    // The request only tells one job's meeting from another's, which the compiler could merge.
+    // The request only tells one job's rendezvous from another's, which the compiler could merge.
     SHARED STREAMED DATASET(addressRec) embeddedMeeting(STRING host, UTF8 request, STRING missing) := EMBED(Python3 : activity)
         try:
             from hpcc_dl.embed import activities
         except ModuleNotFoundError:
             raise RuntimeError(missing) from None
-        return activities.meeting(__activity__.slave, __activity__.numSlaves, host)
+        return activities.rendezvous(__activity__.slave, __activity__.numSlaves, host)
     ENDEMBED;
 
     SHARED STREAMED DATASET(eventRec) embeddedRun(

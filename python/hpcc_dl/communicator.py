@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 
-class Team(Protocol):
+class Communicator(Protocol):
     """Every worker must make the same calls, in the same order."""
 
     @property
     def rank(self) -> int: ...
+
+    @property
+    def size(self) -> int: ...
 
     @property
     def hosts(self) -> list[str]:
@@ -18,38 +21,38 @@ class Team(Protocol):
     def waited(self) -> float:
         """The seconds that this worker has spent waiting for the others."""
 
-    def swap(self, contents: Sequence[bytes]) -> list[bytes]:
+    def all_to_all(self, contents: Sequence[bytes]) -> list[bytes]:
         """Sends each worker its own bytes, and gives those that each has sent this one."""
 
-    def exchange(self, value: Any) -> list[Any]:
+    def all_gather(self, value: Any) -> list[Any]:
         """Gives every worker's value, by rank. A value is anything that JSON holds."""
 
     def gather(self, content: bytes, to: int = 0) -> list[bytes]:
         """Gives one worker everybody's bytes, by rank, and the others nothing."""
 
-    def announce(self, content: bytes, by: int = 0) -> bytes:
+    def broadcast(self, content: bytes, by: int = 0) -> bytes:
         """Gives everybody one worker's bytes."""
 
 
-class _Alone:
-    rank = 0
+class _SingleProcess:
+    rank, size = 0, 1
     waited = 0.0
 
     @property
     def hosts(self) -> list[str]:
         return [""]
 
-    def swap(self, contents: Sequence[bytes]) -> list[bytes]:
+    def all_to_all(self, contents: Sequence[bytes]) -> list[bytes]:
         return list(contents)
 
-    def exchange(self, value: Any) -> list[Any]:
+    def all_gather(self, value: Any) -> list[Any]:
         return [value]
 
     def gather(self, content: bytes, to: int = 0) -> list[bytes]:
         return [content]
 
-    def announce(self, content: bytes, by: int = 0) -> bytes:
+    def broadcast(self, content: bytes, by: int = 0) -> bytes:
         return content
 
 
-ALONE: Team = _Alone()
+SINGLE_PROCESS: Communicator = _SingleProcess()

@@ -51,7 +51,7 @@ class Listener(Protocol):
         """Reports a fault and ends the process, whose main thread may be stuck."""
 
 
-class Silence:
+class SilentListener:
     """The `Listener` of a worker that leaves the telling to another."""
 
     def __init__(self, abandon: Callable[[str], NoReturn]) -> None:

@@ -17,7 +17,7 @@ from PIL import Image
 from sklearn.datasets import load_sample_images
 
 from hpcc_dl.cluster import rendezvous
-from hpcc_dl.communicator import ALONE, Team
+from hpcc_dl.communicator import SINGLE_PROCESS, Communicator
 from hpcc_dl.config import FitOptions
 from hpcc_dl.data import store
 from hpcc_dl.data.encoding import release_freed_memory
@@ -25,7 +25,7 @@ from hpcc_dl.data.loader import in_order
 from hpcc_dl.networks.description import read
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Records, numbered
-from hpcc_dl.training.statistics import survey
+from hpcc_dl.training.statistics import compute_statistics
 from making import fit, network
 
 MODES = ("preload", "cache", "shared", "stream")
@@ -56,11 +56,14 @@ def report(folder: Path, rounds: int, rows: int = 10_000) -> None:
     print(f"\n{'MB for data, each worker having every row':44}{'one':>6}{'two':>6}{'ratio':>7}")
     for mode in ("shared", "preload"):
         (one,) = _at_once([(_memory_alone, path, mode)])
-        door = rendezvous.open_door("127.0.0.1")
-        host, port = door.getsockname()
-        places = [rendezvous.Place(0, 2, host, port, door), rendezvous.Place(1, 2, host, port)]
-        with door:
-            two = sum(_at_once([(_memory_together, path, mode, place) for place in places]))
+        server_socket = rendezvous.listen("127.0.0.1")
+        host, port = server_socket.getsockname()
+        worlds = [
+            rendezvous.World(0, 2, host, port, server_socket),
+            rendezvous.World(1, 2, host, port),
+        ]
+        with server_socket:
+            two = sum(_at_once([(_memory_together, path, mode, world) for world in worlds]))
         print(f"{mode:44}{one:6.0f}{two:6.0f}{two / one:7.2f}", flush=True)
 
 
@@ -104,29 +107,31 @@ def _train(path: Path, mode: str) -> tuple[float, float, float, float]:
     return seconds - sum(epochs), epochs[0], median(epochs[1:]), peak
 
 
-def _memory_together(path: Path, mode: str, place: rendezvous.Place) -> float:
-    with rendezvous.joined(place, 60, lambda _: os._exit(1)) as group:
+def _memory_together(path: Path, mode: str, world: rendezvous.World) -> float:
+    with rendezvous.joined(world, 60, lambda _: os._exit(1)) as group:
         return _memory_alone(path, mode, group)
 
 
-def _memory_alone(path: Path, mode: str, team: Team = ALONE) -> float:
+def _memory_alone(path: Path, mode: str, comm: Communicator = SINGLE_PROCESS) -> float:
     """What holding the rows and reading them all adds. A shared page is split among its users."""
     options = FitOptions(hold=mode, validation_share=0)
 
     def held(chunks: int | None) -> store.Held:
         data = _records(path, chunks)
         received = store.receive(data, options)
-        found = survey(received, data.selection, options, read(""), None, ALONE)
+        found = compute_statistics(
+            received, data.selection, options, read(""), None, SINGLE_PROCESS
+        )
         share = found.share(received, data.selection)
-        rows = store.hold(found.preprocessing, share, options, torch.device("cpu"), team)
+        rows = store.hold(found.preprocessing, share, options, torch.device("cpu"), comm)
         sum(1 for _ in in_order(rows.training, 64))
         return rows
 
     def taken() -> float:
         release_freed_memory()
-        team.exchange(None)
+        comm.all_gather(None)
         size = sum(_megabytes("smaps_rollup", kind) for kind in ("Pss_Anon", "Pss_Shmem"))
-        team.exchange(None)
+        comm.all_gather(None)
         return size
 
     held(1)  # so that every library has loaded

@@ -92,9 +92,9 @@ def _training(
     folder: Path, prefixes: Prefixes, host: str, flags: Sequence[str]
 ) -> Iterator[Iterator[tuple[float, float]]]:
     """Gives each epoch's validation accuracy and rows a second, as it ends."""
-    (folder / "meeting").unlink(missing_ok=True)
+    (folder / "rendezvous").unlink(missing_ok=True)
     group = [f"WORLD_SIZE={len(prefixes)}", f"MASTER_ADDR={host}", "MASTER_PORT=0"]
-    group.append(f"HPCC_DL_MEETING={folder / 'meeting'}")
+    group.append(f"HPCC_DL_RENDEZVOUS={folder / 'rendezvous'}")
     train = [str(COMMAND), "train", *flags, "--layout", "INTEGER1 label; DATA784 image"]
     train += ["--target", "label", "--batch-size", "128", "--out", "model"]
     train += ["--workers", str(len(prefixes))]

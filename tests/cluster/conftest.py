@@ -28,18 +28,18 @@ def sorted_rows():
 def training(sorted_rows):
     """Fits in one process, or as one of several whose shares end at the rows `ends`."""
 
-    def one(place, log, network, ends=(ROWS,), rows=sorted_rows, validation=None, **options):
+    def one(world, log, network, ends=(ROWS,), rows=sorted_rows, validation=None, **options):
         def own(chunk):
-            rank = place.rank if place else 0
+            rank = world.rank if world else 0
             share = chunk.filter(np.searchsorted(ends, chunk.ordinals) == rank)
             return Records(Selection(target="y"), [share])
 
         settings = FitOptions(**{"epochs": 2, "batch_size": 32, "validation_share": 0, **options})
         given = validation and own(validation)
-        return fit.fit(network, own(rows), settings, log, given, place=place)
+        return fit.fit(network, own(rows), settings, log, given, world=world)
 
     def several(network, ends, **options):
-        results = together(len(ends), lambda place, log: one(place, log, network, ends, **options))
+        results = together(len(ends), lambda world, log: one(world, log, network, ends, **options))
         (model,) = filter(None, results)
         return model
 
@@ -49,6 +49,6 @@ def training(sorted_rows):
 
 
 @pytest.fixture
-def shelves(tmp_path, monkeypatch):
+def checkpoint_root(tmp_path, monkeypatch):
     monkeypatch.setenv("HPCC_DL_CHECKPOINTS", str(tmp_path))
     return tmp_path

@@ -14,7 +14,7 @@ from hpcc_dl.data.fingerprint import fingerprint
 from hpcc_dl.errors import OptionError, TrainingError
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.training import checkpoints
-from hpcc_dl.training.checkpoint_folder import Shelf
+from hpcc_dl.training.checkpoint_folder import CheckpointFolder
 from hpcc_dl.training.fast_paths import Learner
 from making import Log, history, mlp, rows_by_worker, weights
 from processes import attempt, together
@@ -66,54 +66,54 @@ def test_a_run_killed_at_a_random_step_ends_as_an_unbroken_one(training, network
 
 @pytest.mark.parametrize("workers", [1, 2, 3])
 def test_a_run_resumes_from_the_second_workers_copy_on_any_number(
-    training, shelves, monkeypatch, workers
+    training, checkpoint_root, monkeypatch, workers
 ):
     described = mlp(4, dropout=0.0)
 
-    def work(place, log, **more):
-        monkeypatch.setenv("HPCC_DL_CHECKPOINTS", str(shelves / f"node{place.rank}"))
-        return training.one(place, log, described, [200, 400], **SAVING, **more), log.notes
+    def work(world, log, **more):
+        monkeypatch.setenv("HPCC_DL_CHECKPOINTS", str(checkpoint_root / f"node{world.rank}"))
+        return training.one(world, log, described, [200, 400], **SAVING, **more), log.notes
 
-    def killed(place, log):
-        if place.rank == 0:
+    def killed(world, log):
+        if world.rank == 0:
             kill_at(monkeypatch, Learner, "apply", 18)
-        work(place, log, workers=min(workers, 2))
+        work(world, log, workers=min(workers, 2))
 
     assert attempt(2, killed)[0] == "killed"
-    assert saved(shelves / "node0") == saved(shelves / "node1") == [10, 15]
-    shutil.rmtree(shelves / "node0")
-    (model, notes), _ = together(2, lambda place, log: work(place, log, workers=4 - workers))
+    assert saved(checkpoint_root / "node0") == saved(checkpoint_root / "node1") == [10, 15]
+    shutil.rmtree(checkpoint_root / "node0")
+    (model, notes), _ = together(2, lambda world, log: work(world, log, workers=4 - workers))
 
     assert "at step 15" in notes[0]
     assert (len(rows_by_worker(model)), sum(rows_by_worker(model))) == (4 - workers, 360)
     assert weights(model) == pytest.approx(weights(training.alone(described, **OPTIONS)), abs=1e-5)
-    assert saved(shelves / "node0") == saved(shelves / "node1") == [35, STEPS]
+    assert saved(checkpoint_root / "node0") == saved(checkpoint_root / "node1") == [35, STEPS]
 
 
-def test_the_servers_checkpoint_holds_its_optimizer(training, shelves):
+def test_the_servers_checkpoint_holds_its_optimizer(training, checkpoint_root):
     model = training.several(mlp(4), [200, 400], workers=2, strategy="server", **SAVING)
-    state = checkpoints.from_bytes(Shelf.named("run").read(STEPS)).state
+    state = checkpoints.from_bytes(CheckpointFolder.named("run").read(STEPS)).state
 
     assert len(rows_by_worker(model)) == 2
     assert state.optimizer.steps == state.steps == STEPS
 
 
-def test_a_kill_during_a_write_loses_nothing_older(training, shelves, monkeypatch):
+def test_a_kill_during_a_write_loses_nothing_older(training, checkpoint_root, monkeypatch):
     def killed(*_):
         kill_at(monkeypatch, os, "fsync", 3)
         training.alone(mlp(4), **SAVING)
 
     assert attempt(1, killed) == ["killed"]
-    assert saved(shelves) == [5, 10]
+    assert saved(checkpoint_root) == [5, 10]
     resumed = training.alone(mlp(4), **SAVING)
 
     assert (weights(resumed) == weights(training.alone(mlp(4), **OPTIONS))).all()
-    assert len(list(shelves.glob("run/*"))) == len([35, STEPS, "lock"])
+    assert len(list(checkpoint_root.glob("run/*"))) == len([35, STEPS, "lock"])
 
 
-def test_a_damaged_checkpoint_gives_way_to_the_one_before(training, shelves):
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(training, checkpoint_root):
     first, log = training.alone(mlp(4), **SAVING), Log()
-    last = shelves / f"run/{STEPS:012}.checkpoint"
+    last = checkpoint_root / f"run/{STEPS:012}.checkpoint"
     last.write_bytes(last.read_bytes()[:-40])
 
     again = training.one(None, log, mlp(4), **SAVING)
@@ -123,9 +123,9 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(training, shelves):
     assert (weights(again) == weights(first)).all()
 
 
-def test_checkpoints_are_also_saved_by_the_clock(training, shelves):
+def test_checkpoints_are_also_saved_by_the_clock(training, checkpoint_root):
     training.alone(mlp(4), **OPTIONS, checkpoint="run", checkpoint_minutes=1e-9)
-    assert saved(shelves) == [STEPS - 1, STEPS]
+    assert saved(checkpoint_root) == [STEPS - 1, STEPS]
 
 
 def test_a_checkpoint_of_another_run_is_refused(training, sorted_rows):
@@ -147,14 +147,16 @@ def test_a_checkpoint_of_another_run_is_refused(training, sorted_rows):
 
 
 def test_two_runs_cannot_share_a_name(training):
-    with Shelf.named("run").reserved():
+    with CheckpointFolder.named("run").reserved():
         (refusal,) = attempt(1, lambda *_: training.alone(mlp(4), **SAVING))
     assert 'another run is using "run"' in refusal
 
 
-def test_a_folder_that_cannot_be_written_is_named(training, shelves):
-    (shelves / "run").touch()
-    with pytest.raises(TrainingError, match=f"Cannot write a checkpoint in {shelves}/run on "):
+def test_a_folder_that_cannot_be_written_is_named(training, checkpoint_root):
+    (checkpoint_root / "run").touch()
+    with pytest.raises(
+        TrainingError, match=f"Cannot write a checkpoint in {checkpoint_root}/run on "
+    ):
         training.alone(mlp(4), **SAVING)
 
 
@@ -167,7 +169,9 @@ def test_a_keras_network_resumes_whatever_order_its_settings_are_written_in(trai
     assert f"at step {STEPS}" in log.notes[0]
 
 
-def test_a_keras_network_keeps_the_hash_that_stored_checkpoints_know_it_by(training, shelves):
+def test_a_keras_network_keeps_the_hash_that_stored_checkpoints_know_it_by(
+    training, checkpoint_root
+):
     layers = [
         {"module": "keras.layers", "class_name": kind, "config": config}
         for kind, config in [("InputLayer", {"batch_shape": [None, 3]}), ("Dense", {"units": 3})]
@@ -179,16 +183,16 @@ def test_a_keras_network_keeps_the_hash_that_stored_checkpoints_know_it_by(train
         **SAVING,
     )
 
-    latest = checkpoints.from_bytes(max(shelves.glob("run/*.checkpoint")).read_bytes())
+    latest = checkpoints.from_bytes(max(checkpoint_root.glob("run/*.checkpoint")).read_bytes())
 
     assert latest.identity.network == (
         "3bb1e32cf27d65923c0b374a853365ce5ea1601c1f3f8722a35fad1ccf23d1bc"
     )
 
 
-def test_a_stored_checkpoint_of_format_1_still_resumes(training, shelves):
+def test_a_stored_checkpoint_of_format_1_still_resumes(training, checkpoint_root):
     log = Log()
-    Shelf.named("run").write(35, FIXTURE.read_bytes())
+    CheckpointFolder.named("run").write(35, FIXTURE.read_bytes())
 
     model = training.one(None, log, mlp(4), **SAVING)
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from hpcc_dl.cluster import heartbeat, process_group, rendezvous
-from hpcc_dl.cluster.replication import Copier
+from hpcc_dl.cluster.replication import Replicator
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.training.fast_paths import Learner
 from making import mlp, rows_by_worker
@@ -43,17 +43,17 @@ def _short_inquests(monkeypatch):
 def test_every_survivor_names_the_worker_at_fault(
     training, monkeypatch, fault, victim, strategy, words
 ):
-    def work(place, log):
+    def work(world, log):
         real, calls = Learner.gradients, iter(range(10**6))
 
         def gradients(*arguments):
-            if next(calls) == 5 and place.rank == victim:
+            if next(calls) == 5 and world.rank == victim:
                 FAULTS[fault]()
             return real(*arguments)
 
         monkeypatch.setattr(Learner, "gradients", gradients)
         options = {"workers": 3, "strategy": strategy, "timeout": 3, "epochs": 1_000}
-        training.one(place, log, mlp(4), [100, 200, 400], **options)
+        training.one(world, log, mlp(4), [100, 200, 400], **options)
 
     with started(3, work) as (processes, pipes):
         for rank in {0, 1, 2} - {victim}:
@@ -71,7 +71,7 @@ def test_a_bad_row_on_one_worker_is_what_all_report(training, sorted_rows):
     options = {"workers": 2, "validation": rows, "validation_share": None}
 
     first, second = attempt(
-        2, lambda place, log: training.one(place, log, mlp(4), [200, 400], good, **options)
+        2, lambda world, log: training.one(world, log, mlp(4), [200, 400], good, **options)
     )
 
     assert first == second
@@ -81,9 +81,9 @@ def test_a_bad_row_on_one_worker_is_what_all_report(training, sorted_rows):
 def test_a_worker_that_never_comes_is_named(training):
     everybody = multiprocessing.Barrier(3)
 
-    def work(place, log):
+    def work(world, log):
         everybody.wait()
-        return place.rank == 1 or training.one(place, log, mlp(), [1, 2, 400], timeout=3)
+        return world.rank == 1 or training.one(world, log, mlp(), [1, 2, 400], timeout=3)
 
     assert attempt(3, work)[0].startswith("Worker 2 of 3 did not join within 3 s.")
 
@@ -101,9 +101,9 @@ def test_a_first_worker_that_freezes_at_the_door_holds_nobody(monkeypatch, momen
             FAULTS["freezes"]()
         return real(store, key, *rest)
 
-    def work(place, log):
-        monkeypatch.setattr(rendezvous, "_count_in", real if place.rank else count_in)
-        with rendezvous.joined(place, 3, log.abandon):
+    def work(world, log):
+        monkeypatch.setattr(rendezvous, "_count_in", real if world.rank else count_in)
+        with rendezvous.joined(world, 3, log.abandon):
             return "left"
 
     with started(2, work) as (_, pipes):
@@ -130,13 +130,13 @@ def test_a_link_that_cannot_be_opened_is_laid_to_a_worker_at_its_end(
     real, others = process_group.connect, sorted({0, 1, 2} - {victim})
     everybody = multiprocessing.Barrier(3)
 
-    def work(place, log):
+    def work(world, log):
         def connect(store, rank, size, *rest):
             if size == 3:
                 everybody.wait()
             if (size == 3) != (link == "training"):
                 return real(store, rank, size, *rest)
-            if place.rank == victim:
+            if world.rank == victim:
                 fault()
             # A firewall may let the rest connect. A frozen worker holds them up.
             if fault is FAULTS["hangs"]:
@@ -144,9 +144,9 @@ def test_a_link_that_cannot_be_opened_is_laid_to_a_worker_at_its_end(
             return real(store, rank, size, *rest)
 
         monkeypatch.setattr(process_group, "connect", connect)
-        with rendezvous.joined(place, 3, log.abandon) as team:
+        with rendezvous.joined(world, 3, log.abandon) as comm:
             if link == "copies":
-                Copier(team, 0, 3)
+                Replicator(comm, 0, 3)
             time.sleep(600)
 
     with started(3, work) as (_, pipes):
@@ -161,16 +161,16 @@ def test_a_worker_that_is_only_held_up_by_a_cut_link_is_not_blamed(monkeypatch):
         everybody.wait()
         return FAULTS["hangs"]() if rank else SimpleNamespace()
 
-    def work(place, log):
-        real = process_group.Group.open
+    def work(world, log):
+        real = process_group.ProcessGroup.open
 
         def open_late(*arguments):
-            time.sleep(0.5 * (place.rank == 1))  # so that the third is the first to be overdue
+            time.sleep(0.5 * (world.rank == 1))  # so that the third is the first to be overdue
             real(*arguments)
 
-        monkeypatch.setattr(process_group.Group, "open", open_late)
+        monkeypatch.setattr(process_group.ProcessGroup, "open", open_late)
         monkeypatch.setattr(heartbeat, "_INQUEST_SECONDS", 3)
-        with rendezvous.joined(place, 3, log.abandon):
+        with rendezvous.joined(world, 3, log.abandon):
             time.sleep(600)
 
     monkeypatch.setattr(process_group, "connect", connect)
@@ -182,29 +182,29 @@ def test_a_worker_that_is_only_held_up_by_a_cut_link_is_not_blamed(monkeypatch):
 def test_a_refused_link_is_blamed_before_the_links_that_close_because_of_it(monkeypatch):
     real, everybody = process_group.connect, multiprocessing.Barrier(3)
 
-    def work(place, log):
+    def work(world, log):
         def connect(*arguments):
             link = real(*arguments)
             everybody.wait()
-            if place.rank == 2:
+            if world.rank == 2:
                 del link
                 time.sleep(0.2)  # so that the others are the first to ask what has happened
                 refuse()
             return link
 
         monkeypatch.setattr(process_group, "connect", connect)
-        with rendezvous.joined(place, 10, log.abandon) as team:
-            team.exchange(None)
+        with rendezvous.joined(world, 10, log.abandon) as comm:
+            comm.all_gather(None)
 
     fault = f"Worker 3 on {HOST} cannot connect to every other worker: No route to host"
     assert attempt(3, work) == [fault] * 3
 
 
 def test_a_first_worker_that_listens_and_never_answers_is_named():
-    def work(place, log):
-        if place.door:
+    def work(world, log):
+        if world.server_socket:
             FAULTS["freezes"]()
-        with rendezvous.joined(place, 1, log.abandon):
+        with rendezvous.joined(world, 1, log.abandon):
             return "joined"
 
     with started(2, work) as (_, pipes):
@@ -212,23 +212,23 @@ def test_a_first_worker_that_listens_and_never_answers_is_named():
 
 
 def test_a_first_worker_that_cannot_be_reached_is_named(training):
-    def work(place, log):
-        if place.door:
-            return place.door.close()
+    def work(world, log):
+        if world.server_socket:
+            return world.server_socket.close()
         time.sleep(0.5)
-        return training.one(place, log, mlp(), [1, 400], timeout=1)
+        return training.one(world, log, mlp(), [1, 400], timeout=1)
 
     assert "could not reach Worker 1 at 127.0.0.1:" in attempt(2, work)[1]
 
 
 def test_a_long_wait_for_a_worker_that_is_only_slow_is_no_fault(training, monkeypatch):
-    def work(place, log):
+    def work(world, log):
         real = Learner.gradients
         monkeypatch.setattr(
-            Learner, "gradients", lambda *a: time.sleep(0.8 * place.rank) or real(*a)
+            Learner, "gradients", lambda *a: time.sleep(0.8 * world.rank) or real(*a)
         )
         options = {"workers": 2, "strategy": "local", "timeout": 4, "epochs": 1}
-        return training.one(place, log, mlp(4), [200, 400], **options)
+        return training.one(world, log, mlp(4), [200, 400], **options)
 
     assert rows_by_worker(together(2, work)[0]) == [200, 200]
 

@@ -3,7 +3,7 @@ import pytest
 
 from hpcc_dl.cluster import placement
 from hpcc_dl.cluster.placement import Load, Offer
-from hpcc_dl.data.sampler import dealt_to, shuffled
+from hpcc_dl.data.sampler import shard_of, shuffled
 from hpcc_dl.errors import OptionError
 
 
@@ -39,23 +39,23 @@ def nodes(*gpus, processes=1, cores=8):
     ],
 )
 def test_devices_are_given_out(offers, device, workers, expected, nccl):
-    seats = placement.seats(offers, device, workers or placement.most(offers, device))
-    assert [(seat.process, seat.gpu) for seat in seats] == expected
-    assert placement.each_has_own_gpu(offers, seats) == nccl
+    slots = placement.slots(offers, device, workers or placement.most(offers, device))
+    assert [(slot.process, slot.gpu) for slot in slots] == expected
+    assert placement.each_has_own_gpu(offers, slots) == nccl
 
 
 def test_a_gpu_that_no_worker_has_is_refused():
     with pytest.raises(OptionError, match="expected a GPU"):
-        placement.seats(nodes(0, 0), "gpu", 1)
+        placement.slots(nodes(0, 0), "gpu", 1)
 
 
 def test_hosts_are_used_in_turn_and_their_cores_shared_out():
     offers = [Offer("a", [0, 1], 0, ""), Offer("a", [2, 3], 0, ""), Offer("b", [0], 0, "")]
-    assert [(seat.process, seat.cores) for seat in placement.seats(offers, "auto", 2)] == [
+    assert [(slot.process, slot.cores) for slot in placement.slots(offers, "auto", 2)] == [
         (0, (0, 1, 2, 3)),
         (2, (0,)),
     ]
-    cores = [seat.cores for seat in placement.seats(offers, "auto", 5)]
+    cores = [slot.cores for slot in placement.slots(offers, "auto", 5)]
     assert cores == [(0,), (0,), (1,), (2, 3), (0,)]
 
 
@@ -78,7 +78,7 @@ def test_every_batch_draws_evenly_on_the_workers_and_on_a_sorted_file(workers):
     ordinals = np.flatnonzero(np.random.default_rng(0).random(60_000) > 0.1) + 1
     order = shuffled(ordinals, seed=0, epoch=1)
     batches = ordinals[order[: 400 * 128]].reshape(400, 128)
-    drawn = np.array([np.bincount(dealt_to(batch, workers)) for batch in batches])
+    drawn = np.array([np.bincount(shard_of(batch, workers)) for batch in batches])
 
     assert sorted(order) == list(range(len(ordinals)))
     assert (order != shuffled(ordinals, seed=0, epoch=2)).mean() > 0.99

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pytest
 
 from hpcc_dl.cluster import rendezvous
-from hpcc_dl.communicator import ALONE
+from hpcc_dl.communicator import SINGLE_PROCESS
 from hpcc_dl.config import FitOptions
-from hpcc_dl.data.sampler import dealt_to
+from hpcc_dl.data.sampler import shard_of
 from hpcc_dl.errors import DeepLearningError
 from hpcc_dl.networks.description import read
 from hpcc_dl.preprocessing.encoders import base
@@ -41,29 +41,31 @@ def rows(monkeypatch):
     return Chunk.at(1, pa.record_batch(columns))
 
 
-def surveyed(chunks, team, selection=SELECTION, earlier=None, **options):
-    found = statistics.survey(chunks, selection, FitOptions(**options), read(""), earlier, team)
+def surveyed(chunks, comm, selection=SELECTION, earlier=None, **options):
+    found = statistics.compute_statistics(
+        chunks, selection, FitOptions(**options), read(""), earlier, comm
+    )
     return found.preprocessing, found.training.tolist(), found.mean_weight, found.warnings
 
 
-def dealt(rows, takers, **asked):
-    def work(place, log):
-        own = rows.filter(dealt_to(rows.ordinals, takers) == place.rank)
+def redistribute(rows, takers, **asked):
+    def work(world, log):
+        own = rows.filter(shard_of(rows.ordinals, takers) == world.rank)
         chunks = [own.slice(start, start + 400) for start in range(0, len(own), 400)]
-        with rendezvous.joined(place, 60, log.abandon) as team:
-            return surveyed(chunks[::-1], team, **asked)
+        with rendezvous.joined(world, 60, log.abandon) as comm:
+            return surveyed(chunks[::-1], comm, **asked)
 
     return work
 
 
 def by_workers(rows, workers, takers):
-    first, *others = together(workers, dealt(rows, takers))
+    first, *others = together(workers, redistribute(rows, takers))
     assert others == [first] * (workers - 1)
     return first
 
 
 def test_rows_within_the_limit_give_the_same_encoders_on_any_number_of_workers(rows):
-    alone = surveyed([rows], ALONE)
+    alone = surveyed([rows], SINGLE_PROCESS)
 
     assert by_workers(rows, 3, takers=3) == alone
     assert 'Field "leak" gives the target away' in alone[3][0]
@@ -71,7 +73,7 @@ def test_rows_within_the_limit_give_the_same_encoders_on_any_number_of_workers(r
 
 def test_beyond_the_limit_only_the_inputs_encoders_come_from_a_sample(rows, monkeypatch):
     monkeypatch.setattr(statistics, "_SAMPLE_BYTES", rows.columns.nbytes // 4)
-    whole, *rest = surveyed([rows], ALONE)
+    whole, *rest = surveyed([rows], SINGLE_PROCESS)
 
     sampled, *others = by_workers(rows, 2, takers=2)
 
@@ -99,11 +101,11 @@ def test_several_workers_refuse_in_the_words_of_one(target, is_carried_on, optio
     rows = Chunk.at(1, pa.record_batch({"x": range(300), "yy": ["a", "b"] * 150, **flags}))
     known = pa.record_batch({"x": range(4), "y": ["a", "b"] * 2})
     earlier = SimpleNamespace(
-        preprocessing=surveyed([Chunk.at(1, known)], ALONE, Selection(target="y"))[0]
+        preprocessing=surveyed([Chunk.at(1, known)], SINGLE_PROCESS, Selection(target="y"))[0]
     )
     asked = {"selection": Selection(target=target), "earlier": earlier if is_carried_on else None}
 
     with pytest.raises(DeepLearningError, match=re.escape(words)) as alone:
-        surveyed([rows], ALONE, **asked, **options)
+        surveyed([rows], SINGLE_PROCESS, **asked, **options)
 
-    assert attempt(2, dealt(rows, 2, **asked, **options)) == [str(alone.value)] * 2
+    assert attempt(2, redistribute(rows, 2, **asked, **options)) == [str(alone.value)] * 2

@@ -60,8 +60,8 @@ def test_validation_rows_are_measured_over_all_workers(training, sorted_rows):
     ids=["forked", "fewer", "moved and forked"],
 )
 def test_rows_are_dealt_again_when_workers_and_processes_differ(training, ends, workers, rows):
-    def work(place, log):
-        return training.one(place if len(ends) > 1 else None, log, KERAS, ends, workers=workers)
+    def work(world, log):
+        return training.one(world if len(ends) > 1 else None, log, KERAS, ends, workers=workers)
 
     (model,) = filter(None, together(len(ends), work))
 
@@ -70,8 +70,8 @@ def test_rows_are_dealt_again_when_workers_and_processes_differ(training, ends, 
 
 
 def test_a_tiny_run_uses_one_worker_and_says_so(training):
-    def work(place, log):
-        return training.one(place, log, KERAS, [150, 400], validation_share=0.1), log.notes
+    def work(world, log):
+        return training.one(world, log, KERAS, [150, 400], validation_share=0.1), log.notes
 
     (model, notes), (other, _) = together(2, work)
 
@@ -103,9 +103,9 @@ def test_every_strategy_learns_and_leaves_all_workers_with_one_model(
     learners, real = [], Learner.__init__
     monkeypatch.setattr(Learner, "__init__", lambda *a: learners.append(a[0]) or real(*a))
 
-    def work(place, log):
+    def work(world, log):
         options = {"workers": 3, "strategy": strategy, "epochs": 4, "learning_rate": 0.03}
-        model = training.one(place, log, described, [250, 250, 400], rows, **options)
+        model = training.one(world, log, described, [250, 250, 400], rows, **options)
         state = learners[0].network.state().values()
         return model, np.concatenate([weight.detach().numpy().ravel() for weight in state])
 
@@ -145,11 +145,11 @@ def paced(monkeypatch):
 
 @pytest.mark.parametrize(("strategy", "steps"), [("elastic", 200), ("server", 100)])
 def test_a_slow_worker_leaves_its_steps_to_the_others(training, paced, strategy, steps):
-    def work(place, log):
-        calls = paced(0.3 * place.rank)
+    def work(world, log):
+        calls = paced(0.3 * world.rank)
         own = {"sync_every": 2} if strategy == "elastic" else {"staleness": steps}
         options = {"workers": 2, "strategy": strategy, "epochs": 1, "batch_size": 4, **own}
-        training.one(place, log, KERAS, [200, 400], **options)
+        training.one(world, log, KERAS, [200, 400], **options)
         return len(calls)
 
     fast, slow = together(2, work)
@@ -159,7 +159,7 @@ def test_a_slow_worker_leaves_its_steps_to_the_others(training, paced, strategy,
 
 
 def test_the_server_drops_gradients_that_are_too_stale(training, paced, monkeypatch):
-    def work(place, log):
+    def work(world, log):
         lags, real = [], server._Served.answer
         applied = counting(monkeypatch, Optimizer, "step")
 
@@ -170,9 +170,9 @@ def test_the_server_drops_gradients_that_are_too_stale(training, paced, monkeypa
             return ticket
 
         monkeypatch.setattr(server._Served, "answer", answer)
-        paced(0.3 if place.rank else 0.01)
+        paced(0.3 if world.rank else 0.01)
         options = {"workers": 2, "strategy": "server", "staleness": 2, "epochs": 1, "batch_size": 8}
-        training.one(place, log, KERAS, [200, 400], **options)
+        training.one(world, log, KERAS, [200, 400], **options)
         return lags
 
     lags, _ = together(2, work)
@@ -199,13 +199,13 @@ def test_a_worker_that_lags_is_handed_the_weights_where_momentum_is_taking_them(
 
 
 def test_a_group_listens_on_its_own_address_alone_and_only_while_it_meets():
-    def work(place, log):
+    def work(world, log):
         def listening():
             found = psutil.Process(os.getpid()).net_connections("tcp")
             return {one.laddr.ip for one in found if one.status == psutil.CONN_LISTEN}
 
-        with rendezvous.joined(place, 30, log.abandon) as group:
-            during, said = listening(), group.exchange({"rank": place.rank})
+        with rendezvous.joined(world, 30, log.abandon) as group:
+            during, said = listening(), group.all_gather({"rank": world.rank})
         return during, listening(), said
 
     assert together(2, work) == [({"127.0.0.1"}, set(), [{"rank": 0}, {"rank": 1}])] * 2

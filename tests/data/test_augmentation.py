@@ -124,7 +124,7 @@ def test_amounts_are_even_over_their_range_and_unrelated():
     room = (1 - drawn.window[:, None]) / 2
     ranges = [
         (drawn.window, 0.7, 1),
-        *((place, -1, 1) for place in (drawn.window_centre / room).T),
+        *((world, -1, 1) for world in (drawn.window_centre / room).T),
         *((shift, -0.2, 0.2) for shift in drawn.shift.T),
         (drawn.zoom, 0.9, 1.1),
         (drawn.degrees, -30, 30),
@@ -172,11 +172,11 @@ def test_two_workers_reach_the_weights_of_one_on_augmented_files():
     chunk = Chunk.at(1, pa.record_batch({"image": files, "y": ["up"] * 20 + ["down"] * 20}))
     selection = Selection(target="y", roles="image: image[8, 8]")
 
-    def work(place, log):
-        size, rank = (place.size, place.rank) if place else (1, 0)
+    def work(world, log):
+        size, rank = (world.size, world.rank) if world else (1, 0)
         options = FitOptions(epochs=2, validation_share=0, augment=ALL_SIX, workers=size)
         share = Records(selection, [chunk.filter((chunk.ordinals > 30) % size == rank)])
-        return fit.fit(mlp(4, dropout=0), share, options, log, place=place)
+        return fit.fit(mlp(4, dropout=0), share, options, log, world=world)
 
     (two,) = filter(None, together(2, work))
 

@@ -20,7 +20,7 @@ from PIL import Image
 
 from data import capped
 from hpcc_dl import machine
-from hpcc_dl.communicator import ALONE
+from hpcc_dl.communicator import SINGLE_PROCESS
 from hpcc_dl.config import FitOptions
 from hpcc_dl.data import store, streaming
 from hpcc_dl.data.loader import in_order
@@ -31,7 +31,7 @@ from hpcc_dl.networks.description import read
 from hpcc_dl.preprocessing.encoders.pictures import Picture
 from hpcc_dl.records import spool
 from hpcc_dl.records.source import Records
-from hpcc_dl.training.statistics import survey
+from hpcc_dl.training.statistics import compute_statistics
 from making import fit, mlp, records
 from processes import together
 
@@ -97,9 +97,9 @@ def every_kind(rows=150):
 def held(data, **settings):
     options, skipped = FitOptions(**settings), Skipped()
     chunks = store.receive(data, options, skipped)
-    found = survey(chunks, data.selection, options, read(""), None, ALONE)
+    found = compute_statistics(chunks, data.selection, options, read(""), None, SINGLE_PROCESS)
     share = found.share(chunks, data.selection)
-    return store.hold(found.preprocessing, share, options, CPU, ALONE, skipped)
+    return store.hold(found.preprocessing, share, options, CPU, SINGLE_PROCESS, skipped)
 
 
 def epoch(source, number=1, size=16):
@@ -264,12 +264,12 @@ def test_bad_pictures_are_skipped_and_counted_once(mode):
     _, batches = epoch(found.training)
     weights = torch.cat([batch.weights for batch in batches])
     assert sorted(np.array(spelt(batches))[weights > 0]) == sorted({*range(1, 41)} - {*bad})
-    (warning,) = found.warnings(ALONE)
+    (warning,) = found.warnings(SINGLE_PROCESS)
     assert warning.startswith('Skipped 5 bad rows. Field "x", row 3, file 3.png: ')
     assert "file 20.png" in warning
     assert warning.endswith(" And 2 more.")
     epoch(found.training, 2)
-    assert found.warnings(ALONE) == []
+    assert found.warnings(SINGLE_PROCESS) == []
 
 
 @pytest.mark.parametrize(
@@ -285,7 +285,7 @@ def test_rows_without_a_target_or_a_weight_are_skipped(targets, bad):
     data = records(columns, 3, target="y", weight="w", unknown="y: ?")
     found = held(data, bad_rows="skip", validation_share=0)
     assert found.training.ordinals.tolist() == sorted({*range(1, 8)} - {*bad})
-    assert found.warnings(ALONE)[0].startswith(
+    assert found.warnings(SINGLE_PROCESS)[0].startswith(
         f'Skipped {len(bad) + 1} bad rows. Field "y", row {bad[0]}: expected '
     )
 
@@ -295,7 +295,7 @@ def test_skipping_every_row_is_an_error(mode):
     def train():
         found = held(pictures(bad=range(99)), hold=mode, bad_rows="skip", validation_share=0)
         epoch(found.training)
-        found.warnings(ALONE)
+        found.warnings(SINGLE_PROCESS)
 
     with pytest.raises(DataError, match=r"all 40 are bad\. .*file 1\.png"):
         train()
@@ -305,22 +305,22 @@ def held_together(make, hosts, wanted, **settings):
     """Each worker is a thread, and has the rows whose ordinals its function of `wanted` picks."""
     data, options = make(), FitOptions(validation_share=0, **settings)
     chunks = list(data.chunks)
-    found = survey(chunks, data.selection, options, read(""), None, ALONE)
-    board, barrier = [None] * len(hosts), threading.Barrier(len(hosts), timeout=60)
+    found = compute_statistics(chunks, data.selection, options, read(""), None, SINGLE_PROCESS)
+    posted, barrier = [None] * len(hosts), threading.Barrier(len(hosts), timeout=60)
 
     def work(rank):
-        def exchange(value):
-            board[rank] = json.dumps(value)
+        def all_gather(value):
+            posted[rank] = json.dumps(value)
             barrier.wait()
-            values = list(map(json.loads, board))
+            values = list(map(json.loads, posted))
             barrier.wait()
             return values
 
-        team = SimpleNamespace(rank=rank, hosts=hosts, exchange=exchange)
+        comm = SimpleNamespace(rank=rank, size=len(hosts), hosts=hosts, all_gather=all_gather)
         own = [chunk.filter(wanted[rank](chunk.ordinals)) for chunk in chunks]
         share = found.share(store.receive(Records(data.selection, own), options), data.selection)
-        result = store.hold(found.preprocessing, share, options, CPU, team)
-        return result, result.warnings(team)
+        result = store.hold(found.preprocessing, share, options, CPU, comm)
+        return result, result.warnings(comm)
 
     with ThreadPoolExecutor(len(hosts)) as pool:
         return list(zip(*pool.map(work, range(len(hosts))), strict=True))
@@ -358,10 +358,10 @@ def test_workers_that_have_the_same_rows_share_one_copy(opened, monkeypatch):
 
 def test_two_processes_train_alike_from_shared_memory_and_from_their_own():
     def trained(mode):
-        def work(place, log):
-            data = every_kind(300) if place.rank else Records(every_kind().selection, [])
+        def work(world, log):
+            data = every_kind(300) if world.rank else Records(every_kind().selection, [])
             options = FitOptions(epochs=1, workers=2, hold=mode)
-            return fit_job.fit(mlp(4), data, options, log, place=place)
+            return fit_job.fit(mlp(4), data, options, log, world=world)
 
         (model,) = filter(None, together(2, work))
         assert model.provenance.optimisations[0].startswith(mode)

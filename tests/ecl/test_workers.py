@@ -91,7 +91,7 @@ def test_a_lost_worker_fails_the_workunit_by_name_and_thor_stays_up(site, blow, 
     running = site.start(ENDLESS, "thor", "endless")
     jobs = wait_for(training, "both workers to train")
     listening = [one for job in jobs for one in listening_on(job)]
-    # The first worker also hosts the meeting.
+    # The first worker also hosts the rendezvous.
     min(jobs, key=lambda job: len(listening_on(job))).send_signal(blow)
     text = "".join(running.communicate(timeout=120))
 
@@ -140,10 +140,10 @@ def test_both_workers_take_trials_and_folds(site):
 
     workunit = site.run(MNIST + program)
 
-    board, folds = workunit["leaderboard"], workunit["folds"]
-    assert [row["state"] for row in board] == ["finished", "finished", "failed", "failed"]
-    assert board[0]["settings"] == "network: 2; optimizer: sgd; learning rate: 0.1"
-    assert {row["worker"] for row in board} == {1, 2}
+    trial_store, folds = workunit["leaderboard"], workunit["folds"]
+    assert [row["state"] for row in trial_store] == ["finished", "finished", "failed", "failed"]
+    assert trial_store[0]["settings"] == "network: 2; optimizer: sgd; learning rate: 0.1"
+    assert {row["worker"] for row in trial_store} == {1, 2}
     assert workunit["accuracy"] > 0.75
     assert [(row["fold"], row["trainingrows"], row["rowcount"]) for row in folds] == [
         (1, 1000, 1000),

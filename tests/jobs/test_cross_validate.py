@@ -33,8 +33,8 @@ def rows(wanted=slice(None)):
 def test_cross_validation_agrees_with_a_loop_written_by_hand(split, split_by):
     options = {"epochs": 2, "split": split, "split_by": split_by}
 
-    def work(place, log):
-        return cross_validate(mlp(4), rows(), FoldOptions(3), FitOptions(**options), log, place)
+    def work(world, log):
+        return cross_validate(mlp(4), rows(), FoldOptions(3), FitOptions(**options), log, world)
 
     found, nothing = together(2, work)
 

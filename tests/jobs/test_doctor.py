@@ -48,9 +48,9 @@ def test_a_worker_that_cannot_meet_the_others_still_gives_its_row(rank, fault):
         held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         for _ in range(3):
             wire.send(ours, Kind.END)
-        place = [rank, 2, *held.getsockname()]
+        world = [rank, 2, *held.getsockname()]
 
-        doctor.answer(Caller(theirs), {"options": {"timeout": 0.5}, "place": place})
+        doctor.answer(Caller(theirs), {"options": {"timeout": 0.5}, "world": world})
 
         row = json.loads(wire.receive(ours).payload)
         assert wire.receive(ours).kind == Kind.END

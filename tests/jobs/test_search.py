@@ -12,10 +12,10 @@ from hpcc_dl.config import FitOptions
 from hpcc_dl.errors import OptionError, TrainingError
 from hpcc_dl.jobs import search as search_job
 from hpcc_dl.models.model import from_bytes
-from hpcc_dl.tuning.sampler import Advice
+from hpcc_dl.tuning.sampler import Suggestion
 from hpcc_dl.tuning.settings import SearchOptions
 from hpcc_dl.tuning.space import Space
-from hpcc_dl.tuning.trials import Board, Trial
+from hpcc_dl.tuning.trials import Trial, TrialStore
 from making import Log, evaluate, fit, mlp, network, records, weights
 from processes import attempt, together
 
@@ -42,12 +42,12 @@ def between(name, low, high, logarithmic=False):
 GRID = [choice("learningRate", "0.05", "1e-6"), choice("hidden", "16", "8, 8")]
 
 
-def search(dimensions, described="", place=None, log=None, options=(), **settings):
+def search(dimensions, described="", world=None, log=None, options=(), **settings):
     space = Space.of(
         dimensions, described, FitOptions(**{"epochs": 4, "batch_size": 64, **dict(options)})
     )
     settings = SearchOptions(**{"method": "grid", **settings})
-    return search_job.search(space, settings, data(), log or Log(), data(1), place=place)
+    return search_job.search(space, settings, data(), log or Log(), data(1), world=world)
 
 
 def column(model, name):
@@ -86,7 +86,7 @@ def test_a_search_in_which_all_fail_says_why():
 def test_two_workers_share_the_same_trials():
     space = [between("learning-rate", 1e-4, 0.1, True), between("batch_size", 16, 64)]
     settings = {"method": "random", "trials": 6, "finish_all": True}
-    two, nothing = together(2, lambda place, log: search(space, mlp(8), place, log, **settings))
+    two, nothing = together(2, lambda world, log: search(space, mlp(8), world, log, **settings))
     one = search(space, mlp(8), **settings)
 
     assert (set(column(two, "worker")), nothing) == ({1, 2}, None)
@@ -101,7 +101,7 @@ def test_tpe_closes_in_on_the_best_value():
     def distances(method):
         trials = []
         for number in range(1, 41):
-            point = Advice(space, method, number, trials).point
+            point = Suggestion(space, method, number, trials).point
             cost = abs(np.log10(point["learning_rate"]) + 2)
             trials.append(Trial(number, point, "finished", [cost], 0, 1))
         return np.median([trial.costs[0] for trial in trials[20:]])
@@ -123,13 +123,17 @@ def test_the_time_budget_ends_the_search():
 
 def test_an_interrupted_search_resumes(tmp_path, monkeypatch):
     monkeypatch.setenv("HPCC_DL_CHECKPOINTS", str(tmp_path))
-    options, log, post = {"checkpoint": "hunt"}, Log(), Board.post
+    options, log, post = {"checkpoint": "hunt"}, Log(), TrialStore.post
 
     def killed(*_):
-        def deadly(board, trial):
-            return os.kill(os.getpid(), signal.SIGKILL) if trial.number == 4 else post(board, trial)
+        def deadly(trial_store, trial):
+            return (
+                os.kill(os.getpid(), signal.SIGKILL)
+                if trial.number == 4
+                else post(trial_store, trial)
+            )
 
-        monkeypatch.setattr(Board, "post", deadly)
+        monkeypatch.setattr(TrialStore, "post", deadly)
         search(GRID, options=options)
 
     assert attempt(1, killed) == ["killed"]

@@ -194,9 +194,11 @@ def test_time_is_shared_out_and_an_older_model_gives_only_the_total(model):
 def test_a_leaderboard_shows_failed_trials_with_their_reasons(model):
     names = ("trial", "settings", "score", "epochs", "seconds", "state", "reason")
     trials = [(2, "a < b", 0.25, 3, 1.5, "done", ""), (1, "", None, 0, 0.5, "failed", "<i>why")]
-    board = [dict(zip(names, trial, strict=True)) for trial in trials]
+    trial_store = [dict(zip(names, trial, strict=True)) for trial in trials]
 
-    _, done, failed = Page(report(with_provenance(model, leaderboard=board))).rows["Leaderboard"]
+    _, done, failed = Page(report(with_provenance(model, leaderboard=trial_store))).rows[
+        "Leaderboard"
+    ]
 
     assert done == ["2", "a < b", "0.2500", "3", "1.500", "done"]
     assert failed[-1] == "failed<i>why"

@@ -12,7 +12,7 @@ from hpcc_dl.inference.objective import Objective
 from hpcc_dl.networks.keras_network import KerasNetwork, configuration
 from hpcc_dl.tasks.targets import Classes, Labels, Values, works_on_logits
 from hpcc_dl.training.fast_paths import Learner
-from hpcc_dl.training.schedule import Course
+from hpcc_dl.training.schedule import Schedule
 from hpcc_dl.training.state import State
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation")  # inside Keras
@@ -31,12 +31,12 @@ def learner_for(model, target, device="cpu", **options):
     network = KerasNetwork(configuration(model), device, works_on_logits(target))
     settled = FitOptions(schedule="constant", **options).settled(ROWS, is_validated=False)
     objective = Objective(target, {}, network.link, settled.loss, device)
-    return Learner(network, objective, settled), State(network.state()), Course(settled, 1)
+    return Learner(network, objective, settled), State(network.state()), Schedule(settled, 1)
 
 
 def assert_same_steps(model, target, optimizer, keras_loss, /, scale=1.0, weigh=False, **options):
     keras.utils.set_random_seed(0)
-    learner, state, course = learner_for(model, target, **options)
+    learner, state, schedule = learner_for(model, target, **options)
     network, random = learner.network, np.random.default_rng(0)
     before = [weight.detach().numpy().copy() for weight in state.weights.values()]
     model.set_weights(before)
@@ -56,7 +56,7 @@ def assert_same_steps(model, target, optimizer, keras_loss, /, scale=1.0, weigh=
             {"x": torch.tensor(rows)}, torch.tensor(ours), torch.tensor(weights) if weigh else None
         )
         learner.totals.sums().zero_()
-        learner.apply(state.optimizer, learner.gradients(batch), course.rate(state, step, 0))
+        learner.apply(state.optimizer, learner.gradients(batch), schedule.rate(state, step, 0))
         assert learner.totals.sums()[0].item() / ROWS == pytest.approx(loss, rel=1e-4, abs=1e-6)
     after = zip(before, network.state().values(), model.get_weights(), strict=True)
     for first, our_last, their_last in after:

@@ -16,7 +16,7 @@ from hpcc_dl.cli.inputs import open_records, open_training, open_unlabelled
 from hpcc_dl.cli.paths import check_writable, training_inputs
 from hpcc_dl.cli.terminal import Terminal
 from hpcc_dl.cluster import environment, sharding
-from hpcc_dl.cluster.rendezvous import Place
+from hpcc_dl.cluster.rendezvous import World
 from hpcc_dl.config import EvaluateOptions, FitOptions, ScoreOptions
 from hpcc_dl.disk import write_whole
 from hpcc_dl.errors import ModelError, OptionError
@@ -40,10 +40,10 @@ def train(arguments: argparse.Namespace) -> None:
     earlier = load(arguments.start_from, arguments) if arguments.start_from else None
     network = network_text(arguments)
     data, validation = open_training(arguments, selection, earlier)
-    if place := environment.place(options.timeout):
-        data, validation = _own(data, place), validation and _own(validation, place)
+    if world := environment.world(options.timeout):
+        data, validation = _own(data, world), validation and _own(validation, world)
     with closing(Terminal()) as terminal:
-        model = fit.fit(network, data, options, terminal, validation, earlier, place=place)
+        model = fit.fit(network, data, options, terminal, validation, earlier, world=world)
     if model:
         write_whole(arguments.out, stored.to_bytes(model))
         print(results.performance(model))
@@ -92,8 +92,8 @@ def describe(arguments: argparse.Namespace) -> None:
     print_table([names, *map(dataclasses.astuple, found)])
 
 
-def _own(records: Records, place: Place) -> Records:
-    return dataclasses.replace(records, chunks=sharding.own(records.chunks, place.rank, place.size))
+def _own(records: Records, world: World) -> Records:
+    return dataclasses.replace(records, chunks=sharding.own(records.chunks, world.rank, world.size))
 
 
 def network_text(arguments: argparse.Namespace) -> str:

@@ -27,9 +27,9 @@ def tune(arguments: argparse.Namespace) -> None:
     dimensions = [*map(_choice, arguments.choice), *map(_range, arguments.between)]
     space = Space.of(dimensions, runs.network_text(arguments), options)
     data, validation = open_training(arguments, selection, None)
-    place = environment.place(options.timeout)
+    world = environment.world(options.timeout)
     with closing(Terminal()) as terminal:
-        model = search.search(space, settings, data, terminal, validation, place=place)
+        model = search.search(space, settings, data, terminal, validation, world=world)
     if model:
         write_whole(arguments.out, stored.to_bytes(model))
         rows = model.provenance.leaderboard

@@ -7,81 +7,81 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 
 from hpcc_dl.cluster import replication
-from hpcc_dl.cluster.process_group import Group
-from hpcc_dl.communicator import Team
+from hpcc_dl.cluster.process_group import ProcessGroup
+from hpcc_dl.communicator import Communicator
 from hpcc_dl.data.fingerprint import fingerprint
 from hpcc_dl.networks import keras_json
 from hpcc_dl.progress import Listener
 from hpcc_dl.records.source import Chunk, Records
 from hpcc_dl.training import checkpoints
-from hpcc_dl.training.checkpoint_folder import Shelf
+from hpcc_dl.training.checkpoint_folder import CheckpointFolder
 from hpcc_dl.training.checkpoints import Checkpoint, Identity
 from hpcc_dl.training.state import State
-from hpcc_dl.training.trainer import Assignment, Worker
+from hpcc_dl.training.trainer import RunSpec, Worker
 
 
-class Keeping:
+class Checkpointing:
     """Every process makes one, and calls `link`, together with the others."""
 
     def __init__(
         self,
-        assignment: Assignment,
+        spec: RunSpec,
         data: Records,
         chunks: list[list[Chunk]],
-        team: Team,
+        comm: Communicator,
         listener: Listener,
     ) -> None:
         """`chunks` has this process's training rows, and any that were given to validate on."""
-        name = assignment.options.checkpoint or ""
-        self._shelf, self._is_writer = Shelf.named(name), False
-        self._copier: replication.Copier | None = None
-        self._identity = identity(assignment, data, chunks, team)
-        self.assignment = assignment
+        name = spec.options.checkpoint or ""
+        self._folder, self._is_writer = CheckpointFolder.named(name), False
+        self._replicator: replication.Replicator | None = None
+        self._identity = identity(spec, data, chunks, comm)
+        self.spec = spec
         self.resumed: State | None = None
-        if found := replication.latest(self._shelf, team, listener):
+        if found := replication.latest(self._folder, comm, listener):
             self._identity.check(found.identity, name)
             # Encoders that are fitted to a sample could differ on another number of workers.
-            survey = dataclasses.replace(assignment.survey, preprocessing=found.preprocessing)
-            self.assignment = dataclasses.replace(assignment, survey=survey)
+            statistics = dataclasses.replace(spec.statistics, preprocessing=found.preprocessing)
+            self.spec = dataclasses.replace(spec, statistics=statistics)
             self.resumed = found.state
             listener.note(f'Resuming from the checkpoint "{name}", at step {found.state.steps:,}')
 
-    def link(self, team: Team, writer: int) -> None:
-        self._is_writer = team.rank == writer
-        if isinstance(team, Group):
-            self._copier = replication.Copier(team, writer, self.assignment.options.timeout)
+    def link(self, comm: Communicator, writer: int) -> None:
+        self._is_writer = comm.rank == writer
+        if isinstance(comm, ProcessGroup):
+            self._replicator = replication.Replicator(comm, writer, self.spec.options.timeout)
 
     @contextmanager
     def running(self) -> Iterator[None]:
         with ExitStack() as stack:
             if self._is_writer:
-                stack.enter_context(self._shelf.reserved())
-            if self._copier:
-                stack.enter_context(self._copier.running(self._shelf))
+                stack.enter_context(self._folder.reserved())
+            if self._replicator:
+                stack.enter_context(self._replicator.running(self._folder))
             yield
 
     def saver(self, worker: Worker) -> Callable[[State], None]:
         def save(state: State) -> None:
-            if worker.team.rank:
+            if worker.comm.rank:
                 return
-            preprocessing = self.assignment.survey.preprocessing
+            preprocessing = self.spec.statistics.preprocessing
             content = checkpoints.to_bytes(Checkpoint(self._identity, preprocessing, state))
-            self._shelf.write(state.steps, content)
-            if self._copier:
-                team = worker.team
-                with team.watch.waiting() if isinstance(team, Group) else nullcontext():
-                    self._copier.copy(state.steps, content)
+            self._folder.write(state.steps, content)
+            if self._replicator:
+                comm = worker.comm
+                with comm.heartbeat.waiting() if isinstance(comm, ProcessGroup) else nullcontext():
+                    self._replicator.copy(state.steps, content)
 
         return save
 
 
 def identity(
-    assignment: Assignment, data: Records, chunks: list[list[Chunk]], team: Team
+    spec: RunSpec, data: Records, chunks: list[list[Chunk]], comm: Communicator
 ) -> Identity:
-    prints = zip(*team.exchange(list(map(fingerprint, chunks))), strict=True)
+    prints = zip(*comm.all_gather(list(map(fingerprint, chunks))), strict=True)
     said = {key: value for key, value in dataclasses.asdict(data.selection).items() if value}
-    earlier = assignment.start_from.member.weights if assignment.start_from else {}
+    earlier = spec.start_from.member.weights if spec.start_from else {}
     start = [zlib.crc32(earlier[name].tobytes()) for name in sorted(earlier)]
-    network = [keras_json.essence(assignment.description), start]
+    network = [keras_json.essence(spec.description), start]
     rows = json.dumps([[sum(shares) % 2**64 for shares in prints], said], sort_keys=True)
-    return Identity.of(rows, json.dumps(network, sort_keys=True), assignment.options)
+    return Identity.of(rows, json.dumps(network, sort_keys=True), spec.options)

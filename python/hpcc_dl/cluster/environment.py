@@ -4,34 +4,34 @@ import os
 import time
 from pathlib import Path
 
-from hpcc_dl.cluster.rendezvous import Place, open_door
+from hpcc_dl.cluster.rendezvous import World, listen
 from hpcc_dl.disk import write_whole
 from hpcc_dl.errors import OptionError, WorkerError
 
 
-def place(timeout: float) -> Place | None:
+def world(timeout: float) -> World | None:
     """None for a process that was started alone."""
     if "RANK" not in os.environ or "WORLD_SIZE" not in os.environ or _number("WORLD_SIZE") < 2:
         return None
     rank, size, port = _number("RANK"), _number("WORLD_SIZE"), _number("MASTER_PORT")
-    host, note = os.environ.get("MASTER_ADDR", ""), os.environ.get("HPCC_DL_MEETING")
+    host, note = os.environ.get("MASTER_ADDR", ""), os.environ.get("HPCC_DL_RENDEZVOUS")
     if not host or rank >= size:
         raise OptionError(
             f"Expected MASTER_ADDR and a RANK below WORLD_SIZE, received {host!r}, {rank}, {size}."
         )
     if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":  # torchrun hosts the store
         attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-        return Place(rank, size, host, port, label=f"hpcc-dl/{attempt}")
+        return World(rank, size, host, port, label=f"hpcc-dl/{attempt}")
     if rank == 0:
-        door = open_door(host, port)
-        host, port = door.getsockname()[:2]
+        server_socket = listen(host, port)
+        host, port = server_socket.getsockname()[:2]
         if note:
             write_whole(Path(note), f"{host}:{port}".encode())
-        return Place(rank, size, host, port, door)
+        return World(rank, size, host, port, server_socket)
     if note and not port:
         host, _, number = _awaited(Path(note), timeout).rpartition(":")
         port = int(number)
-    return Place(rank, size, host, port)
+    return World(rank, size, host, port)
 
 
 def _number(variable: str) -> int:

@@ -14,12 +14,12 @@ from torch.distributed import Store
 
 _CUT_OFF = "cannot connect to every other worker"
 _BEAT_SECONDS = 0.25
-_INQUEST_SECONDS = 3.0
+_DIAGNOSIS_SECONDS = 3.0
 # The first step may have to compile, or to start a GPU.
 _FIRST_BATCHES, _ALLOWANCE_AT_FIRST = 2, 5
 
 
-class Watch:
+class Heartbeat:
     def __init__(
         self,
         store: Store,
@@ -47,7 +47,7 @@ class Watch:
     def stop(self) -> None:
         self._stopped.set()
         for thread in self._threads:
-            thread.join(_INQUEST_SECONDS)
+            thread.join(_DIAGNOSIS_SECONDS)
 
     def progress(self, is_due_again: bool = True) -> None:
         self._progressed = time.monotonic() if is_due_again else None
@@ -81,10 +81,10 @@ class Watch:
         with suppress(RuntimeError):
             self._store.compare_set("fault", "", fault)
 
-    def inquest(self) -> str:
+    def diagnose(self) -> str:
         """Says why a connection failed."""
         try:
-            before, until = self._beats(), time.monotonic() + _INQUEST_SECONDS
+            before, until = self._beats(), time.monotonic() + _DIAGNOSIS_SECONDS
             while time.monotonic() < until:
                 if self._store.check(["fault"]):
                     return self._store.get("fault").decode()
@@ -148,7 +148,7 @@ class Watch:
         if self._reached - self._heard > limit:
             return f"{self._names[self._next]} has not been heard from for {limit:g} s."
         # It may be a silent worker that holds this one up, so that is given time to be found.
-        if connecting and now - connecting > limit + _INQUEST_SECONDS:
+        if connecting and now - connecting > limit + _DIAGNOSIS_SECONDS:
             name = self._names[self._cut_off]
             return f"{name} {_CUT_OFF} within {limit:g} s. Is there a firewall between them?"
         if self._batches <= _FIRST_BATCHES:

@@ -28,7 +28,7 @@ class Offer:
 
 
 @dataclass(frozen=True)
-class Seat:
+class Slot:
     """One worker. A process forks for each seat that it has beyond the first."""
 
     process: int
@@ -47,10 +47,10 @@ class Load:
     steps_an_exchange: int = 1
 
 
-def seats(offers: Sequence[Offer], device: str, workers: int) -> list[Seat]:
+def slots(offers: Sequence[Offer], device: str, workers: int) -> list[Slot]:
     """GPUs come first, then one process of each host in turn. A host's seats share its cores."""
     chosen = list(islice(_in_turn(offers, device), workers))
-    hosts = [offers[seat.process].host for seat in chosen]
+    hosts = [offers[slot.process].host for slot in chosen]
     for index, host in enumerate(hosts):
         cores = sorted({core for offer in offers if offer.host == host for core in offer.cores})
         place, sharing = hosts[:index].count(host), hosts.count(host)
@@ -72,34 +72,34 @@ def worth_using(offers: Sequence[Offer], device: str, load: Load) -> int:
     counts |= {2**power for power in range(available.bit_length())}
     best, best_seconds = least, math.inf
     for workers in sorted(n for n in counts if least <= n <= available):
-        taken = seconds(offers, seats(offers, device, workers), load)
+        taken = seconds(offers, slots(offers, device, workers), load)
         if taken < _WORTHWHILE * best_seconds:
             best, best_seconds = workers, taken
     return best
 
 
-def seconds(offers: Sequence[Offer], chosen: Sequence[Seat], load: Load) -> float:
+def seconds(offers: Sequence[Offer], chosen: Sequence[Slot], load: Load) -> float:
     """How long the run should take, with a ring all-reduce for each exchange."""
     workers, on_gpus = len(chosen), chosen[0].gpu is not None
-    slowest = min(len(seat.cores) for seat in chosen)
+    slowest = min(len(slot.cores) for slot in chosen)
     speed = _GPU_FLOPS if on_gpus else _CORE_FLOPS * slowest**_THREAD_EXPONENT
-    by_host = Counter(offers[seat.process].host for seat in chosen)
+    by_host = Counter(offers[slot.process].host for slot in chosen)
     link = _ETHERNET if len(by_host) > 1 else _BETWEEN_GPUS if on_gpus else _LOOPBACK
     exchange = 2 * (workers - 1) * (_MESSAGE_SECONDS + load.weight_bytes / workers / link)
     step = _STEP_SECONDS + load.operations / workers / speed + exchange / load.steps_an_exchange
     return load.steps * step + _JOINING_SECONDS * (workers > 1)
 
 
-def each_has_own_gpu(offers: Sequence[Offer], chosen: Sequence[Seat]) -> bool:
+def each_has_own_gpu(offers: Sequence[Offer], chosen: Sequence[Slot]) -> bool:
     gpus = {
-        (offers[seat.process].host, offers[seat.process].visible, seat.gpu)
-        for seat in chosen
-        if seat.gpu is not None
+        (offers[slot.process].host, offers[slot.process].visible, slot.gpu)
+        for slot in chosen
+        if slot.gpu is not None
     }
     return len(gpus) == len(chosen)
 
 
-def _in_turn(offers: Sequence[Offer], device: str) -> Iterator[Seat]:
+def _in_turn(offers: Sequence[Offer], device: str) -> Iterator[Slot]:
     first = _on_gpus(offers, device)
     if device == "gpu" and not first:
         raise OptionError("device: expected a GPU, but PyTorch finds none.")
@@ -109,22 +109,22 @@ def _in_turn(offers: Sequence[Offer], device: str) -> Iterator[Seat]:
         if offer.gpus or device != "gpu":
             by_host.setdefault(offer.host, []).append(process)
     processes = [p for row in zip_longest(*by_host.values()) for p in row if p is not None]
-    seated, taken = {seat.process for seat in first}, Counter[tuple[str, str]]()
-    spare = [process for process in processes if process not in seated]
+    used, taken = {slot.process for slot in first}, Counter[tuple[str, str]]()
+    spare = [process for process in processes if process not in used]
     for process in chain(spare, (processes[n % len(processes)] for n in count())):
         offer = offers[process]
         turn = taken[offer.host, offer.visible]
         taken[offer.host, offer.visible] += 1
-        yield Seat(process, turn % offer.gpus if offer.gpus and device != "cpu" else None)
+        yield Slot(process, turn % offer.gpus if offer.gpus and device != "cpu" else None)
 
 
-def _on_gpus(offers: Sequence[Offer], device: str) -> list[Seat]:
+def _on_gpus(offers: Sequence[Offer], device: str) -> list[Slot]:
     """A host's GPUs come together, since they talk faster than hosts do."""
     pools: dict[tuple[str, str], list[int]] = {}
     for process, offer in enumerate(offers if device != "cpu" else []):
         pools.setdefault((offer.host, offer.visible), []).append(process)
     return [
-        Seat(pool[gpu % len(pool)], gpu)
+        Slot(pool[gpu % len(pool)], gpu)
         for pool in pools.values()
         for gpu in range(offers[pool[0]].gpus)
     ]

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, distributed
 from torch.distributed import PrefixStore, ProcessGroupGloo, Store, Work
 
-from hpcc_dl.cluster.heartbeat import Watch
+from hpcc_dl.cluster.heartbeat import Heartbeat
 
 # It is the watch that decides when a wait has been too long.
 FOR_EVER = timedelta(days=365)
@@ -58,7 +58,7 @@ def _starting_patient_threads() -> Iterator[None]:
         adopt(os.SCHED_OTHER)
 
 
-class Group:
+class ProcessGroup:
     def __init__(
         self,
         store: Store,
@@ -66,21 +66,21 @@ class Group:
         hosts: list[str],
         names: list[str],
         address: str,
-        watch: Watch,
+        heartbeat: Heartbeat,
     ) -> None:
-        self.store, self.address, self.watch = store, address, watch
+        self.store, self.address, self.heartbeat = store, address, heartbeat
         self.rank, self.hosts, self.names = rank, hosts, names
-        self.waited = 0.0
+        self.size, self.waited = len(hosts), 0.0
         self.home = torch.device("cpu")  # where tensors must be to be summed
         self._gloo: Any = None
         self._summer: Any = None
 
     def open(self, timeout: float) -> None:
-        self._gloo = self._summer = self.link("gloo", self.rank, len(self.hosts), timeout)
+        self._gloo = self._summer = self.link("gloo", self.rank, self.size, timeout)
 
     def link(self, label: str, rank: int, size: int, timeout: float) -> Any:
         """Connects the `size` processes that call this with one label."""
-        with _linked(), self.watch.connecting():
+        with _linked(), self.heartbeat.connecting():
             # A store serves one call at a time, so gloo's waits would stop the watch's beats.
             store = PrefixStore(label, self.store.clone())  # type: ignore[attr-defined]
             return connect(store, rank, size, self.address, timeout)
@@ -92,7 +92,7 @@ class Group:
         options: Any = distributed.ProcessGroupNCCL.Options()
         options._timeout = FOR_EVER
         store = PrefixStore("nccl", self.store)
-        self._summer = distributed.ProcessGroupNCCL(store, self.rank, len(self.hosts), options)
+        self._summer = distributed.ProcessGroupNCCL(store, self.rank, self.size, options)
         self.home = device
 
     def close(self) -> None:
@@ -112,7 +112,7 @@ class Group:
     @contextmanager
     def waiting(self) -> Iterator[None]:
         started = time.perf_counter()
-        with self.watch.waiting(), _linked():
+        with self.heartbeat.waiting(), _linked():
             yield
         self.waited += time.perf_counter() - started
 
@@ -125,7 +125,7 @@ class Group:
         with _linked():
             self._gloo.recv([values], sender, 0).wait(FOR_EVER)
 
-    def swap(self, contents: Sequence[bytes]) -> list[bytes]:
+    def all_to_all(self, contents: Sequence[bytes]) -> list[bytes]:
         sizes = torch.tensor([len(content) for content in contents])
         coming = torch.empty_like(sizes)
         self.wait(self._gloo.alltoall_base(coming, sizes, [], []))
@@ -134,14 +134,14 @@ class Group:
         self.wait(self._gloo.alltoall_base(received, sent, counts, sizes.tolist()))
         return [part.numpy().tobytes() for part in received.split(counts)]
 
-    def exchange(self, value: Any) -> list[Any]:
-        return list(map(json.loads, self.swap([json.dumps(value).encode()] * len(self.hosts))))
+    def all_gather(self, value: Any) -> list[Any]:
+        return list(map(json.loads, self.all_to_all([json.dumps(value).encode()] * self.size)))
 
     def gather(self, content: bytes, to: int = 0) -> list[bytes]:
-        received = self.swap([content if rank == to else b"" for rank in range(len(self.hosts))])
+        received = self.all_to_all([content if rank == to else b"" for rank in range(self.size)])
         return received if self.rank == to else []
 
-    def announce(self, content: bytes, by: int = 0) -> bytes:
+    def broadcast(self, content: bytes, by: int = 0) -> bytes:
         size = torch.tensor([len(content)])
         self.wait(self._gloo.broadcast(size, by))
         values = as_tensor(content if self.rank == by else bytes(int(size)))

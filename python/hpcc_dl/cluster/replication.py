@@ -8,35 +8,37 @@ from typing import Any
 
 import torch
 
-from hpcc_dl.cluster.process_group import FOR_EVER, Group, as_tensor
-from hpcc_dl.communicator import Team
+from hpcc_dl.cluster.process_group import FOR_EVER, ProcessGroup, as_tensor
+from hpcc_dl.communicator import Communicator
 from hpcc_dl.errors import TrainingError, WorkerError
 from hpcc_dl.progress import Listener
 from hpcc_dl.training import checkpoints
-from hpcc_dl.training.checkpoint_folder import Shelf
+from hpcc_dl.training.checkpoint_folder import CheckpointFolder
 
 
-def latest(shelf: Shelf, team: Team, listener: Listener) -> checkpoints.Checkpoint | None:
-    step, damaged = shelf.newest()
+def latest(
+    folder: CheckpointFolder, comm: Communicator, listener: Listener
+) -> checkpoints.Checkpoint | None:
+    step, damaged = folder.newest()
     for path in damaged:
         listener.warn(f"The checkpoint {path} is damaged, and is passed over.")
-    steps = team.exchange(step)
+    steps = comm.all_gather(step)
     if not max(steps):
         return None
     holder = steps.index(max(steps))
-    content = team.announce(shelf.read(step) if team.rank == holder else b"", holder)
+    content = comm.broadcast(folder.read(step) if comm.rank == holder else b"", holder)
     return checkpoints.from_bytes(content)
 
 
-class Copier:
+class Replicator:
     """A link of its own between the process that writes and the one that keeps the copies.
 
     It outlives the group that made it, as the keeper need not be among those that train.
     """
 
-    def __init__(self, group: Group, writer: int, timeout: float) -> None:
+    def __init__(self, group: ProcessGroup, writer: int, timeout: float) -> None:
         """Every process calls this together."""
-        others = [rank for rank in range(len(group.hosts)) if rank != writer]
+        others = [rank for rank in range(group.size) if rank != writer]
         keeper = min(others, key=lambda rank: group.hosts[rank] == group.hosts[writer])
         self._is_keeper, self._keeper = group.rank == keeper, group.names[keeper]
         self._patience = timedelta(seconds=timeout)
@@ -45,13 +47,13 @@ class Copier:
             self._link = group.link("copies", int(self._is_keeper), 2, timeout)
 
     @contextmanager
-    def running(self, shelf: Shelf) -> Iterator[None]:
-        keeping = Thread(target=self._keep, args=[shelf], daemon=True)
+    def running(self, folder: CheckpointFolder) -> Iterator[None]:
+        receiving = Thread(target=self._keep, args=[folder], daemon=True)
         if self._is_keeper:
-            keeping.start()
+            receiving.start()
         yield
         if self._is_keeper:
-            keeping.join()
+            receiving.join()
         elif self._link:
             with suppress(RuntimeError):  # the model is trained, and needs no more copies
                 self._send(0, b"", self._patience)
@@ -69,14 +71,14 @@ class Copier:
         if complaint:
             raise TrainingError(complaint.decode())
 
-    def _keep(self, shelf: Shelf) -> None:
+    def _keep(self, folder: CheckpointFolder) -> None:
         with suppress(RuntimeError):  # the writer has gone, and tells why itself
             step = 1
             while step:
                 step, content = self._receive(FOR_EVER)
                 try:
                     if step:
-                        shelf.write(step, content)
+                        folder.write(step, content)
                     self._send(step, b"", self._patience)
                 except TrainingError as error:
                     self._send(step, str(error).encode(), self._patience)

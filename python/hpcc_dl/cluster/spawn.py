@@ -11,15 +11,15 @@ from typing import NoReturn, TypeVar
 
 from hpcc_dl import devices, machine
 from hpcc_dl.cluster import placement, rendezvous
-from hpcc_dl.cluster.heartbeat import Watch
-from hpcc_dl.cluster.placement import Offer, Seat
-from hpcc_dl.cluster.process_group import Group
-from hpcc_dl.cluster.rendezvous import Place
+from hpcc_dl.cluster.heartbeat import Heartbeat
+from hpcc_dl.cluster.placement import Offer, Slot
+from hpcc_dl.cluster.process_group import ProcessGroup
+from hpcc_dl.cluster.rendezvous import World
 from hpcc_dl.cluster.strategies import STRATEGIES
-from hpcc_dl.communicator import ALONE, Team
+from hpcc_dl.communicator import SINGLE_PROCESS, Communicator
 from hpcc_dl.config import FitOptions
 from hpcc_dl.data.loader import Batch, Wrapper
-from hpcc_dl.progress import Listener, Silence
+from hpcc_dl.progress import Listener, SilentListener
 from hpcc_dl.records.columns import Array
 from hpcc_dl.training.trainer import Worker
 
@@ -27,51 +27,57 @@ Result = TypeVar("Result")
 
 
 @contextmanager
-def assembled(place: Place | None, options: FitOptions, listener: Listener) -> Iterator[Team]:
+def connected(
+    world: World | None, options: FitOptions, listener: Listener
+) -> Iterator[Communicator]:
     """The team of all the processes that a job was started on."""
     if options.device != "cpu" and (obstacle := devices.obstacle()):
         listener.warn(f"No GPU is used on {socket.gethostname()}. {obstacle}")
-    if place is None:
-        yield ALONE
+    if world is None:
+        yield SINGLE_PROCESS
     else:
-        with rendezvous.joined(place, options.timeout, listener.abandon) as group:
+        with rendezvous.joined(world, options.timeout, listener.abandon) as group:
             yield group
 
 
-def offers(team: Team) -> list[Offer]:
+def offers(comm: Communicator) -> list[Offer]:
     # Counting GPUs does not start CUDA, so the process can still fork.
     gpus, visible = devices.gpu_count(), os.environ.get("CUDA_VISIBLE_DEVICES", "")
     own = [socket.gethostname(), sorted(os.sched_getaffinity(0)), gpus, visible]
-    return [Offer(*offer) for offer in team.exchange(own)]
+    return [Offer(*offer) for offer in comm.all_gather(own)]
 
 
 @dataclass(frozen=True)
-class Crew:
+class Workers:
     """The workers, as one process sees them."""
 
     offers: Sequence[Offer]
-    seats: Sequence[Seat]
+    slots: Sequence[Slot]
     process: int
-    place: Place  # where they meet
+    world: World  # where they meet
 
     @classmethod
-    def of(cls, offers: Sequence[Offer], seats: Sequence[Seat], team: Team) -> "Crew":
+    def of(cls, offers: Sequence[Offer], slots: Sequence[Slot], comm: Communicator) -> "Workers":
         """Every process calls this together."""
-        seats = sorted(seats, key=lambda seat: seat.process)
-        door = None
-        if team.rank == seats[0].process and len(seats) > 1:
-            door = rendezvous.open_door(team.address if isinstance(team, Group) else "127.0.0.1")
-        host, port = team.exchange(door.getsockname()[:2] if door else ("", 0))[seats[0].process]
-        return cls(offers, seats, team.rank, Place(0, len(seats), host, port, door))
+        slots = sorted(slots, key=lambda slot: slot.process)
+        server_socket = None
+        if comm.rank == slots[0].process and len(slots) > 1:
+            server_socket = rendezvous.listen(
+                comm.address if isinstance(comm, ProcessGroup) else "127.0.0.1"
+            )
+        host, port = comm.all_gather(server_socket.getsockname()[:2] if server_socket else ("", 0))[
+            slots[0].process
+        ]
+        return cls(offers, slots, comm.rank, World(0, len(slots), host, port, server_socket))
 
     @property
     def ranks(self) -> list[int]:
         """Of this process's seats."""
-        return [rank for rank, seat in enumerate(self.seats) if seat.process == self.process]
+        return [rank for rank, slot in enumerate(self.slots) if slot.process == self.process]
 
     @property
     def moves_rows(self) -> bool:
-        processes = [seat.process for seat in self.seats]
+        processes = [slot.process for slot in self.slots]
         return len(self.offers) > 1 and processes != list(range(len(self.offers)))
 
     def run(
@@ -83,7 +89,7 @@ class Crew:
         first, *others = self.ranks
         children = [self._forked(rank, work, options) for rank in others]
         try:
-            with self._seated(first, options, listener) as worker:
+            with self._in_slot(first, options, listener) as worker:
                 result = work(worker)
         finally:
             for child in children:  # each has left the group by now, or has hung
@@ -96,42 +102,42 @@ class Crew:
             return child
         try:
             machine.die_with_parent()
-            if self.place.door:
-                self.place.door.close()
-            with self._seated(rank, options, Silence(_exit)) as worker:
+            if self.world.server_socket:
+                self.world.server_socket.close()
+            with self._in_slot(rank, options, SilentListener(_exit)) as worker:
                 work(worker)
         finally:
             _exit("")  # any fault has been posted for the others to report
 
     @contextmanager
-    def _seated(self, rank: int, options: FitOptions, listener: Listener) -> Iterator[Worker]:
-        seat, hosts = self.seats[rank], [self.offers[seat.process].host for seat in self.seats]
-        with devices.taken(seat.gpu, seat.cores, hosts.count(hosts[rank])) as device:
-            if len(self.seats) == 1:
+    def _in_slot(self, rank: int, options: FitOptions, listener: Listener) -> Iterator[Worker]:
+        slot, hosts = self.slots[rank], [self.offers[slot.process].host for slot in self.slots]
+        with devices.taken(slot.gpu, slot.cores, hosts.count(hosts[rank])) as device:
+            if len(self.slots) == 1:
                 yield Worker(device, listener)
                 return
             name = f"Worker {self.process + 1} on {hosts[rank]}"
             if len(self.ranks) > 1:
                 name += f" (its process {self.ranks.index(rank) + 1}, with the {device})"
-            door = None if rank else self.place.door
-            place = replace(self.place, rank=rank, door=door, name=name)
-            with rendezvous.joined(place, options.timeout, listener.abandon) as group:
-                if placement.each_has_own_gpu(self.offers, self.seats):
+            server_socket = None if rank else self.world.server_socket
+            world = replace(self.world, rank=rank, server_socket=server_socket, name=name)
+            with rendezvous.joined(world, options.timeout, listener.abandon) as group:
+                if placement.each_has_own_gpu(self.offers, self.slots):
                     group.use_nccl(device)
                 yield Worker(
                     device,
-                    Silence(listener.abandon) if rank else listener,
+                    SilentListener(listener.abandon) if rank else listener,
                     group,
                     partial(STRATEGIES[options.strategy], group),
-                    partial(_Watched, watch=group.watch),
+                    partial(_Monitored, heartbeat=group.heartbeat),
                 )
 
 
-def side_by_side(options: FitOptions, tasks: int, team: Team) -> Crew:
+def for_independent_runs(options: FitOptions, tasks: int, comm: Communicator) -> Workers:
     """For tasks that need nothing of each other, and so are worth every worker."""
-    found = offers(team)
+    found = offers(comm)
     workers = min(tasks, options.workers or placement.most(found, options.device))
-    return Crew.of(found, placement.seats(found, options.device, workers), team)
+    return Workers.of(found, placement.slots(found, options.device, workers), comm)
 
 
 def _exit(_: str) -> NoReturn:
@@ -139,16 +145,16 @@ def _exit(_: str) -> NoReturn:
 
 
 @dataclass(frozen=True)
-class _Watched(Wrapper):
+class _Monitored(Wrapper):
     """A source that tells the watch of each batch. While it is being read, more are due."""
 
-    watch: Watch
+    heartbeat: Heartbeat
 
     def batches(self, plan: Sequence[Array], epoch: int = 0) -> Iterator[Batch]:
         try:
-            self.watch.progress()
-            for batch in self.source.batches(plan, epoch):
-                self.watch.progress()
+            self.heartbeat.progress()
+            for batch in self.loader.batches(plan, epoch):
+                self.heartbeat.progress()
                 yield batch
         finally:
-            self.watch.progress(is_due_again=False)
+            self.heartbeat.progress(is_due_again=False)

@@ -6,37 +6,37 @@ from collections.abc import Sequence
 import torch
 
 from hpcc_dl.cluster import placement
-from hpcc_dl.cluster.placement import Load, Offer, Seat
-from hpcc_dl.communicator import Team
+from hpcc_dl.cluster.placement import Load, Offer, Slot
+from hpcc_dl.communicator import Communicator
 from hpcc_dl.networks.frameworks import TENSORFLOW
 from hpcc_dl.networks.interface import operations_a_row
 from hpcc_dl.progress import Listener
-from hpcc_dl.training.trainer import Assignment
+from hpcc_dl.training.trainer import RunSpec
 
 
-def seats(
-    assignment: Assignment, offers: Sequence[Offer], data_bytes: int, team: Team, listener: Listener
-) -> list[Seat]:
+def slots(
+    spec: RunSpec, offers: Sequence[Offer], data_bytes: int, comm: Communicator, listener: Listener
+) -> list[Slot]:
     """Every process calls this together."""
-    options = assignment.options
+    options = spec.options
     most = placement.most(offers, options.device)
     workers = options.workers or (1 if options.backend == TENSORFLOW else most)
     if not options.workers and workers > 1:
-        data_bytes = sum(team.exchange(data_bytes))
-        if team.rank == 0:
-            workers = placement.worth_using(offers, options.device, _load(assignment, data_bytes))
-        workers = team.exchange(workers)[0]
+        data_bytes = sum(comm.all_gather(data_bytes))
+        if comm.rank == 0:
+            workers = placement.worth_using(offers, options.device, _load(spec, data_bytes))
+        workers = comm.all_gather(workers)[0]
         if workers < most:
             listener.note(
                 f"Using {workers} of {most} workers, as more would be no faster for this network "
                 "and data. The option workers overrules that."
             )
-    return placement.seats(offers, options.device, workers)
+    return placement.slots(offers, options.device, workers)
 
 
-def _load(assignment: Assignment, data_bytes: int) -> Load:
-    network, rows = assignment.build(torch.device("cpu")).network, len(assignment.survey.training)
-    options = assignment.settled(rows, is_validated=True)
+def _load(spec: RunSpec, data_bytes: int) -> Load:
+    network, rows = spec.build(torch.device("cpu")).network, len(spec.statistics.training)
+    options = spec.settled(rows, is_validated=True)
     batch_size = min(rows, options.batch_size or 1)
     weight_bytes = sum(weight.nbytes for weight in network.parameters())
     is_periodic = options.strategy in ("local", "elastic")

@@ -8,11 +8,11 @@ import numpy as np
 from torch import Tensor
 
 from hpcc_dl.data import warping
-from hpcc_dl.data.loader import Batch, Source, Wrapper
+from hpcc_dl.data.loader import Batch, Loader, Wrapper
 from hpcc_dl.errors import OptionError, unknown
 from hpcc_dl.options import SHARE, Rule, items, one_of
 from hpcc_dl.preprocessing.encoders.base import Feed
-from hpcc_dl.preprocessing.splits import lots
+from hpcc_dl.preprocessing.splits import random_keys
 from hpcc_dl.records.columns import Array
 
 # Each change's rule, and its amount when it is only named.
@@ -103,14 +103,14 @@ class Augmentation:
             )
         return pixels or grids
 
-    def wrap(self, source: Source, feeds: Mapping[str, Feed], seed: int) -> Source:
+    def wrap(self, loader: Loader, feeds: Mapping[str, Feed], seed: int) -> Loader:
         names = list(self.images_among(feeds))
-        return _Augmented(source, self, names, seed) if names else source
+        return _Augmented(loader, self, names, seed) if names else loader
 
     def draw(self, ordinals: Array, seed: int, epoch: int) -> Changes:
         # Each change has lots of its own, so that adding one leaves the others as they were.
-        keys = lots(ordinals, seed, epoch) + np.arange(12, dtype=np.uint64)[:, None]
-        cut, *draws = lots(keys, seed, epoch) / 2.0**63 - 1
+        keys = random_keys(ordinals, seed, epoch) + np.arange(12, dtype=np.uint64)[:, None]
+        cut, *draws = random_keys(keys, seed, epoch) / 2.0**63 - 1
         centre, mirror, shift = (np.column_stack(draws[n : n + 2]) for n in (0, 2, 4))
         zoom, angle, *colours = draws[6:]
         window = 1 - self.crop * abs(cut)
@@ -140,7 +140,7 @@ class _Augmented(Wrapper):
     seed: int
 
     def batches(self, plan: Sequence[Array], epoch: int = 0) -> Iterator[Batch]:
-        batches, ordinals = self.source.batches(plan, epoch), self.ordinals
+        batches, ordinals = self.loader.batches(plan, epoch), self.ordinals
         if not epoch:
             return batches
         return (

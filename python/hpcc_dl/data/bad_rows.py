@@ -2,7 +2,7 @@
 
 from itertools import chain
 
-from hpcc_dl.communicator import Team
+from hpcc_dl.communicator import Communicator
 from hpcc_dl.data.skipping import Skipped
 from hpcc_dl.errors import DataError
 from hpcc_dl.records.columns import Array
@@ -10,11 +10,11 @@ from hpcc_dl.records.columns import Array
 _NAMED = 3
 
 
-def warnings(skipped: Skipped, team: Team) -> list[str]:
+def warnings(skipped: Skipped, comm: Communicator) -> list[str]:
     """Of those met since the last call."""
     reasons = dict(skipped.reasons)  # a thread may be adding to them
     own = sorted(reasons.keys() - skipped.reported)
-    met = team.exchange([own, [reasons[ordinal] for ordinal in own[:_NAMED]]])
+    met = comm.all_gather([own, [reasons[ordinal] for ordinal in own[:_NAMED]]])
     ordinals = {ordinal for theirs, _ in met for ordinal in theirs}
     if not ordinals:
         return []
@@ -30,9 +30,9 @@ def warnings(skipped: Skipped, team: Team) -> list[str]:
     ]
 
 
-def check_some_are_good(is_bad: Array, skipped: Skipped, team: Team) -> None:
+def check_some_are_good(is_bad: Array, skipped: Skipped, comm: Communicator) -> None:
     first = [why for _, why in sorted(dict(skipped.reasons).items())[:1]]
-    rows, bad, whys = zip(*team.exchange([len(is_bad), int(is_bad.sum()), first]), strict=True)
+    rows, bad, whys = zip(*comm.all_gather([len(is_bad), int(is_bad.sum()), first]), strict=True)
     if sum(bad) == sum(rows) > 0:
         why = next(chain.from_iterable(whys))
         raise DataError(f"Expected some good rows, but all {sum(bad):,} are bad. {why}")

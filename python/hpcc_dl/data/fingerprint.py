@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
-from hpcc_dl.preprocessing.splits import lots
+from hpcc_dl.preprocessing.splits import random_keys
 from hpcc_dl.records.columns import Array, places
 from hpcc_dl.records.source import Chunk
 
@@ -15,14 +15,14 @@ def fingerprint(chunks: Iterable[Chunk]) -> int:
     """Those of several shares add up, modulo 2**64, to that of the whole."""
     total = 0
     for chunk in chunks:
-        rows = _chained(lots(chunk.ordinals, seed=0), chunk.columns.columns)
+        rows = _chained(random_keys(chunk.ordinals, seed=0), chunk.columns.columns)
         total += int(rows.sum())
     return total % 2**64
 
 
 def _chained(hashes: Array, columns: Iterable[pa.Array]) -> Array:
     for column in columns:
-        hashes = lots(hashes + _of_values(column), seed=0)
+        hashes = random_keys(hashes + _of_values(column), seed=0)
     return hashes
 
 
@@ -32,7 +32,7 @@ def _of_values(column: pa.Array) -> Array:
     elif hasattr(column, "value_lengths"):  # a list
         lengths = column.value_lengths().fill_null(0).to_numpy().astype(np.int64)
         ends = np.cumsum(lengths)
-        items = _chained(lots(places(lengths), seed=1), [column.flatten()])
+        items = _chained(random_keys(places(lengths), seed=1), [column.flatten()])
         sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(items)])
         hashes = sums[ends] - sums[ends - lengths]
     elif pa.types.is_integer(column.type):

@@ -28,7 +28,7 @@ class Batch(NamedTuple):
 Pick = tuple[Batch, Tensor]  # many rows as they are held, and those of them that make a batch
 
 
-class Source(Protocol):
+class Loader(Protocol):
     """Where the loop gets this worker's batches."""
 
     @property
@@ -48,22 +48,22 @@ class Source(Protocol):
 class Wrapper:
     """The start of a source that has another's rows and order, and its own `batches`."""
 
-    source: Source
+    loader: Loader
 
     @property
     def ordinals(self) -> Array:
-        return self.source.ordinals
+        return self.loader.ordinals
 
     def __len__(self) -> int:
-        return len(self.source)
+        return len(self.loader)
 
     def own_order(self, seed: int, epoch: int) -> Array | None:
-        return self.source.own_order(seed, epoch)
+        return self.loader.own_order(seed, epoch)
 
 
-def in_order(source: Source, size: int) -> Iterator[Batch]:
-    rows = len(source)
-    return source.batches([np.arange(n, min(n + size, rows)) for n in range(0, rows, size)])
+def in_order(loader: Loader, size: int) -> Iterator[Batch]:
+    rows = len(loader)
+    return loader.batches([np.arange(n, min(n + size, rows)) for n in range(0, rows, size)])
 
 
 @dataclass(frozen=True)

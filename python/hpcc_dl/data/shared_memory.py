@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hpcc_dl.communicator import Team
+from hpcc_dl.communicator import Communicator
 from hpcc_dl.data.encoding import Arrays, Encoding, Shapes
 from hpcc_dl.errors import DataError, TrainingError
 from hpcc_dl.records.columns import Array
@@ -22,7 +22,7 @@ _ROWS_A_TURN = 256
 
 
 def share(
-    chunks: list[Chunk], ordinals: Array, encoding: Encoding, shapes: Shapes, team: Team
+    chunks: list[Chunk], ordinals: Array, encoding: Encoding, shapes: Shapes, comm: Communicator
 ) -> tuple[Arrays, Array]:
     """Gives the rows of the whole node, and the places of this worker's. Empties `chunks`."""
     if len(np.unique(ordinals)) < len(ordinals):
@@ -30,23 +30,23 @@ def share(
             "hold: shared knows a row by its number, and two have the same. "
             "Join the records first, and prepare them once."
         )
-    with _memory(ordinals.astype(np.int64).tobytes(), team) as everyones:
+    with _memory(ordinals.astype(np.int64).tobytes(), comm) as everyones:
         held_by = [np.frombuffer(path.read_bytes(), np.int64) for path in everyones]
     whole = np.unique(np.concatenate(held_by))
     # Each worker makes an empty memory, and the first one's is used.
-    with _memory(b"", team) as everyones, everyones[0].open("r+b") as file:
+    with _memory(b"", comm) as everyones, everyones[0].open("r+b") as file:
         file.truncate(shapes.size(len(whole)))
         arrays = shapes.over(mmap.mmap(file.fileno(), 0), len(whole))
     places = np.searchsorted(whole, ordinals)
-    is_mine = _encoders(whole, held_by)[places] == _neighbours(team).index(team.rank)
+    is_mine = _encoders(whole, held_by)[places] == _neighbours(comm).index(comm.rank)
     encoding.drain(arrays, chunks, np.where(is_mine, places, -1))
-    team.exchange(None)  # nobody reads before everybody has written
+    comm.all_gather(None)  # nobody reads before everybody has written
     return arrays, places
 
 
-def _neighbours(team: Team) -> list[int]:
+def _neighbours(comm: Communicator) -> list[int]:
     """The ranks of this node's workers, this one included."""
-    return [rank for rank, host in enumerate(team.hosts) if host == team.hosts[team.rank]]
+    return [rank for rank, host in enumerate(comm.hosts) if host == comm.hosts[comm.rank]]
 
 
 def _encoders(whole: Array, held_by: list[Array]) -> Array:
@@ -60,15 +60,15 @@ def _encoders(whole: Array, held_by: list[Array]) -> Array:
 
 
 @contextmanager
-def _memory(content: bytes, team: Team) -> Iterator[list[Path]]:
+def _memory(content: bytes, comm: Communicator) -> Iterator[list[Path]]:
     """Puts bytes in new memory, and gives the path to each neighbour's."""
     with os.fdopen(os.memfd_create("hpcc-dl-rows"), "wb") as file:
         os.fchmod(file.fileno(), 0o600)
         file.write(content)
         file.flush()
-        made = team.exchange([os.getpid(), file.fileno(), os.fstat(file.fileno()).st_ino])
-        yield [_path(rank, *made[rank]) for rank in _neighbours(team)]
-        team.exchange(None)  # a path lasts only while its maker keeps the memory open
+        made = comm.all_gather([os.getpid(), file.fileno(), os.fstat(file.fileno()).st_ino])
+        yield [_path(rank, *made[rank]) for rank in _neighbours(comm)]
+        comm.all_gather(None)  # a path lasts only while its maker keeps the memory open
 
 
 def _path(rank: int, process: int, descriptor: int, inode: int) -> Path:

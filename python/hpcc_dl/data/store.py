@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from hpcc_dl import machine
-from hpcc_dl.communicator import Team
+from hpcc_dl.communicator import Communicator
 from hpcc_dl.config import FitOptions
 from hpcc_dl.data import bad_rows, shared_memory
 from hpcc_dl.data.encoding import (
@@ -21,10 +21,9 @@ from hpcc_dl.data.encoding import (
     as_examples,
     release_freed_memory,
 )
-from hpcc_dl.data.loader import Resident, Source, as_batch
+from hpcc_dl.data.loader import Loader, Resident, as_batch
 from hpcc_dl.data.skipping import Skipped
-from hpcc_dl.data.store import Share
-from hpcc_dl.data.streaming import Cache, Fetched, OnDisk, Unencoded, size_of
+from hpcc_dl.data.streaming import Cache, OnDisk, Streamed, Unencoded, size_of
 from hpcc_dl.disk import megabytes, spool_folder
 from hpcc_dl.errors import OptionError
 from hpcc_dl.preprocessing.pipeline import Preprocessing
@@ -41,17 +40,27 @@ _BULKY_ROW_BYTES = 16 * 2**10
 
 
 @dataclass(frozen=True)
+class Shard:
+    """One worker's rows."""
+
+    chunks: list[Chunk]
+    selection: Selection
+    held_out: Array  # true for each row, in the chunks' order, that is kept for validation
+    mean_weight: float  # of all the workers' rows; dividing by it takes away the weights' unit
+
+
+@dataclass(frozen=True)
 class Held:
-    training: Source
-    validation: Source
+    training: Loader
+    validation: Loader
     choice: str  # how they are held and why, in words for the user
     skipped: Skipped
 
-    def warnings(self, team: Team) -> list[str]:
+    def warnings(self, comm: Communicator) -> list[str]:
         """Tells of the bad rows met since the last call. Every worker calls this together."""
         is_bad = np.isin(self.training.ordinals, list(self.skipped.reasons))
-        bad_rows.check_some_are_good(is_bad, self.skipped, team)
-        return bad_rows.warnings(self.skipped, team)
+        bad_rows.check_some_are_good(is_bad, self.skipped, comm)
+        return bad_rows.warnings(self.skipped, comm)
 
 
 class _Need(NamedTuple):
@@ -79,10 +88,10 @@ def receive(data: Records, options: FitOptions, skipped: Skipped | None = None) 
 
 def hold(
     preprocessing: Preprocessing,
-    share: Share,
+    share: Shard,
     options: FitOptions,
     device: torch.device,
-    team: Team,
+    comm: Communicator,
     skipped: Skipped | None = None,
 ) -> Held:
     """Every worker calls this together. It empties the share's list of chunks."""
@@ -90,12 +99,12 @@ def hold(
     skipping = skipped if options.bad_rows == "skip" else None
     encoding = Encoding(preprocessing, share.selection, share.mean_weight, skipping)
     # A worker that has no rows learns their shapes from one that has.
-    known = team.exchange(encoding.shapes(chunks[0]).parts if chunks else None)
+    known = comm.all_gather(encoding.shapes(chunks[0]).parts if chunks else None)
     shapes = Shapes(next(filter(None, known)))
-    mode, reason = _choose(options.hold, ordinals, shapes.row_bytes, team)
-    whole, is_bad, how = _source(mode, chunks, ordinals, encoding, shapes, device, team)
+    mode, reason = _choose(options.hold, ordinals, shapes.row_bytes, comm)
+    whole, is_bad, how = _loader(mode, chunks, ordinals, encoding, shapes, device, comm)
     for side in (is_bad, is_bad[~share.held_out]):
-        bad_rows.check_some_are_good(side, skipped, team)
+        bad_rows.check_some_are_good(side, skipped, comm)
     training, validation = (
         whole.only(~share.held_out & ~is_bad),
         whole.only(share.held_out & ~is_bad),
@@ -116,13 +125,13 @@ def _take_what_fits(coming: Iterator[Chunk], chunks: list[Chunk]) -> bool:
     return True
 
 
-def _choose(wanted: str, ordinals: Array, row_bytes: int, team: Team) -> tuple[str, str]:
+def _choose(wanted: str, ordinals: Array, row_bytes: int, comm: Communicator) -> tuple[str, str]:
     """Gives the mode, which is the same for every worker, and the reason for it."""
     size, digest = len(ordinals) * row_bytes, zlib.crc32(np.sort(ordinals).tobytes())
     # The user's own choice may take what Thor has reserved.
     free = machine.free_memory() if wanted == "auto" else machine.available_memory()
     nodes: dict[str, list[_Need]] = {}
-    for host, need in zip(team.hosts, team.exchange([size, digest, free]), strict=True):
+    for host, need in zip(comm.hosts, comm.all_gather([size, digest, free]), strict=True):
         nodes.setdefault(host, []).append(_Need(*need))
 
     def tightest(mode: str) -> tuple[int, int]:
@@ -149,50 +158,40 @@ def _choose(wanted: str, ordinals: Array, row_bytes: int, team: Team) -> tuple[s
     return "stream", reason
 
 
-def _source(
+def _loader(
     mode: str,
     chunks: list[Chunk],
     ordinals: Array,
     encoding: Encoding,
     shapes: Shapes,
     device: torch.device,
-    team: Team,
-) -> tuple[Resident | Fetched, Array, str]:
+    comm: Communicator,
+) -> tuple[Resident | Streamed, Array, str]:
     """Gives all the rows, which of them are known to be bad, and where they are in words."""
     feeds, count = encoding.preprocessing.feeds, len(ordinals)
     rows, arrays = np.arange(count), Arrays()
-    source: Resident | Fetched
+    loader: Resident | Streamed
     if mode == "preload":
         encoding.drain(arrays := shapes.empty(count), chunks)
-        source = Resident.of(as_examples(arrays), ordinals, feeds, device)
-        how = f"data resident on {source.home}"
+        loader = Resident.of(as_examples(arrays), ordinals, feeds, device)
+        how = f"data resident on {loader.home}"
     elif mode == "shared":
-        arrays, rows = shared_memory.share(chunks, ordinals, encoding, shapes, team)
+        arrays, rows = shared_memory.share(chunks, ordinals, encoding, shapes, comm)
         held = as_batch(as_examples(arrays), torch.device("cpu"))
-        source, how = Resident(held, feeds, device, rows, ordinals), "one copy of the data a node"
+        loader, how = Resident(held, feeds, device, rows, ordinals), "one copy of the data a node"
     elif mode == "cache":
         cache = Cache(Unencoded(list(chunks), encoding, shapes), shapes, count)
-        source, how = (
-            Fetched(cache, feeds, device, rows, ordinals),
+        loader, how = (
+            Streamed(cache, feeds, device, rows, ordinals),
             "rows kept from their first use",
         )
     elif shapes.row_bytes > max(_BULKY_ROW_BYTES, 2 * size_of(chunks) / max(1, count)):
         unencoded = Unencoded(list(chunks), encoding, shapes)
-        source = Fetched(unencoded, feeds, device, rows, ordinals, unencoded.row_bytes)
+        loader = Streamed(unencoded, feeds, device, rows, ordinals, unencoded.row_bytes)
         how = "rows decoded in every epoch"
     else:
         encoding.drain(arrays := shapes.over(spool.space(shapes.size(count)), count), chunks)
-        source = Fetched(OnDisk(arrays, shapes), feeds, device, rows, ordinals, shapes.row_bytes)
+        loader = Streamed(OnDisk(arrays, shapes), feeds, device, rows, ordinals, shapes.row_bytes)
         how = f"rows read from {spool_folder()} in every epoch"
     chunks.clear()
-    return source, arrays[IS_BAD][rows] if IS_BAD in arrays else np.zeros(count, bool), how
-
-
-@dataclass(frozen=True)
-class Share:
-    """One worker's rows."""
-
-    chunks: list[Chunk]
-    selection: Selection
-    held_out: Array  # true for each row, in the chunks' order, that is kept for validation
-    mean_weight: float  # of all the workers' rows; dividing by it takes away the weights' unit
+    return loader, arrays[IS_BAD][rows] if IS_BAD in arrays else np.zeros(count, bool), how

@@ -13,7 +13,7 @@ from hpcc_dl.data import prefetch
 from hpcc_dl.data.encoding import Arrays, Encoding, Shapes, as_examples
 from hpcc_dl.data.loader import Batch, Pick, as_batch, deliver
 from hpcc_dl.preprocessing.encoders.base import Feed
-from hpcc_dl.preprocessing.splits import lots
+from hpcc_dl.preprocessing.splits import random_keys
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.source import Chunk
 
@@ -32,7 +32,7 @@ class Store(Protocol):
 
 
 @dataclass(frozen=True)
-class Fetched:
+class Streamed:
     """Some of the rows of a store."""
 
     store: Store
@@ -45,7 +45,7 @@ class Fetched:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def only(self, wanted: Array) -> "Fetched":
+    def only(self, wanted: Array) -> "Streamed":
         return replace(self, rows=self.rows[wanted], ordinals=self.ordinals[wanted])
 
     def own_order(self, seed: int, epoch: int) -> Array | None:
@@ -54,14 +54,16 @@ class Fetched:
         block = max(1, _BLOCK_BYTES // self.stored_row_bytes)
         starts = np.arange(0, len(self), block)
         # Negated, so that a block's lot is not that of a row.
-        starts = starts[np.argsort(lots(-self.ordinals[starts], seed, epoch))]
+        starts = starts[np.argsort(random_keys(-self.ordinals[starts], seed, epoch))]
         order, end = np.empty(len(self), np.int64), 0
         # Windows of equal size: a small last one would be badly mixed.
         for window in np.array_split(starts, 1 + len(starts) // _WINDOW_BLOCKS):
             positions = (window[:, None] + np.arange(block)).ravel()
             positions = positions[positions < len(self)]
             start, end = end, end + len(positions)
-            order[start:end] = positions[np.argsort(lots(self.ordinals[positions], seed, epoch))]
+            order[start:end] = positions[
+                np.argsort(random_keys(self.ordinals[positions], seed, epoch))
+            ]
         return order
 
     def batches(self, plan: Sequence[Array], epoch: int = 0) -> Iterator[Batch]:

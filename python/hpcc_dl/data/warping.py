@@ -56,11 +56,11 @@ def with_opencv(images: Tensor, geometry: Array, colours: Array | None) -> Tenso
         # Reading in order first brings the image into the cache, where warping may jump about.
         image = pixels[row]
         if colours is None:
-            source = image.copy()
+            loader = image.copy()
         else:
-            source = cv2.transform(image, colours[row])
-            source.clip(0, 1, out=source)
-        cv2.warpAffine(source, maps[row], (width, height), image, flags, cv2.BORDER_REPLICATE)
+            loader = cv2.transform(image, colours[row])
+            loader.clip(0, 1, out=loader)
+        cv2.warpAffine(loader, maps[row], (width, height), image, flags, cv2.BORDER_REPLICATE)
 
     for_each_row(change, count)
     return torch.from_numpy(pixels)

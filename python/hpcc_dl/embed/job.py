@@ -17,7 +17,7 @@ from hpcc_dl.embed.wire import Frame, Kind
 from hpcc_dl.errors import DeepLearningError, WorkerError
 
 TICK_SECONDS = 1.0
-_PARTING_SECONDS = 5.0
+_LEAVING_SECONDS = 5.0
 
 Tick = TypeVar("Tick")
 
@@ -82,7 +82,7 @@ class Job:
     def finish(self) -> None:
         """Lets the process end the job itself, and so stay warm if it scores."""
         self._line.close()
-        wire.readable([self._control.fileno()], _PARTING_SECONDS)
+        wire.readable([self._control.fileno()], _LEAVING_SECONDS)
 
     def _waiting(self, connection: socket.socket, tick: Tick) -> Iterator[Tick]:
         while (left := self._deadline - time.monotonic()) > 0:

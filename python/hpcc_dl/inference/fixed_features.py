@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from hpcc_dl import machine
-from hpcc_dl.data.loader import Batch, Resident, Source, Wrapper, in_order
+from hpcc_dl.data.loader import Batch, Loader, Resident, Wrapper, in_order
 from hpcc_dl.inference import predict
 from hpcc_dl.networks.interface import Inputs, Network
 from hpcc_dl.preprocessing.encoders.base import Feed
@@ -28,17 +28,17 @@ class _Features(Wrapper):
 
 
 def precomputed(
-    network: Network, source: Source, device: torch.device, listener: Listener
-) -> Source:
+    network: Network, loader: Loader, device: torch.device, listener: Listener
+) -> Loader:
     """The same rows in the same places, with features for inputs. Not for augmented rows."""
-    if network.fixed_part is None or not (rows := len(source)):
-        return source
+    if network.fixed_part is None or not (rows := len(loader)):
+        return loader
     inputs: dict[str, Array] = {}
     targets: list[Tensor] = []
     weights: list[Tensor] = []
     done = 0
     listener.note(f"Computing the frozen encoder's features of {rows:,} rows")
-    for batch in in_order(source, predict.batch_size(network)):
+    for batch in in_order(loader, predict.batch_size(network)):
         with torch.no_grad():
             part = _on_host(network.fixed_part(batch.inputs))
         if not inputs:
@@ -47,7 +47,7 @@ def precomputed(
                     f"The features would take {size / 1e6:,.0f} MB, which is over half the free "
                     "memory, so every epoch computes them again."
                 )
-                return source
+                return loader
             inputs = {name: np.empty((rows, *v.shape[1:]), v.dtype) for name, v in part.items()}
         for name, values in part.items():
             inputs[name][done : done + len(values)] = values
@@ -58,7 +58,7 @@ def precomputed(
         listener.step(done, rows)
     examples = Examples(inputs, *(torch.cat(p).numpy() if p else None for p in (targets, weights)))
     feeds = {name: _as_it_is(values) for name, values in inputs.items()}
-    return _Features(source, Resident.of(examples, source.ordinals, feeds, device))
+    return _Features(loader, Resident.of(examples, loader.ordinals, feeds, device))
 
 
 def _on_host(inputs: Inputs) -> dict[str, Array]:

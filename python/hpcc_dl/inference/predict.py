@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from hpcc_dl.data import prefetch
-from hpcc_dl.data.loader import Batch, Source, in_order
+from hpcc_dl.data.loader import Batch, Loader, in_order
 from hpcc_dl.errors import DataError, ModelError
 from hpcc_dl.inference.objective import Objective, own_figures
 from hpcc_dl.models.model import Member
@@ -41,19 +41,19 @@ def batch_size(network: Network) -> int:
     return int(np.clip(_VALUES_A_BATCH // widest, 16, 4_096))
 
 
-def raw_outputs(network: Network, source: Source) -> Iterator[tuple[Tensor, Batch]]:
-    for batch in in_order(source, batch_size(network)):
+def raw_outputs(network: Network, loader: Loader) -> Iterator[tuple[Tensor, Batch]]:
+    for batch in in_order(loader, batch_size(network)):
         with torch.no_grad():
             raw = network.forward(batch.inputs, training=False)
         yield raw, batch
 
 
-def outcomes(network: Network, objective: Objective, sources: Iterable[Source]) -> Outcomes:
+def outcomes(network: Network, objective: Objective, loaders: Iterable[Loader]) -> Outcomes:
     raws: list[Tensor] = []
 
     def measured() -> Iterator[list[Tensor]]:
-        for source in sources:
-            for raw, batch in raw_outputs(network, source):
+        for loader in loaders:
+            for raw, batch in raw_outputs(network, loader):
                 expected = objective.expected(batch)
                 losses = objective.losses(raw, expected)
                 weights = torch.ones_like(losses) if batch.weights is None else batch.weights

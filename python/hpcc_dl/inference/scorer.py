@@ -61,21 +61,21 @@ class ReadyMember:
 
     def outputs(self, inputs: Encoded) -> Array:
         """Probabilities or standardised values. A reconstruction has its error in front."""
-        pairs = predict.raw_outputs(self._network, self._source(Examples(inputs)))
+        pairs = predict.raw_outputs(self._network, self._loader(Examples(inputs)))
         return _gathered(self._outputs(raw, batch) for raw, batch in pairs)
 
     @torch.no_grad()
     def hidden(self, inputs: Encoded, layer: str) -> Array:
-        batches = in_order(self._source(Examples(inputs)), predict.batch_size(self._network))
+        batches = in_order(self._loader(Examples(inputs)), predict.batch_size(self._network))
         parts = (self._network.hidden(batch.inputs, layer) for batch in batches)
         return _gathered(part.reshape(len(part), -1).float() for part in parts)
 
     def outcomes(self, chunks: Iterable[Chunk], selection: Selection) -> Outcomes:
-        sources = (
-            self._source(self.preprocessing.examples(chunk, _weight_field(chunk, selection)))
+        loaders = (
+            self._loader(self.preprocessing.examples(chunk, _weight_field(chunk, selection)))
             for chunk in chunks
         )
-        return predict.outcomes(self._network, self._objective, sources)
+        return predict.outcomes(self._network, self._objective, loaders)
 
     def _outputs(self, raw: Tensor, batch: Batch) -> Tensor:
         outputs = self._objective.outputs(raw)
@@ -84,7 +84,7 @@ class ReadyMember:
         errors = (outputs - self._objective.expected(batch)).square().mean(1, keepdim=True)
         return torch.cat([errors, outputs], 1)
 
-    def _source(self, examples: Examples) -> Resident:
+    def _loader(self, examples: Examples) -> Resident:
         feeds = self.preprocessing.feeds
         return Resident.of(examples, np.arange(len(examples)), feeds, self._device)
 

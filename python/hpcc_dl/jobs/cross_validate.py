@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from hpcc_dl import devices
 from hpcc_dl.cluster import spawn
-from hpcc_dl.cluster.rendezvous import Place
-from hpcc_dl.communicator import ALONE
+from hpcc_dl.cluster.rendezvous import World
+from hpcc_dl.communicator import SINGLE_PROCESS
 from hpcc_dl.config import EvaluateOptions, FitOptions
 from hpcc_dl.errors import DataError, OptionError
 from hpcc_dl.inference.scorer import Scorer
@@ -18,14 +18,14 @@ from hpcc_dl.jobs import prepare
 from hpcc_dl.jobs.prepare import Received
 from hpcc_dl.preprocessing import folds
 from hpcc_dl.preprocessing.folds import Fold
-from hpcc_dl.progress import Listener, Silence
+from hpcc_dl.progress import Listener, SilentListener
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import one_field
 from hpcc_dl.records.source import Chunk, Records
 from hpcc_dl.tasks.targets import Classes, Target
 from hpcc_dl.training import trainer
-from hpcc_dl.training.trainer import Assignment, Worker
+from hpcc_dl.training.trainer import RunSpec, Worker
 from hpcc_dl.tuning.settings import FoldOptions
 
 
@@ -35,30 +35,30 @@ def cross_validate(
     settings: FoldOptions,
     options: FitOptions,
     listener: Listener,
-    place: Place | None = None,
+    world: World | None = None,
 ) -> list[dict[str, Any]] | None:
     """Each process calls this with all the rows. One is given each fold's metrics."""
     devices.ready()
     options, _ = prepare.checked(network_text, options, False, None)
     (whole,) = prepare.received(data, None, options)
-    first = Silence(listener.abandon) if place and place.rank else listener
+    first = SilentListener(listener.abandon) if world and world.rank else listener
     # This finds the classes, and any fault in the rows. No fold trains with its encoders.
     unsplit = dataclasses.replace(options, validation_share=0)
-    found = prepare.surveyed(network_text, [whole], unsplit, None, ALONE, first)
+    found = prepare.surveyed(network_text, [whole], unsplit, None, SINGLE_PROCESS, first)
     cuts = _folds(whole.chunks, found.preprocessing.target, settings.folds, options)
-    with spawn.assembled(place, options, listener) as team:
-        workers = spawn.side_by_side(options, settings.folds, team)
+    with spawn.connected(world, options, listener) as comm:
+        workers = spawn.for_independent_runs(options, settings.folds, comm)
 
     def work(worker: Worker) -> list[dict[str, Any]]:
         own, alone = [], worker.by_itself()
-        for index in range(worker.team.rank, len(cuts), len(worker.team.hosts)):
+        for index in range(worker.comm.rank, len(cuts), worker.comm.size):
             try:
                 metrics = _measured(network_text, whole, cuts[index], options, alone)
             except DataError as error:
                 raise DataError(f"In fold {index + 1}, whose rows count from 1: {error}") from error
             own.append({"fold": index + 1, **metrics})
             worker.listener.note(f"Fold {index + 1}/{len(cuts)}: loss {metrics['loss']:.4f}")
-        every = [row for rows in worker.team.exchange(own) for row in rows]
+        every = [row for rows in worker.comm.all_gather(own) for row in rows]
         return sorted(every, key=lambda row: row["fold"])
 
     return workers.run(work, options, listener)
@@ -86,10 +86,10 @@ def _measured(
     parts = [Received(whole.selection).take(_only(whole.chunks, fold.training), options)]
     if options.split_by and len(_values(parts[0].chunks, options.split_by).unique()) == 1:
         options = dataclasses.replace(options, split=None, split_by=None)  # one period or group
-    found = prepare.surveyed(network_text, parts, options, None, ALONE, worker.listener)
-    assignment = Assignment(network_text, options, found)
-    rows = prepare.Holding(parts, found, options, worker).rows
-    model = trainer.train(assignment, assignment.build(worker.device), rows, worker)
+    found = prepare.surveyed(network_text, parts, options, None, SINGLE_PROCESS, worker.listener)
+    spec = RunSpec(network_text, options, found)
+    rows = prepare.DataStore(parts, found, options, worker).rows
+    model = trainer.train(spec, spec.build(worker.device), rows, worker)
     scorer = Scorer(model, EvaluateOptions(device="gpu" if worker.device.type == "cuda" else "cpu"))
     metrics = scorer.evaluate(Records(whole.selection, _only(whole.chunks, fold.testing)))
     figures = {name: value for name, value in metrics.items() if not isinstance(value, list)}

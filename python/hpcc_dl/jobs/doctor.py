@@ -15,7 +15,7 @@ import torch
 from hpcc_dl import __version__, disk, gpus, machine
 from hpcc_dl.networks.custom.source import SWITCH
 from hpcc_dl.site_settings import FILE
-from hpcc_dl.training.checkpoint_folder import Shelf
+from hpcc_dl.training.checkpoint_folder import CheckpointFolder
 
 _LEAST_MEMORY = _LEAST_SPOOL = 2**30
 _OPTIONAL = {
@@ -101,10 +101,12 @@ def _folder_problems(spool: Path, space: int) -> Iterator[Problem]:
         yield Problem(f"Spools cannot be written in {spool}: {fault}.", elsewhere)
     elif space < _LEAST_SPOOL:
         yield Problem(f"The spool folder {spool} has only {disk.megabytes(space)} free.", elsewhere)
-    shelves = Shelf.named("any").folder.parent  # which training makes, if it can
-    if fault := _unwritable(next(filter(os.path.exists, [shelves, *shelves.parents]))):
+    checkpoint_root = CheckpointFolder.named("any").path.parent  # which training makes, if it can
+    if fault := _unwritable(
+        next(filter(os.path.exists, [checkpoint_root, *checkpoint_root.parents]))
+    ):
         yield Problem(
-            f"Checkpoints cannot be written in {shelves}: {fault}.",
+            f"Checkpoints cannot be written in {checkpoint_root}: {fault}.",
             f"Set HPCC_DL_CHECKPOINTS in {FILE} to a folder of the platform's user.",
         )
 

@@ -6,21 +6,21 @@ import torch
 
 from hpcc_dl import devices
 from hpcc_dl.cluster import sharding, spawn, world_size
-from hpcc_dl.cluster.checkpointing import Keeping
-from hpcc_dl.cluster.rendezvous import Place
-from hpcc_dl.cluster.spawn import Crew
-from hpcc_dl.communicator import ALONE
+from hpcc_dl.cluster.checkpointing import Checkpointing
+from hpcc_dl.cluster.rendezvous import World
+from hpcc_dl.cluster.spawn import Workers
+from hpcc_dl.communicator import SINGLE_PROCESS
 from hpcc_dl.config import FitOptions
 from hpcc_dl.data import store
 from hpcc_dl.jobs import prepare
 from hpcc_dl.models.model import Model, with_provenance
 from hpcc_dl.networks import build, description, frameworks, keras_network
 from hpcc_dl.networks.interface import LayerSummary
-from hpcc_dl.progress import Listener, Silence
+from hpcc_dl.progress import Listener, SilentListener
 from hpcc_dl.records.source import Records
 from hpcc_dl.training import trainer
-from hpcc_dl.training.statistics import survey
-from hpcc_dl.training.trainer import Assignment, Worker
+from hpcc_dl.training.statistics import compute_statistics
+from hpcc_dl.training.trainer import RunSpec, Worker
 
 
 def fit(
@@ -31,38 +31,40 @@ def fit(
     validation: Records | None = None,
     start_from: Model | None = None,
     workunit: str = "",
-    place: Place | None = None,
+    world: World | None = None,
 ) -> Model | None:
     """Each process of a job calls this with its own rows. One of them is given the model."""
     devices.ready()
     options, start_from = prepare.checked(network_text, options, validation is not None, start_from)
     parts = prepare.received(data, validation, options)
 
-    with spawn.assembled(place, options, listener) as team:
-        first = Silence(listener.abandon) if team.rank else listener
-        found = prepare.surveyed(network_text, parts, options, start_from, team, first)
-        assignment = Assignment(network_text, options, found, start_from, data.layout, workunit)
-        keeping = None
+    with spawn.connected(world, options, listener) as comm:
+        first = SilentListener(listener.abandon) if comm.rank else listener
+        found = prepare.surveyed(network_text, parts, options, start_from, comm, first)
+        spec = RunSpec(network_text, options, found, start_from, data.layout, workunit)
+        checkpointing = None
         if options.checkpoint:
-            keeping = Keeping(assignment, data, [part.chunks for part in parts], team, first)
-            assignment = keeping.assignment
-        offers, size = spawn.offers(team), sum(chunk.columns.nbytes for chunk in parts[0].chunks)
-        workers = Crew.of(offers, world_size.seats(assignment, offers, size, team, first), team)
+            checkpointing = Checkpointing(spec, data, [part.chunks for part in parts], comm, first)
+            spec = checkpointing.spec
+        offers, size = spawn.offers(comm), sum(chunk.columns.nbytes for chunk in parts[0].chunks)
+        workers = Workers.of(offers, world_size.slots(spec, offers, size, comm, first), comm)
         for part in parts if workers.moves_rows else []:
-            part.take(sharding.dealt(part.chunks, workers.seats, team), options)
-        if keeping:
-            keeping.link(team, writer=workers.seats[0].process)
+            part.take(sharding.redistribute(part.chunks, workers.slots, comm), options)
+        if checkpointing:
+            checkpointing.link(comm, writer=workers.slots[0].process)
 
     def work(worker: Worker) -> Model:
         for part in parts if len(workers.ranks) > 1 else []:
-            part.take(sharding.own(part.chunks, worker.team.rank, len(workers.seats)), options)
-        built = assignment.build(worker.device)
-        held = prepare.Holding(parts, assignment.survey, options, worker)
-        resumed, save = (keeping.resumed, keeping.saver(worker)) if keeping else (None, None)
-        model = trainer.train(assignment, built, held.rows, worker, resumed=resumed, save=save)
+            part.take(sharding.own(part.chunks, worker.comm.rank, len(workers.slots)), options)
+        built = spec.build(worker.device)
+        held = prepare.DataStore(parts, spec.statistics, options, worker)
+        resumed, save = (
+            (checkpointing.resumed, checkpointing.saver(worker)) if checkpointing else (None, None)
+        )
+        model = trainer.train(spec, built, held.rows, worker, resumed=resumed, save=save)
         return with_provenance(model, warnings=held.warnings())
 
-    with keeping.running() if keeping else nullcontext():
+    with checkpointing.running() if checkpointing else nullcontext():
         return workers.run(work, options, listener)
 
 
@@ -72,5 +74,7 @@ def preview(network_text: str, data: Records | None) -> list[LayerSummary]:
     if data is None:
         return keras_network.summary(build.alone(blueprint))
     options = FitOptions(backend=frameworks.needed_backend(blueprint))
-    found = survey(store.receive(data, options), data.selection, options, blueprint, None, ALONE)
-    return Assignment(network_text, options, found).build(torch.device("cpu")).network.layers
+    found = compute_statistics(
+        store.receive(data, options), data.selection, options, blueprint, None, SINGLE_PROCESS
+    )
+    return RunSpec(network_text, options, found).build(torch.device("cpu")).network.layers

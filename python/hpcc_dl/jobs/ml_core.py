@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from hpcc_dl import devices
-from hpcc_dl.communicator import ALONE
+from hpcc_dl.communicator import SINGLE_PROCESS
 from hpcc_dl.config import EvaluateOptions, FitOptions
 from hpcc_dl.errors import DataError, DeepLearningError, ModelError, listing
 from hpcc_dl.inference.scorer import Scorer
@@ -17,14 +17,14 @@ from hpcc_dl.models import work_item
 from hpcc_dl.models.model import Model
 from hpcc_dl.models.work_item import WorkItem
 from hpcc_dl.networks import description
-from hpcc_dl.progress import Listener, Silence
+from hpcc_dl.progress import Listener, SilentListener
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.ecl import cells
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk, Records, numbered
 from hpcc_dl.tasks.targets import Classes
 from hpcc_dl.training import trainer
-from hpcc_dl.training.trainer import Assignment, Worker
+from hpcc_dl.training.trainer import RunSpec, Worker
 
 _FEATURE, _TARGET = "independents", "dependent"
 _CHUNK_VALUES = 2**20
@@ -39,7 +39,7 @@ def learn(
     listener: Listener,
 ) -> Iterator[Array]:
     """Gives each work item's model as cells, whose id is a value's place."""
-    worker = Worker(devices.choose(options.device), Silence(listener.abandon))
+    worker = Worker(devices.choose(options.device), SilentListener(listener.abandon))
     options, _ = prepare.checked(network_text, options, False, None)
     selection = Selection(_TARGET, roles=f"{_FEATURE}: vector", task=task)
     for wi, inputs, targets in _paired(independents, dependents):
@@ -110,10 +110,10 @@ def _paired(independents: Array, dependents: Array) -> list[tuple[int, Array, Ar
 
 def _trained(network_text: str, data: Records, options: FitOptions, worker: Worker) -> Model:
     parts = prepare.received(data, None, options)
-    found = prepare.surveyed(network_text, parts, options, None, ALONE, worker.listener)
-    assignment = Assignment(network_text, options, found)
-    held = prepare.Holding(parts, found, options, worker)
-    model = trainer.train(assignment, assignment.build(worker.device), held.rows, worker)
+    found = prepare.surveyed(network_text, parts, options, None, SINGLE_PROCESS, worker.listener)
+    spec = RunSpec(network_text, options, found)
+    held = prepare.DataStore(parts, found, options, worker)
+    model = trainer.train(spec, spec.build(worker.device), held.rows, worker)
     return stored.with_provenance(model, warnings=held.warnings())
 
 

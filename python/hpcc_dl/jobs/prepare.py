@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from hpcc_dl.communicator import Team
+from hpcc_dl.communicator import Communicator
 from hpcc_dl.config import FitOptions
 from hpcc_dl.data import bad_rows, store
 from hpcc_dl.data.augmentation import Augmentation
@@ -19,8 +19,8 @@ from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk, Records
 from hpcc_dl.tasks.fitting import check_same_target
 from hpcc_dl.training import tensorflow_fit, warm_start
-from hpcc_dl.training.statistics import Survey, survey, validation_share
-from hpcc_dl.training.trainer import Rows, Worker
+from hpcc_dl.training.statistics import Statistics, compute_statistics, validation_share
+from hpcc_dl.training.trainer import Loaders, Worker
 
 
 @dataclass
@@ -68,16 +68,16 @@ def surveyed(
     parts: list[Received],
     options: FitOptions,
     start_from: Model | None,
-    team: Team,
+    comm: Communicator,
     listener: Listener,
-) -> Survey:
-    skips = [warning for part in parts for warning in bad_rows.warnings(part.skipped, team)]
+) -> Statistics:
+    skips = [warning for part in parts for warning in bad_rows.warnings(part.skipped, comm)]
     for warning in skips:
         listener.warn(warning)
     own, *given = parts
     splitting = dataclasses.replace(options, validation_share=0) if given else options
     blueprint, earlier = description.read(network_text), start_from.member if start_from else None
-    found = survey(own.chunks, own.selection, splitting, blueprint, earlier, team)
+    found = compute_statistics(own.chunks, own.selection, splitting, blueprint, earlier, comm)
     for warning in found.warnings:
         listener.warn(warning)
     Augmentation.parse(options.augment).images_among(found.preprocessing.feeds)
@@ -86,27 +86,27 @@ def surveyed(
     return dataclasses.replace(found, warnings=skips + found.warnings)
 
 
-class Holding:
+class DataStore:
     """A worker's rows, ready to train on. Every worker makes and calls it together."""
 
     def __init__(
-        self, parts: list[Received], found: Survey, options: FitOptions, worker: Worker
+        self, parts: list[Received], found: Statistics, options: FitOptions, worker: Worker
     ) -> None:
         self._worker, self._warnings = worker, list(found.warnings)
-        (own, *given), fitted, device, team = parts, found.preprocessing, worker.device, worker.team
+        (own, *given), fitted, device, comm = parts, found.preprocessing, worker.device, worker.comm
         share = found.share(own.chunks, own.selection)
-        self._held = [store.hold(fitted, share, options, device, team, own.skipped)]
+        self._held = [store.hold(fitted, share, options, device, comm, own.skipped)]
         for part in given:
             with _in_validation():
-                share = validation_share(part.chunks, part.selection, team)
-                self._held.append(store.hold(fitted, share, options, device, team, part.skipped))
-        self.rows = Rows(self._held[0].training, self._held[-1].validation, self._held[0].choice)
+                share = validation_share(part.chunks, part.selection, comm)
+                self._held.append(store.hold(fitted, share, options, device, comm, part.skipped))
+        self.rows = Loaders(self._held[0].training, self._held[-1].validation, self._held[0].choice)
         worker.listener.note(f"Holding the rows by {self.rows.holding}")
         self.warnings()
 
     def warnings(self) -> list[str]:
         """All so far. Rows that are read as they are needed show their faults only in training."""
-        for warning in [one for held in self._held for one in held.warnings(self._worker.team)]:
+        for warning in [one for held in self._held for one in held.warnings(self._worker.comm)]:
             self._worker.listener.warn(warning)
             self._warnings.append(warning)
         return self._warnings

@@ -25,7 +25,7 @@ def stratified(strata: Array, labels: Sequence[str] | None, count: int, seed: in
     if sizes[rarest] < count:
         which = f' of the class "{labels[rarest]}"' if labels else ""
         raise DataError(f"folds: {count} folds need {count} rows{which}, received {sizes[rarest]}.")
-    order = np.argsort(splits.lots(np.arange(len(strata)), seed))
+    order = np.argsort(splits.random_keys(np.arange(len(strata)), seed))
     order = order[np.argsort(strata[order], kind="stable")]
     tested_in = np.empty(len(strata), int)
     tested_in[order] = np.arange(len(strata)) % count

@@ -11,7 +11,7 @@ from hpcc_dl.errors import DataError
 from hpcc_dl.records.columns import Array, distinct_labels, kind_of
 
 
-def lots(ordinals: Array, seed: int, epoch: int = 0) -> Array:
+def random_keys(ordinals: Array, seed: int, epoch: int = 0) -> Array:
     """A random 64-bit number for each ordinal: the output function of SplitMix64."""
     key = np.random.SeedSequence([seed, epoch]).generate_state(1, np.uint64)
     mixed = ordinals.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + key
@@ -22,7 +22,7 @@ def lots(ordinals: Array, seed: int, epoch: int = 0) -> Array:
 
 def stratified(strata: Array, share: float, seed: int) -> Array:
     """Holds out the same share of each stratum, and never its last row. One stratum is random."""
-    order = np.argsort(lots(np.arange(len(strata)), seed))
+    order = np.argsort(random_keys(np.arange(len(strata)), seed))
     order = order[np.argsort(strata[order], kind="stable")]
     counts = np.bincount(strata)
     quotas = np.minimum(np.round(counts * share), counts - 1)
@@ -42,7 +42,7 @@ def group_ranks(name: str, column: pa.Array, seed: int) -> Array:
     _check_scalar(name, column)
     labels, groups = distinct_labels(column)
     # A group draws its lot by its label's place in the alphabet, not by where its rows lie.
-    ranks = np.argsort(np.argsort(lots(pc.rank(labels).to_numpy(), seed)))
+    ranks = np.argsort(np.argsort(random_keys(pc.rank(labels).to_numpy(), seed)))
     return np.asarray(ranks[groups])
 
 

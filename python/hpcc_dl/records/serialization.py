@@ -25,11 +25,11 @@ def of_chunks(chunks: list[Chunk]) -> bytes:
     return sink.getvalue().to_pybytes()
 
 
-def chunks_in(parcels: Iterable[bytes]) -> list[Chunk]:
+def chunks_in(messages: Iterable[bytes]) -> list[Chunk]:
     return [
         Chunk(batch[_ORDINALS].to_numpy(), batch.drop_columns(_ORDINALS))
-        for parcel in filter(None, parcels)
-        for batch in pa.ipc.open_stream(parcel)
+        for message in filter(None, messages)
+        for batch in pa.ipc.open_stream(message)
     ]
 
 
@@ -40,7 +40,7 @@ def of_arrays(arrays: Mapping[str, Array], facts: Any = None) -> bytes:
     return safetensors.numpy.save({**laid_out, _JSON: text})
 
 
-def arrays_in(parcel: bytes) -> tuple[dict[str, Array], Any]:
-    arrays = safetensors.numpy.load(parcel)
+def arrays_in(message: bytes) -> tuple[dict[str, Array], Any]:
+    arrays = safetensors.numpy.load(message)
     facts = json.loads(arrays.pop(_JSON).tobytes())
     return arrays, facts

@@ -31,11 +31,11 @@ def spooled(chunks: Iterable[Chunk]) -> list[Chunk]:
     bounds = [0]
     with _new_file() as file:
         for chunk in chunks:
-            parcel = memoryview(serialization.of_chunks([chunk]))
-            bounds.append(bounds[-1] + len(parcel))
+            message = memoryview(serialization.of_chunks([chunk]))
+            bounds.append(bounds[-1] + len(message))
             with _explained(f"at least {disk.megabytes(bounds[-1])}"):
-                while parcel:
-                    parcel = parcel[file.write(parcel) :]
+                while message:
+                    message = message[file.write(message) :]
         if len(bounds) == 1:
             return []
         whole = pa.py_buffer(_mapped(file, mmap.ACCESS_READ))

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 import pyarrow as pa
 
-from hpcc_dl.preprocessing.splits import lots
+from hpcc_dl.preprocessing.splits import random_keys
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.source import Chunk, Records
@@ -47,7 +47,7 @@ def examine(scorer: Scorer, target: Target, data: Records) -> Findings:
             yield chunk
             row_bytes = 1 + chunk.columns.nbytes // len(chunk)
             size = int(np.clip(_SAMPLE_BYTES // row_bytes, 100, _SAMPLE_ROWS))
-            sample.offer(chunk, lots(chunk.ordinals, seed=0), size)
+            sample.offer(chunk, random_keys(chunk.ordinals, seed=0), size)
             badness = _badness(target, chunk, scorer.score(chunk).answers)
             worst.offer(chunk.filter(badness > 0), -badness[badness > 0], _MISTAKES)
 

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from hpcc_dl.communicator import Team
-from hpcc_dl.data.loader import Source
+from hpcc_dl.communicator import Communicator
+from hpcc_dl.data.loader import Loader
 from hpcc_dl.inference import validate
 from hpcc_dl.inference.objective import Objective
 from hpcc_dl.networks.interface import Network
@@ -30,12 +30,12 @@ def has_rare_class(target: Target, chunks: list[Chunk]) -> bool:
 
 
 def calibrate(
-    network: Network, objective: Objective, sources: Sequence[Source], team: Team
+    network: Network, objective: Objective, loaders: Sequence[Loader], comm: Communicator
 ) -> None:
     """Shifts a binary classifier's log-odds until it expects as many positives as there are."""
     if (bias := network.output_bias) is None:
         return
-    if (outcomes := validate.outcomes(network, objective, sources, team)) is None:
+    if (outcomes := validate.outcomes(network, objective, loaders, comm)) is None:
         return  # only the first worker's network is kept
     negative, positive = outcomes.outputs.astype(np.float64).clip(min=1e-30).T
     log_odds, wanted = np.log(positive / negative), outcomes.weights @ outcomes.expected

@@ -15,11 +15,11 @@ _KEPT = 2
 
 
 @dataclass(frozen=True)
-class Shelf:
-    folder: Path
+class CheckpointFolder:
+    path: Path
 
     @classmethod
-    def named(cls, name: str) -> "Shelf":
+    def named(cls, name: str) -> "CheckpointFolder":
         site = os.environ.get("HPCC_DL_CHECKPOINTS")
         return cls(
             (Path(site) if site else Path.home() / ".local/state/hpcc-dl/checkpoints") / name
@@ -42,41 +42,41 @@ class Shelf:
         with self._writable():
             write_whole(self._path(step), content)
             older = [path for path in self._files() if int(path.stem) <= step]
-            drafts = self.folder.glob(".*.checkpoint.*")  # that a killed run was writing
+            drafts = self.path.glob(".*.checkpoint.*")  # that a killed run was writing
             for path in [*older[:-_KEPT], *drafts]:
                 path.unlink(missing_ok=True)
 
     def put(self, name: str, content: bytes) -> None:
         with self._writable():
-            write_whole(self.folder / name, content)
+            write_whole(self.path / name, content)
 
     @contextmanager
     def reserved(self) -> Iterator[None]:
         """Keeps out a second run of the same name."""
         with self._writable():
-            lock = (self.folder / "lock").open("w")
+            lock = (self.path / "lock").open("w")
         with lock:
             try:
                 fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except (BlockingIOError, PermissionError):
                 raise OptionError(
-                    f'checkpoint: another run is using "{self.folder.name}". Choose another name.'
+                    f'checkpoint: another run is using "{self.path.name}". Choose another name.'
                 ) from None
             yield
 
     @contextmanager
     def _writable(self) -> Iterator[None]:
         try:
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             yield
         except OSError as error:
             raise TrainingError(
-                f"Cannot write a checkpoint in {self.folder} on {os.uname().nodename}: "
+                f"Cannot write a checkpoint in {self.path} on {os.uname().nodename}: "
                 f"{error.strerror}. HPCC_DL_CHECKPOINTS names another folder."
             ) from error
 
     def _files(self) -> list[Path]:
-        return sorted(self.folder.glob("[0-9]" * 12 + ".checkpoint"))
+        return sorted(self.path.glob("[0-9]" * 12 + ".checkpoint"))
 
     def _path(self, step: int) -> Path:
-        return self.folder / f"{step:012}.checkpoint"
+        return self.path / f"{step:012}.checkpoint"

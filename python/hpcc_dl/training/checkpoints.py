@@ -18,7 +18,7 @@ from hpcc_dl.progress import Epoch
 from hpcc_dl.records import serialization
 from hpcc_dl.records.columns import Array
 from hpcc_dl.training.optimizers import OptimizerState
-from hpcc_dl.training.state import State, Tally
+from hpcc_dl.training.state import EpochTotals, State
 
 FORMAT = 1
 _CHECKSUM_BYTES = 32
@@ -86,7 +86,7 @@ def to_bytes(checkpoint: Checkpoint) -> bytes:
         "identity": dataclasses.asdict(checkpoint.identity),
         "preprocessing": checkpoint.preprocessing.to_json(),
         "history": [dataclasses.asdict(epoch) for epoch in state.history],
-        "tally": dataclasses.asdict(state.tally),
+        "tally": dataclasses.asdict(state.totals),
         "slots": list(optimizer.slots),
         "optimizer": _numbers(optimizer),
         "state": _numbers(state),
@@ -113,7 +113,7 @@ def from_bytes(stored: bytes) -> Checkpoint:
         best_weights=_group(arrays, "best"),
         optimizer=OptimizerState(slots=slots, **facts["optimizer"]),
         history=[Epoch(**epoch) for epoch in facts["history"]],
-        tally=Tally(**facts["tally"]),
+        totals=EpochTotals(**facts["tally"]),
         **facts["state"],
     )
     preprocessing = Preprocessing.from_json(facts["preprocessing"])

@@ -11,16 +11,16 @@ from contextlib import closing
 
 import numpy as np
 
-from hpcc_dl.communicator import Team
+from hpcc_dl.communicator import Communicator
 from hpcc_dl.config import FitOptions
-from hpcc_dl.data.loader import Source
-from hpcc_dl.data.sampler import Planner
+from hpcc_dl.data.loader import Loader
+from hpcc_dl.data.sampler import Sampler
 from hpcc_dl.inference import predict, validate
 from hpcc_dl.progress import Listener
 from hpcc_dl.tasks.targets import Target, works_on_logits
 from hpcc_dl.training.fast_paths import Learner
-from hpcc_dl.training.schedule import Course
-from hpcc_dl.training.state import State, Tally
+from hpcc_dl.training.schedule import Schedule
+from hpcc_dl.training.state import EpochTotals, State
 from hpcc_dl.training.step import Stepper, feed
 from hpcc_dl.training.strategy import Strategy
 
@@ -32,19 +32,19 @@ class Loop:
         self,
         learner: Learner,
         target: Target,
-        training: Source,
-        validation: Source,
+        training: Loader,
+        validation: Loader,
         options: FitOptions,
-        team: Team,
+        comm: Communicator,
         strategy: Strategy,
         save: Callable[[State], None] | None = None,
     ) -> None:
         self._learner, self._target, self._options = learner, target, options
         self._training, self._validation = training, validation
-        self._team, self._strategy, self._save = team, strategy, save
-        self._planner = Planner(training, options.batch_size or 1, options.seed, team)
-        self._course = Course(options, self._planner.steps)
-        self._seed = int(np.random.SeedSequence([options.seed, team.rank]).generate_state(1)[0])
+        self._team, self._strategy, self._save = comm, strategy, save
+        self._sampler = Sampler(training, options.batch_size or 1, options.seed, comm)
+        self._schedule = Schedule(options, self._sampler.steps)
+        self._seed = int(np.random.SeedSequence([options.seed, comm.rank]).generate_state(1)[0])
         self._pace = 0.0  # seconds a step, once some have been taken
         self._saved_steps, self._saved_seconds = 0, 0.0
 
@@ -64,7 +64,7 @@ class Loop:
         return earlier
 
     def is_finished(self, state: State) -> bool:
-        return self._course.is_finished(state)
+        return self._schedule.is_finished(state)
 
     def finish(self, state: State) -> int:
         """Puts the best weights back, if early stopping is on. Returns the epoch that is kept."""
@@ -77,17 +77,17 @@ class Loop:
 
     def run_epoch(self, state: State, listener: Listener) -> None:
         """Runs the next epoch, or the rest of one."""
-        number, tally, rate = len(state.history) + 1, state.tally, 0.0
+        number, totals, rate = len(state.history) + 1, state.totals, 0.0
         started = time.perf_counter()
         if size := self._strategy.own_batch:
-            passes = self._planner.passes(number, size, tally.steps)
+            passes = self._sampler.passes(number, size, totals.steps)
         else:
-            passes = iter([self._planner.shared(number)[tally.steps :]])
+            passes = iter([self._sampler.shared(number)[totals.steps :]])
         with closing(feed(self._training, passes, number)) as batches:
             while True:
                 stretch = range(state.steps, state.steps + self._stretch(state))
                 steps = Stepper(
-                    *(self._learner, batches, state, self._course, listener),
+                    *(self._learner, batches, state, self._schedule, listener),
                     seed=self._seed,
                     pace=self._pace,
                     has_rows=len(self._training) > 0,
@@ -95,19 +95,19 @@ class Loop:
                 waited, rate = self._team.waited, steps.rate(stretch[-1])
                 self._strategy.run(steps, stretch)
                 self._count(state, len(stretch), steps, started, self._team.waited - waited)
-                if tally.steps == self._planner.steps or state.seconds >= self._course.budget:
+                if totals.steps == self._sampler.steps or state.seconds >= self._schedule.budget:
                     break
                 self._save_if_due(state)
                 started = time.perf_counter()
         self._close_epoch(state, rate)
-        listener.note(state.history[-1].line(self._course.epochs))
+        listener.note(state.history[-1].line(self._schedule.epochs))
         self._save_if_due(state)
 
     def _stretch(self, state: State) -> int:
         """How many steps to take before the next thing that the workers must agree on."""
-        steps = self._planner.steps - state.tally.steps
+        steps = self._sampler.steps - state.totals.steps
         # The budget is approached by halves, in case the pace falls.
-        seconds = (self._course.budget - state.seconds) / 2
+        seconds = (self._schedule.budget - state.seconds) / 2
         if self._save:
             seconds = min(seconds, self._seconds_to_save(state))
             if every := self._options.checkpoint_steps:
@@ -122,38 +122,38 @@ class Loop:
         sums = self._learner.totals.sums()
         own = [*sums.tolist(), steps.rows, steps.waited, exchanging]
         sums.zero_()
-        every = np.array(self._team.exchange([*own, time.perf_counter() - started]))
+        every = np.array(self._team.all_gather([*own, time.perf_counter() - started]))
         loss, hits, weight, rows, waiting, exchange = every[:, :-1].sum(0).tolist()
-        tally, seconds = state.tally, float(every[:, -1].max())
-        self._course.check_finite("loss", loss, len(state.history) + 1)
+        totals, seconds = state.totals, float(every[:, -1].max())
+        self._schedule.check_finite("loss", loss, len(state.history) + 1)
         self._pace = seconds / count
         state.steps += count
-        tally.steps += count
-        tally.rows += int(rows)
-        tally.loss += loss
-        tally.hits += hits
-        tally.weight += weight
-        tally.seconds += seconds
-        tally.waiting_seconds += waiting / len(every)
-        tally.exchange_seconds += exchange / len(every)
+        totals.steps += count
+        totals.rows += int(rows)
+        totals.loss += loss
+        totals.hits += hits
+        totals.weight += weight
+        totals.seconds += seconds
+        totals.waiting_seconds += waiting / len(every)
+        totals.exchange_seconds += exchange / len(every)
 
     def _close_epoch(self, state: State, rate: float) -> None:
-        number, tally, learner = len(state.history) + 1, state.tally, self._learner
+        number, totals, learner = len(state.history) + 1, state.totals, self._learner
         self._check_weights(number)
         started, monitor = time.perf_counter(), self._options.monitor
         checked = validate.validate(
             learner.network, learner.objective, self._target, self._validation, monitor, self._team
         )
-        self._course.check_finite("validation loss", checked.get("loss", 0.0), number)
-        validating = max(self._team.exchange(time.perf_counter() - started))
+        self._schedule.check_finite("validation loss", checked.get("loss", 0.0), number)
+        validating = max(self._team.all_gather(time.perf_counter() - started))
         has_hits = works_on_logits(self._target)
-        state.history.append(tally.closed(number, checked, monitor, rate, validating, has_hits))
-        state.tally = Tally()
-        self._course.note_epoch(state)
+        state.history.append(totals.closed(number, checked, monitor, rate, validating, has_hits))
+        state.totals = EpochTotals()
+        self._schedule.note_epoch(state)
 
     def _check_weights(self, epoch: int) -> None:
         total = sum(parameter.detach().sum().item() for parameter in self._learner.parameters)
-        self._course.check_finite("weights", total, epoch)
+        self._schedule.check_finite("weights", total, epoch)
 
     def _seconds_to_save(self, state: State) -> float:
         return self._saved_seconds + self._options.seconds_between_checkpoints - state.seconds

@@ -14,7 +14,7 @@ def is_better_lower(monitor: str) -> bool:
     return monitor in _LOWER_IS_BETTER
 
 
-class Course:
+class Schedule:
     def __init__(self, options: FitOptions, steps_an_epoch: int) -> None:
         if not (options.epochs and options.learning_rate):
             raise ValueError("The options have not been settled.")
@@ -35,7 +35,7 @@ class Course:
         return self._first_rate * factor / (1 + self._options.decay * steps)
 
     def is_finished(self, state: State) -> bool:
-        return not state.tally.steps and (
+        return not state.totals.steps and (
             len(state.history) >= self.epochs
             or state.seconds >= self.budget
             or state.stale_epochs >= (self._options.patience or math.inf)

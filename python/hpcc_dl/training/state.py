@@ -10,7 +10,7 @@ from hpcc_dl.training.optimizers import OptimizerState
 
 
 @dataclass
-class Tally:
+class EpochTotals:
     """The epoch so far. Its seconds are those of the slowest worker, and the rest are sums."""
 
     steps: int = 0
@@ -53,7 +53,7 @@ class State:
     weights: dict[str, Tensor]
     optimizer: OptimizerState = field(default_factory=OptimizerState)
     history: list[Epoch] = field(default_factory=list)
-    tally: Tally = field(default_factory=Tally)
+    totals: EpochTotals = field(default_factory=EpochTotals)
     steps: int = 0  # of the whole run
     plateau_factor: float = 1.0
     stale_epochs: int = 0  # since the monitored metric last improved
@@ -62,4 +62,4 @@ class State:
 
     @property
     def seconds(self) -> float:
-        return sum(epoch.seconds for epoch in self.history) + self.tally.seconds
+        return sum(epoch.seconds for epoch in self.history) + self.totals.seconds

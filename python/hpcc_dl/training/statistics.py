@@ -14,14 +14,14 @@ import numpy as np
 import pyarrow as pa
 
 from hpcc_dl import machine
-from hpcc_dl.communicator import Team
+from hpcc_dl.communicator import Communicator
 from hpcc_dl.config import FitOptions
-from hpcc_dl.data.store import Share
+from hpcc_dl.data.store import Shard
 from hpcc_dl.errors import DataError
 from hpcc_dl.models.model import Member
 from hpcc_dl.networks.description import Blueprint
 from hpcc_dl.preprocessing.pipeline import Preprocessing, row_weights, unknown_values
-from hpcc_dl.preprocessing.splits import lots
+from hpcc_dl.preprocessing.splits import random_keys
 from hpcc_dl.records import serialization
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.problems import Problems
@@ -37,7 +37,7 @@ _CHUNK_ROWS = 65_536
 
 
 @dataclass(frozen=True)
-class Survey:
+class Statistics:
     """What every worker knows of all the rows."""
 
     preprocessing: Preprocessing
@@ -47,9 +47,9 @@ class Survey:
     has_rare_class: bool
     warnings: list[str]
 
-    def share(self, chunks: list[Chunk], selection: Selection) -> Share:
+    def share(self, chunks: list[Chunk], selection: Selection) -> Shard:
         held_out = ~np.isin(ordinals_of(chunks), self.training)
-        return Share(chunks, selection, held_out, self.mean_weight)
+        return Shard(chunks, selection, held_out, self.mean_weight)
 
 
 class _Sample(NamedTuple):
@@ -65,24 +65,24 @@ class _Sample(NamedTuple):
         return Subset(found[np.argsort(ordinals[found], kind="stable")], len(ordinals))
 
 
-def survey(
+def compute_statistics(
     chunks: list[Chunk],
     selection: Selection,
     options: FitOptions,
     blueprint: Blueprint,
     earlier: Member | None,
-    team: Team,
-) -> Survey:
+    comm: Communicator,
+) -> Statistics:
     """`earlier` is a trained network, to be carried on with."""
-    rows = sum(team.exchange(sum(map(len, chunks))))
+    rows = sum(comm.all_gather(sum(map(len, chunks))))
     if not rows:
         raise no_rows("train on")
-    if len(team.hosts) == 1 and _are_in_order(chunks):
+    if comm.size == 1 and _are_in_order(chunks):
         return _fit(chunks, _Sample(chunks, 1.0), selection, options, blueprint, earlier)
-    every = _in_order(_pooled([_narrowed(c, selection, options, earlier) for c in chunks], team))
-    sample = _sample(chunks, team)
-    parcel = b""
-    if team.rank == 0:
+    every = _in_order(_pooled([_narrowed(c, selection, options, earlier) for c in chunks], comm))
+    sample = _sample(chunks, comm)
+    message = b""
+    if comm.rank == 0:
         found = _fit(every, sample, selection, options, blueprint, earlier)
         facts = [
             found.preprocessing.to_json(),
@@ -90,20 +90,20 @@ def survey(
             found.has_rare_class,
             found.warnings,
         ]
-        parcel = serialization.of_arrays({"training": found.training}, facts)
-    arrays, (stored, *facts) = serialization.arrays_in(team.announce(parcel))
-    return Survey(Preprocessing.from_json(stored), arrays["training"], rows, *facts)
+        message = serialization.of_arrays({"training": found.training}, facts)
+    arrays, (stored, *facts) = serialization.arrays_in(comm.broadcast(message))
+    return Statistics(Preprocessing.from_json(stored), arrays["training"], rows, *facts)
 
 
-def validation_share(chunks: list[Chunk], selection: Selection, team: Team) -> Share:
+def validation_share(chunks: list[Chunk], selection: Selection, comm: Communicator) -> Shard:
     """Rows that were given to validate on."""
     weights = _weights(chunks, selection)
-    rows, total = map(sum, zip(*team.exchange([len(weights), float(weights.sum())]), strict=True))
+    rows, total = map(sum, zip(*comm.all_gather([len(weights), float(weights.sum())]), strict=True))
     if not rows:
         raise no_rows("validate on")
     if not total:
         raise _no_weight(selection, "rows")
-    return Share(chunks, selection, np.ones(len(weights), bool), total / rows)
+    return Shard(chunks, selection, np.ones(len(weights), bool), total / rows)
 
 
 def _fit(
@@ -113,7 +113,7 @@ def _fit(
     options: FitOptions,
     blueprint: Blueprint,
     earlier: Member | None,
-) -> Survey:
+) -> Statistics:
     # What is said of the features names fields that `every` may lack.
     schema = sample.chunks[0].columns.schema
     narrow = selection if every is sample.chunks else _of_targets(selection, schema)
@@ -128,7 +128,9 @@ def _fit(
             raise _no_weight(selection, side)
     mean_weight = float(weights[~held_out].mean())
     is_rare = calibration.has_rare_class(target, every)
-    return Survey(preprocessing, training, len(held_out), mean_weight, is_rare, warnings + advice)
+    return Statistics(
+        preprocessing, training, len(held_out), mean_weight, is_rare, warnings + advice
+    )
 
 
 def _of_targets(selection: Selection, schema: pa.Schema) -> Selection:
@@ -162,17 +164,17 @@ def _are_in_order(chunks: list[Chunk]) -> bool:
     return all(before.ordinals[-1] < after.ordinals[0] for before, after in pairwise(chunks))
 
 
-def _sample(chunks: list[Chunk], team: Team) -> _Sample:
-    sizes = team.exchange(sum(chunk.columns.nbytes for chunk in chunks))
+def _sample(chunks: list[Chunk], comm: Communicator) -> _Sample:
+    sizes = comm.all_gather(sum(chunk.columns.nbytes for chunk in chunks))
     # A power of two, so that the encoders do not depend on the very moment's free memory.
-    limit = min(_SAMPLE_BYTES, 2 ** team.exchange(machine.free_memory())[0].bit_length() // 16)
+    limit = min(_SAMPLE_BYTES, 2 ** comm.all_gather(machine.free_memory())[0].bit_length() // 16)
     share = limit / sum(sizes) if any(sizes[1:]) else 1.0
     thinned = (chunk.filter(_is_drawn(chunk.ordinals, share)) for chunk in chunks)
-    return _Sample(_pooled(thinned if team.rank else chunks, team), share)
+    return _Sample(_pooled(thinned if comm.rank else chunks, comm), share)
 
 
 def _is_drawn(ordinals: Array, share: float) -> Array:
-    return np.asarray(lots(ordinals, seed=0) / 2.0**64 <= share)
+    return np.asarray(random_keys(ordinals, seed=0) / 2.0**64 <= share)
 
 
 def _narrowed(
@@ -192,12 +194,12 @@ def _narrowed(
     return Chunk(chunk.ordinals, chunk.columns.select([n for n in names if n.lower() in kept]))
 
 
-def _pooled(chunks: Iterable[Chunk], team: Team) -> list[Chunk]:
+def _pooled(chunks: Iterable[Chunk], comm: Communicator) -> list[Chunk]:
     """Gives the first worker everybody's rows. They go a chunk at a time, to spare memory."""
-    pooled = [] if team.rank else list(chunks)
-    leaving = iter(chunks if team.rank else ())
-    while any(team.exchange(bool(chunk := list(islice(leaving, 1))))):
-        pooled += serialization.chunks_in(team.gather(serialization.of_chunks(chunk)))
+    pooled = [] if comm.rank else list(chunks)
+    leaving = iter(chunks if comm.rank else ())
+    while any(comm.all_gather(bool(chunk := list(islice(leaving, 1))))):
+        pooled += serialization.chunks_in(comm.gather(serialization.of_chunks(chunk)))
     return pooled
 
 

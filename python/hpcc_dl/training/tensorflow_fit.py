@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hpcc_dl.communicator import ALONE
+from hpcc_dl.communicator import SINGLE_PROCESS
 from hpcc_dl.config import OPTIMIZER_OPTIONS, OPTIMIZERS, FitOptions
-from hpcc_dl.data.loader import Source
-from hpcc_dl.data.sampler import Planner
+from hpcc_dl.data.loader import Loader
+from hpcc_dl.data.sampler import Sampler
 from hpcc_dl.errors import OptionError
 from hpcc_dl.inference import predict, validate
 from hpcc_dl.inference.objective import Objective
@@ -26,8 +26,8 @@ from hpcc_dl.networks.tensorflow import process
 from hpcc_dl.networks.tensorflow.remote import TensorFlowNetwork
 from hpcc_dl.progress import Epoch, Listener
 from hpcc_dl.tasks.targets import Target, works_on_logits
-from hpcc_dl.training.schedule import Course
-from hpcc_dl.training.state import State, Tally
+from hpcc_dl.training.schedule import Schedule
+from hpcc_dl.training.state import EpochTotals, State
 
 # A list of what works, so that an option which is added later is refused until it is seen to.
 _HONOURED = {
@@ -71,8 +71,8 @@ def train(
     network: Network,
     objective: Objective,
     target: Target,
-    training: Source,
-    validation: Source | None,
+    training: Loader,
+    validation: Loader | None,
     options: FitOptions,
     listener: Listener,
 ) -> tuple[list[Epoch], int]:
@@ -85,23 +85,23 @@ def train(
     }
     network.compile(options.optimizer, settings, objective.recipe)
     run = _Run(network, objective, training, options, listener)
-    course, state = run.course, run.state
-    while not course.is_finished(state):
-        number, tally = len(state.history) + 1, run.epoch()
-        course.check_finite("loss", tally.loss, number)
-        course.check_finite("weights", sum(p.sum().item() for p in network.parameters()), number)
+    schedule, state = run.schedule, run.state
+    while not schedule.is_finished(state):
+        number, totals = len(state.history) + 1, run.epoch()
+        schedule.check_finite("loss", totals.loss, number)
+        schedule.check_finite("weights", sum(p.sum().item() for p in network.parameters()), number)
         started, checked = time.perf_counter(), {}
         if validation is not None:
             checked = validate.validate(
-                network, objective, target, validation, options.monitor, ALONE
+                network, objective, target, validation, options.monitor, SINGLE_PROCESS
             )
-        course.check_finite("validation loss", checked.get("loss", 0.0), number)
+        schedule.check_finite("validation loss", checked.get("loss", 0.0), number)
         validating, has_hits = time.perf_counter() - started, works_on_logits(target)
         state.history.append(
-            tally.closed(number, checked, options.monitor, run.rate, validating, has_hits)
+            totals.closed(number, checked, options.monitor, run.rate, validating, has_hits)
         )
-        course.note_epoch(state)
-        listener.note(state.history[-1].line(course.epochs))
+        schedule.note_epoch(state)
+        listener.note(state.history[-1].line(schedule.epochs))
     if state.best_weights:
         predict.assign(network, state.best_weights)
     return state.history, state.best_epoch if state.best_weights else len(state.history)
@@ -112,39 +112,39 @@ class _Run:
         self,
         network: TensorFlowNetwork,
         objective: Objective,
-        training: Source,
+        training: Loader,
         options: FitOptions,
         listener: Listener,
     ) -> None:
         self._network, self._objective, self._training = network, objective, training
         self._seed, self._listener = options.seed, listener
-        self._planner = Planner(training, options.batch_size or 1, options.seed, ALONE)
-        self.course, self.state = Course(options, self._planner.steps), State(network.state())
+        self._sampler = Sampler(training, options.batch_size or 1, options.seed, SINGLE_PROCESS)
+        self.schedule, self.state = Schedule(options, self._sampler.steps), State(network.state())
         self.rate = 0.0  # of the last step
 
-    def epoch(self) -> Tally:
-        number, tally, started = len(self.state.history) + 1, Tally(), time.perf_counter()
+    def epoch(self) -> EpochTotals:
+        number, totals, started = len(self.state.history) + 1, EpochTotals(), time.perf_counter()
         self._network.reseed(int(np.random.SeedSequence([self._seed, number]).generate_state(1)[0]))
-        totals = self._network.fit_epoch(self._steps(number, tally, started))
-        tally.loss, tally.hits, tally.weight = totals
-        tally.seconds = time.perf_counter() - started
-        return tally
+        sums = self._network.fit_epoch(self._steps(number, totals, started))
+        totals.loss, totals.hits, totals.weight = sums
+        totals.seconds = time.perf_counter() - started
+        return totals
 
     def _steps(
-        self, number: int, tally: Tally, started: float
+        self, number: int, totals: EpochTotals, started: float
     ) -> Iterator[tuple[Inputs, Tensor, Tensor, float]]:
-        course, state = self.course, self.state
-        plan = [turn.positions for turn in self._planner.shared(number)]
+        schedule, state = self.schedule, self.state
+        plan = [turn.positions for turn in self._sampler.shared(number)]
         for batch in self._training.batches(plan, number):
             seconds = state.seconds + time.perf_counter() - started
-            if seconds >= course.budget and tally.rows:
+            if seconds >= schedule.budget and totals.rows:
                 return
             expected, self.rate = (
                 self._objective.expected(batch),
-                course.rate(state, state.steps, seconds),
+                schedule.rate(state, state.steps, seconds),
             )
             weights = torch.ones(len(expected)) if batch.weights is None else batch.weights
             yield batch.inputs, expected, weights, self.rate
-            tally.rows += len(expected)
+            totals.rows += len(expected)
             state.steps += 1
-            self._listener.step(state.steps, course.steps)
+            self._listener.step(state.steps, schedule.steps)

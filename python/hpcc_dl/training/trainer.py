@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import torch
 
 from hpcc_dl import devices
-from hpcc_dl.communicator import ALONE, Team
+from hpcc_dl.communicator import SINGLE_PROCESS, Communicator
 from hpcc_dl.config import CLASSIFICATION_METRICS, REGRESSION_METRICS, FitOptions
 from hpcc_dl.data.augmentation import Augmentation
-from hpcc_dl.data.loader import Source
+from hpcc_dl.data.loader import Loader
 from hpcc_dl.errors import OptionError
 from hpcc_dl.inference import fixed_features, predict
 from hpcc_dl.inference.objective import objective_of
@@ -20,24 +20,24 @@ from hpcc_dl.models.model import Member, Model, Provenance
 from hpcc_dl.networks import build, description, frameworks
 from hpcc_dl.networks.frameworks import Built
 from hpcc_dl.networks.interface import Network
-from hpcc_dl.progress import Epoch, Listener, Silence
+from hpcc_dl.progress import Epoch, Listener, SilentListener
 from hpcc_dl.records import serialization
 from hpcc_dl.tasks.targets import Target, works_on_logits
 from hpcc_dl.training import calibration, fine_tuning, memory, tensorflow_fit, warm_start
 from hpcc_dl.training.fast_paths import Learner
 from hpcc_dl.training.loop import Loop
 from hpcc_dl.training.state import State
-from hpcc_dl.training.statistics import Survey
+from hpcc_dl.training.statistics import Statistics
 from hpcc_dl.training.strategy import Alone, Strategy
 
 
 @dataclass(frozen=True)
-class Assignment:
+class RunSpec:
     """What every worker of a run is told."""
 
     network_text: str
     options: FitOptions
-    survey: Survey
+    statistics: Statistics
     start_from: Model | None = None
     layout: str = ""
     workunit: str = ""
@@ -47,19 +47,19 @@ class Assignment:
         return self.start_from.member.description if self.start_from else self.network_text
 
     def settled(self, training_rows: int, is_validated: bool) -> FitOptions:
-        _check_monitor(self.options.monitor, self.survey.preprocessing.target)
+        _check_monitor(self.options.monitor, self.statistics.preprocessing.target)
         options = fine_tuning.with_defaults(self.options, self.description)
         return options.settled(training_rows, is_validated)
 
     def build(self, device: torch.device) -> Built:
-        preprocessing, options = self.survey.preprocessing, self.options
+        preprocessing, options = self.statistics.preprocessing, self.options
         blueprint = description.read(self.network_text)
         with memory.explained(None, device):
             if self.start_from:
-                built = warm_start.carry_on(self.start_from.member, preprocessing, device, options)
+                built = warm_start.restore(self.start_from.member, preprocessing, device, options)
             else:
                 if blueprint.is_empty:
-                    blueprint = build.choose(preprocessing.feeds, self.survey.rows)
+                    blueprint = build.choose(preprocessing.feeds, self.statistics.rows)
                 built = frameworks.start(
                     blueprint, preprocessing, device, options.seed, options.backend
                 )
@@ -73,26 +73,26 @@ class Worker:
 
     device: torch.device
     listener: Listener
-    team: Team = ALONE
+    comm: Communicator = SINGLE_PROCESS
     strategy: Callable[[FitOptions], Strategy] = lambda _: Alone()
-    watched: Callable[[Source], Source] = lambda source: source  # so that a hang is noticed
+    monitored: Callable[[Loader], Loader] = lambda loader: loader  # so that a hang is noticed
 
     def by_itself(self) -> "Worker":
         """The same worker, to train a model of its own without a word."""
-        return Worker(self.device, Silence(self.listener.abandon), watched=self.watched)
+        return Worker(self.device, SilentListener(self.listener.abandon), monitored=self.monitored)
 
 
 @dataclass(frozen=True)
-class Rows:
-    training: Source
-    validation: Source
+class Loaders:
+    training: Loader
+    validation: Loader
     holding: str  # how they are held, in words for the user
 
 
 def train(
-    assignment: Assignment,
+    spec: RunSpec,
     built: Built,
-    rows: Rows,
+    rows: Loaders,
     worker: Worker,
     *,
     resumed: State | None = None,
@@ -100,21 +100,21 @@ def train(
     goes_on: Callable[[Epoch], bool] = lambda _: True,
 ) -> Model:
     """Every worker calls this together. The first one's model is the run's."""
-    network, preprocessing = built.network, assignment.survey.preprocessing
-    team, device, listener = worker.team, worker.device, worker.listener
+    network, preprocessing = built.network, spec.statistics.preprocessing
+    comm, device, listener = worker.comm, worker.device, worker.listener
     if not network.parameters():
         raise OptionError("network: expected a layer with weights to train, received none.")
     place = getattr(network, "device_name", None) or devices.name(device)
-    workers = team.exchange(
+    workers = comm.all_gather(
         {"host": socket.gethostname(), "device": place, "rows": len(rows.training)}
     )
     training_rows = sum(one["rows"] for one in workers)
-    validation_rows = sum(team.exchange(len(rows.validation)))
-    options = assignment.settled(training_rows, validation_rows > 0)
+    validation_rows = sum(comm.all_gather(len(rows.validation)))
+    options = spec.settled(training_rows, validation_rows > 0)
     memory.check(network, min(options.batch_size or 1, training_rows), len(workers), device)
     objective = objective_of(network, preprocessing, options.loss, device)
-    _take_the_first_workers_weights(network, team)
-    training, validation = (worker.watched(s) for s in _sources(assignment, built, rows, worker))
+    _take_the_first_workers_weights(network, comm)
+    training, validation = (worker.monitored(s) for s in _loaders(spec, built, rows, worker))
     if len(workers) > 1:
         place = f"{len(workers)} workers ({options.strategy}), the first with {place}"
     listener.note(
@@ -139,7 +139,7 @@ def train(
         precision, faster = learner.precision, learner.optimisations
         strategy = worker.strategy(options)
         loop = Loop(
-            learner, preprocessing.target, training, validation, options, team, strategy, save
+            learner, preprocessing.target, training, validation, options, comm, strategy, save
         )
         state = loop.start(resumed)
         with memory.explained(options.batch_size, device), learner.threads():
@@ -151,10 +151,10 @@ def train(
     has_two_sigmoids = network.link == "sigmoid" and network.layers[-1].shape != [1]
     # Two sigmoids, or a loss of the user's choosing, do not give log-odds.
     gives_log_odds = not (options.loss or network.own_loss or has_two_sigmoids)
-    if assignment.survey.has_rare_class and gives_log_odds:
-        calibration.calibrate(network, objective, [training, validation], team)
+    if spec.statistics.has_rare_class and gives_log_odds:
+        calibration.calibrate(network, objective, [training, validation], comm)
 
-    earlier = assignment.start_from
+    earlier = spec.start_from
     provenance = Provenance(
         options=dataclasses.asdict(options),
         history=[dataclasses.asdict(epoch) for epoch in history],
@@ -165,36 +165,36 @@ def train(
         device=workers[0]["device"],
         optimisations=[rows.holding, *network.optimisations, *faster],
         precision=precision,
-        warnings=assignment.survey.warnings,
-        layout=assignment.layout,
-        workunit=assignment.workunit,
+        warnings=spec.statistics.warnings,
+        layout=spec.layout,
+        workunit=spec.workunit,
         workers=workers,
         origin=earlier.provenance.origin if earlier else f"seed {options.seed}",
     )
     weights = {name: weight.detach().cpu().numpy() for name, weight in network.state().items()}
-    member = Member(assignment.description, built.stored, preprocessing, weights, built.framework)
+    member = Member(spec.description, built.stored, preprocessing, weights, built.framework)
     return Model([member], provenance)
 
 
-def _sources(assignment: Assignment, built: Built, rows: Rows, worker: Worker) -> list[Source]:
-    def precomputed(source: Source) -> Source:
+def _loaders(spec: RunSpec, built: Built, rows: Loaders, worker: Worker) -> list[Loader]:
+    def precomputed(loader: Loader) -> Loader:
         return fixed_features.precomputed(
-            built.network, worker.watched(source), worker.device, worker.listener
+            built.network, worker.monitored(loader), worker.device, worker.listener
         )
 
-    options, feeds = assignment.options, assignment.survey.preprocessing.feeds
+    options, feeds = spec.options, spec.statistics.preprocessing.feeds
     if options.augment:
         training = Augmentation.parse(options.augment).wrap(rows.training, feeds, options.seed)
         return [training, precomputed(rows.validation)]
     return [precomputed(rows.training), precomputed(rows.validation)]
 
 
-def _take_the_first_workers_weights(network: Network, team: Team) -> None:
+def _take_the_first_workers_weights(network: Network, comm: Communicator) -> None:
     """One seed gives other weights on another kind of device."""
-    if len(team.hosts) > 1:
+    if comm.size > 1:
         own = {name: weight.detach().cpu().numpy() for name, weight in network.state().items()}
         first, _ = serialization.arrays_in(
-            team.announce(b"" if team.rank else serialization.of_arrays(own))
+            comm.broadcast(b"" if comm.rank else serialization.of_arrays(own))
         )
         predict.assign(network, {name: torch.tensor(weight) for name, weight in first.items()})
 

@@ -22,7 +22,7 @@ from hpcc_dl.records.columns import Array
 from hpcc_dl.tasks.targets import Classes, Target
 
 
-def carry_on(
+def restore(
     earlier: Member, preprocessing: Preprocessing, device: torch.device, options: FitOptions
 ) -> Built:
     """The earlier network with its weights, enlarged for any new categories and classes."""

@@ -18,7 +18,7 @@ _RANDOM_TRIALS = 6  # before TPE has enough to learn from
 _FULL_TRIALS = 2  # that finish before any is stopped
 
 
-class Advice:
+class Suggestion:
     """For one trial, from those that have ended before it."""
 
     def __init__(self, space: Space, method: str, number: int, ended: Sequence[Trial]) -> None:

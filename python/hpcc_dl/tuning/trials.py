@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from hpcc_dl.communicator import Team
+from hpcc_dl.communicator import Communicator
 from hpcc_dl.errors import OptionError
-from hpcc_dl.training.checkpoint_folder import Shelf
+from hpcc_dl.training.checkpoint_folder import CheckpointFolder
 from hpcc_dl.training.checkpoints import Identity, check_format
 from hpcc_dl.tuning.space import Point
 
@@ -27,19 +27,19 @@ class Trial:
     reason: str = ""
 
 
-class Board:
+class TrialStore:
     def __init__(self, store: Any, earlier: Sequence[Trial], trials: int) -> None:
         """`store` is one of torch.distributed's, whose annotations lack `append`."""
         self._store, self._earlier = store, list(earlier)
         self._pending = sorted(set(range(1, trials + 1)) - {trial.number for trial in earlier})
         store.append("trials", "\n")
 
-    def claims(self, team: Team) -> Iterator[int]:
+    def claims(self, comm: Communicator) -> Iterator[int]:
         """The numbers of trials that no other worker will run. Each worker starts on its own."""
-        turn = team.rank
+        turn = comm.rank
         while turn < len(self._pending):
             yield self._pending[turn]
-            turn = len(team.hosts) - 1 + self._store.add("claimed", 1)
+            turn = comm.size - 1 + self._store.add("claimed", 1)
 
     def post(self, trial: Trial) -> None:
         self._store.append("trials", json.dumps(dataclasses.asdict(trial)) + "\n")
@@ -53,21 +53,21 @@ class Board:
 class TrialLog:
     """The ended trials, as each node keeps them for a search to resume from."""
 
-    shelf: Shelf
+    folder: CheckpointFolder
     identity: Identity
 
     def write(self, trials: Sequence[Trial]) -> None:
         found = {"format": FORMAT, "identity": dataclasses.asdict(self.identity)}
         text = json.dumps(found | {"trials": list(map(dataclasses.asdict, trials))})
-        self.shelf.put(_FILE, text.encode())
+        self.folder.put(_FILE, text.encode())
 
     def read(self) -> list[dict[str, Any]]:
-        if not (path := self.shelf.folder / _FILE).exists():
+        if not (path := self.folder.path / _FILE).exists():
             return []
         try:
             found = json.loads(path.read_bytes())
         except ValueError:
             raise OptionError(f"checkpoint: {path} is damaged. Choose another name.") from None
         check_format(found["format"], FORMAT)
-        self.identity.check(Identity(**found["identity"]), self.shelf.folder.name)
+        self.identity.check(Identity(**found["identity"]), self.folder.path.name)
         return list(found["trials"])

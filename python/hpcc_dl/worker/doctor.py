@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 from hpcc_dl.cluster import rendezvous
-from hpcc_dl.cluster.rendezvous import Place
+from hpcc_dl.cluster.rendezvous import World
 from hpcc_dl.embed import wire
 from hpcc_dl.embed.wire import Kind
 from hpcc_dl.errors import OptionError, WorkerError
@@ -20,7 +20,7 @@ def answer(caller: Caller, request: dict[str, Any]) -> None:
         list(caller.blocks())
     if (timeout := request["options"]["timeout"]) <= 0:
         raise OptionError(f"timeout: expected more than 0 seconds, received {timeout:g}.")
-    rank, size, host, port = request.get("place", (0, 1, "", 0))
+    rank, size, host, port = request.get("world", (0, 1, "", 0))
     findings = replace(examine(), worker=rank + 1)
 
     def give(problems: list[Problem], reaches_others: bool) -> None:
@@ -42,7 +42,7 @@ def answer(caller: Caller, request: dict[str, Any]) -> None:
             os._exit(1)
 
     try:
-        problems = _meet(Place(rank, size, host, port), timeout, abandon) if size > 1 else []
+        problems = _meet(World(rank, size, host, port), timeout, abandon) if size > 1 else []
     except WorkerError as error:
         give_fault(str(error))
     except RuntimeError as error:  # torch's own, as when the first worker cannot reach itself
@@ -51,11 +51,11 @@ def answer(caller: Caller, request: dict[str, Any]) -> None:
         give(problems, True)
 
 
-def _meet(place: Place, timeout: float, abandon: Callable[[str], NoReturn]) -> list[Problem]:
-    door = None if place.rank else rendezvous.open_door(place.host, place.port)
+def _meet(world: World, timeout: float, abandon: Callable[[str], NoReturn]) -> list[Problem]:
+    server_socket = None if world.rank else rendezvous.listen(world.host, world.port)
     own = versions_in_use().split(", ")
-    with rendezvous.joined(replace(place, door=door), timeout, abandon) as group:
-        first = group.exchange(own)[0]
+    with rendezvous.joined(replace(world, server_socket=server_socket), timeout, abandon) as group:
+        first = group.all_gather(own)[0]
     # Nodes may differ in their Python, and in the build of PyTorch that their cards need.
     ours, theirs = ({one.partition("+")[0] for one in versions[1:]} for versions in (own, first))
     if ours == theirs:

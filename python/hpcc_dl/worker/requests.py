@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from hpcc_dl.cluster.rendezvous import Place, open_door
+from hpcc_dl.cluster.rendezvous import World, listen
 from hpcc_dl.config import EvaluateOptions, FitOptions
 from hpcc_dl.embed import wire
 from hpcc_dl.embed.wire import Kind
@@ -32,7 +32,7 @@ class _Asked:
     models: list[SentModel]  # an empty one stands for none
     validation: Records | None
     given: Records | None
-    place: Place | None  # among the workers, where the job runs on several
+    world: World | None  # among the workers, where the job runs on several
 
     @property
     def data(self) -> Records:
@@ -51,7 +51,7 @@ def answer(caller: Caller, request: dict[str, Any]) -> None:
         caller.models() or [SentModel(b"", False)],
         packed.read_blocks(list(caller.blocks())),
         packed.read_blocks(caller.blocks()),
-        _place(*request["place"]) if "place" in request else None,
+        _world(*request["world"]) if "world" in request else None,
     )
     found = _JOBS[request["job"]](asked)
     if isinstance(found, Model):
@@ -63,8 +63,8 @@ def answer(caller: Caller, request: dict[str, Any]) -> None:
     wire.send(caller.line, Kind.END)
 
 
-def _place(rank: int, size: int, host: str, port: int) -> Place:
-    return Place(rank, size, host, port, None if rank else open_door(host, port))
+def _world(rank: int, size: int, host: str, port: int) -> World:
+    return World(rank, size, host, port, None if rank else listen(host, port))
 
 
 def _fit(asked: _Asked, options: FitOptions) -> Model | None:
@@ -72,7 +72,7 @@ def _fit(asked: _Asked, options: FitOptions) -> Model | None:
         *(asked.network, asked.data, options, asked.caller, asked.validation),
         start_from=asked.model() if asked.models[0].content else None,
         workunit=asked.workunit,
-        place=asked.place,
+        world=asked.world,
     )
 
 
@@ -82,14 +82,14 @@ def _search(asked: _Asked) -> Model | None:
     dimensions, how = asked.options.pop("space"), SearchOptions.of(asked.options.pop("search"))
     space = Space.of(dimensions, asked.network, FitOptions.of(asked.options))
     return search.search(
-        space, how, asked.data, asked.caller, asked.validation, asked.workunit, asked.place
+        space, how, asked.data, asked.caller, asked.validation, asked.workunit, asked.world
     )
 
 
 def _folds(asked: _Asked) -> dict[str, Any] | None:
     folds = FoldOptions.of({"folds": asked.options.pop("folds")})
     options = FitOptions.of(asked.options)
-    rows = cross_validate(asked.network, asked.data, folds, options, asked.caller, asked.place)
+    rows = cross_validate(asked.network, asked.data, folds, options, asked.caller, asked.world)
     return {"folds": rows} if rows else None
 
 

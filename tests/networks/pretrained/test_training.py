@@ -118,11 +118,11 @@ def test_two_workers_reach_the_head_of_one(text_folder):
     columns, described = reviews(100), pretrained(text_folder)
     alone = fit(texts(columns), described, epochs=3)
 
-    def work(place, log):
+    def work(world, log):
         whole = texts(columns, chunk_rows=64)
-        own = Records(whole.selection, [list(whole.chunks)[place.rank]])
+        own = Records(whole.selection, [list(whole.chunks)[world.rank]])
         options = FitOptions(epochs=3, workers=2)
-        return fit_job.fit(described, own, options, log, place=place)
+        return fit_job.fit(described, own, options, log, world=world)
 
     (model,) = filter(None, together(2, work))
 

@@ -35,8 +35,8 @@ class Job:
     id: str = ""
 
     @property
-    def meeting(self) -> Path:
-        return self.folder / "meeting"
+    def rendezvous(self) -> Path:
+        return self.folder / "rendezvous"
 
     @property
     def failure(self) -> Path:

@@ -23,7 +23,7 @@ _GRACE_SECONDS = 3
 
 
 def lead(job: Job) -> int:
-    for earlier in (job.meeting, job.failure):  # left by a run that was requeued
+    for earlier in (job.rendezvous, job.failure):  # left by a run that was requeued
         earlier.unlink(missing_ok=True)
     try:
         failure = _run_workers(job)
@@ -40,7 +40,7 @@ def lead(job: Job) -> int:
 def work(job: Job, variables: Sequence[str]) -> None:
     os.chdir(job.folder.parent)
     os.environ.update(variable.partition("=")[::2] for variable in variables)
-    os.environ["HPCC_DL_MEETING"] = str(job.meeting)
+    os.environ["HPCC_DL_RENDEZVOUS"] = str(job.rendezvous)
     os.execv(job.command[0], list(job.command))
 
 
@@ -65,7 +65,7 @@ def _variables(nodes: Sequence[Node], rank: int) -> dict[str, object]:
     own: dict[str, object] = {"OMP_NUM_THREADS": nodes[rank].cores, "PYTHONUNBUFFERED": 1}
     if len(nodes) == 1:
         return own
-    # With port 0 the first worker takes a free one, and tells the others in the meeting file.
+    # With port 0 the first worker takes a free one, and tells the others in the rendezvous file.
     group = {"WORLD_SIZE": len(nodes), "MASTER_ADDR": _address_facing(nodes[1]), "MASTER_PORT": 0}
     return own | group | {"RANK": rank}
 

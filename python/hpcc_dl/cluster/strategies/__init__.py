@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from hpcc_dl.cluster.process_group import Group
+from hpcc_dl.cluster.process_group import ProcessGroup
 from hpcc_dl.cluster.strategies.elastic import Elastic
 from hpcc_dl.cluster.strategies.local import Local
 from hpcc_dl.cluster.strategies.server import Server
@@ -10,7 +10,7 @@ from hpcc_dl.cluster.strategies.sync import Sync
 from hpcc_dl.config import FitOptions
 from hpcc_dl.training.strategy import Strategy
 
-STRATEGIES: dict[str, Callable[[Group, FitOptions], Strategy]] = {
+STRATEGIES: dict[str, Callable[[ProcessGroup, FitOptions], Strategy]] = {
     "sync": Sync,
     "local": Local,
     "elastic": Elastic,

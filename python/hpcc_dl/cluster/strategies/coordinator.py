@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from hpcc_dl.cluster.process_group import Group
+from hpcc_dl.cluster.process_group import ProcessGroup
 
 # Takes the ticket of the work that a caller has done, which is empty at its first call, and its
 # values, which are then replaced. Gives its next ticket, and an empty one to send it home.
@@ -15,9 +15,9 @@ Answer = Callable[[range, Tensor], range]
 
 
 @contextmanager
-def calling(group: Group, answer: Answer, like: Tensor, has_rows: bool) -> Iterator[Answer]:
+def calling(group: ProcessGroup, answer: Answer, like: Tensor, has_rows: bool) -> Iterator[Answer]:
     """Gives the way to call `answer`, which runs on the first worker, for one caller at a time."""
-    callers = [rank for rank, calls in enumerate(group.exchange(has_rows)) if calls and rank]
+    callers = [rank for rank, calls in enumerate(group.all_gather(has_rows)) if calls and rank]
     if group.rank:
         yield lambda ticket, values: _call(group, ticket, values)
         return
@@ -47,13 +47,13 @@ def calling(group: Group, answer: Answer, like: Tensor, has_rows: bool) -> Itera
         raise faults[0]
 
 
-def _call(group: Group, ticket: range, values: Tensor) -> range:
+def _call(group: ProcessGroup, ticket: range, values: Tensor) -> range:
     with group.waiting():
         _send(group, 0, ticket, values)
         return _receive(group, 0, values)
 
 
-def _attend(group: Group, caller: int, answer: Answer, values: Tensor) -> None:
+def _attend(group: ProcessGroup, caller: int, answer: Answer, values: Tensor) -> None:
     while True:
         ticket = answer(_receive(group, caller, values), values)
         _send(group, caller, ticket, values)
@@ -61,13 +61,13 @@ def _attend(group: Group, caller: int, answer: Answer, values: Tensor) -> None:
             return
 
 
-def _send(group: Group, to: int, ticket: range, values: Tensor) -> None:
+def _send(group: ProcessGroup, to: int, ticket: range, values: Tensor) -> None:
     group.send(torch.tensor([ticket.start, ticket.stop]), to)
     if ticket:
         group.send(values, to)
 
 
-def _receive(group: Group, sender: int, values: Tensor) -> range:
+def _receive(group: ProcessGroup, sender: int, values: Tensor) -> range:
     header = torch.empty(2, dtype=torch.int64)
     group.receive(header, sender)
     if ticket := range(*header.tolist()):

@@ -8,7 +8,7 @@ import math
 
 from torch import Tensor
 
-from hpcc_dl.cluster.process_group import Group
+from hpcc_dl.cluster.process_group import ProcessGroup
 from hpcc_dl.cluster.strategies.coordinator import calling
 from hpcc_dl.cluster.strategies.flat import Average, Flat, statistics
 from hpcc_dl.cluster.strategies.local import boost_for_parts
@@ -21,9 +21,9 @@ _PULL = 0.5
 
 
 class Elastic:
-    def __init__(self, group: Group, options: FitOptions) -> None:
+    def __init__(self, group: ProcessGroup, options: FitOptions) -> None:
         self._group, self._every = group, options.steps_between_syncs
-        self._workers = len(group.hosts)
+        self._workers = group.size
         # The centre takes no steps, and so holds the others back as an idle worker would.
         self._boost = boost_for_parts(options, self._workers) * (1 + 1 / self._workers)
         self.own_batch: int | None = math.ceil((options.batch_size or 1) / self._workers)

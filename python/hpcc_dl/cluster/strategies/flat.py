@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from hpcc_dl.cluster.process_group import Group
+from hpcc_dl.cluster.process_group import ProcessGroup
 from hpcc_dl.networks.interface import Network
 
 _CPU = torch.device("cpu")
@@ -33,7 +33,7 @@ class Flat:
 class Average:
     """Replaces tensors, which were the same on every worker, by their weighted mean."""
 
-    def __init__(self, group: Group, tensors: Sequence[Tensor]) -> None:
+    def __init__(self, group: ProcessGroup, tensors: Sequence[Tensor]) -> None:
         self._group, self._tensors = group, tensors
         self._last, self._change = Flat(tensors, group.home), Flat(tensors, group.home)
         if tensors:
@@ -42,7 +42,7 @@ class Average:
     def take(self, weight: float) -> None:
         if not self._tensors:
             return
-        total = sum(self._group.exchange(weight))
+        total = sum(self._group.all_gather(weight))
         # It is the changes that are averaged, so that what is frozen keeps every bit.
         change = self._change.load(self._tensors).values.sub_(self._last.values)
         self._group.wait(self._group.start_sum(change.mul_(weight / (total or 1))))

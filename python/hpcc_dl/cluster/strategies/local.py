@@ -2,7 +2,7 @@
 
 import math
 
-from hpcc_dl.cluster.process_group import Group
+from hpcc_dl.cluster.process_group import ProcessGroup
 from hpcc_dl.cluster.strategies.flat import Average, statistics
 from hpcc_dl.config import FitOptions
 from hpcc_dl.training.strategy import Steps, learn
@@ -18,9 +18,9 @@ def boost_for_parts(options: FitOptions, workers: int) -> float:
 class Local:
     own_batch: int | None = None
 
-    def __init__(self, group: Group, options: FitOptions) -> None:
+    def __init__(self, group: ProcessGroup, options: FitOptions) -> None:
         self._group, self._every = group, options.steps_between_syncs
-        self._boost = boost_for_parts(options, len(group.hosts))
+        self._boost = boost_for_parts(options, group.size)
 
     def run(self, steps: Steps, stretch: range) -> None:
         average = Average(self._group, [*steps.network.parameters(), *statistics(steps.network)])

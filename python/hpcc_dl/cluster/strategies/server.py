@@ -10,7 +10,7 @@ where they are heading, and its gradients are then nearly those of the weights t
 
 from torch import Tensor
 
-from hpcc_dl.cluster.process_group import Group
+from hpcc_dl.cluster.process_group import ProcessGroup
 from hpcc_dl.cluster.strategies.coordinator import calling
 from hpcc_dl.cluster.strategies.flat import Average, Flat, statistics
 from hpcc_dl.config import FitOptions
@@ -19,9 +19,9 @@ from hpcc_dl.training.strategy import Steps
 
 
 class Server:
-    def __init__(self, group: Group, options: FitOptions) -> None:
+    def __init__(self, group: ProcessGroup, options: FitOptions) -> None:
         self._group, self._options = group, options
-        self._staleness = options.staleness or 4 * len(group.hosts)
+        self._staleness = options.staleness or 4 * group.size
         self.own_batch = options.batch_size
 
     def run(self, steps: Steps, stretch: range) -> None:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.distributed import Work
 
-from hpcc_dl.cluster.process_group import Group
+from hpcc_dl.cluster.process_group import ProcessGroup
 from hpcc_dl.cluster.strategies.flat import Average, Flat, statistics
 from hpcc_dl.config import FitOptions
 from hpcc_dl.training.strategy import Steps
@@ -17,7 +17,7 @@ _BUCKET_BYTES = 2**20
 class Sync:
     own_batch: int | None = None
 
-    def __init__(self, group: Group, options: FitOptions) -> None:
+    def __init__(self, group: ProcessGroup, options: FitOptions) -> None:
         self._group = group
         self._dtype = torch.bfloat16 if options.compress else torch.float32
 
@@ -33,7 +33,9 @@ class Sync:
 class _Buckets:
     """Gradients leave in buckets, last layer first, and in the same order on every worker."""
 
-    def __init__(self, group: Group, parameters: Sequence[Tensor], dtype: torch.dtype) -> None:
+    def __init__(
+        self, group: ProcessGroup, parameters: Sequence[Tensor], dtype: torch.dtype
+    ) -> None:
         self._group, self._parameters = group, parameters
         self._members: list[list[int]] = []
         size = _BUCKET_BYTES

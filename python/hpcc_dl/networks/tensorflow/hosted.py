@@ -59,7 +59,7 @@ def serve(line: Connection) -> None:
 
 
 def _batches(line: Connection) -> Iterator[Arrays]:
-    return (serialization.arrays_in(parcel)[0] for parcel in iter(line.recv_bytes, b""))
+    return (serialization.arrays_in(message)[0] for message in iter(line.recv_bytes, b""))
 
 
 class Hosted:
