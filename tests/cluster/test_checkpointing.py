@@ -14,7 +14,7 @@ from hpcc_dl.data.fingerprint import fingerprint
 from hpcc_dl.errors import OptionError, TrainingError
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.training import checkpoints
-from hpcc_dl.training.checkpoint_folder import CheckpointFolder
+from hpcc_dl.training.checkpoints.folder import CheckpointFolder
 from hpcc_dl.training.fast_paths import Learner
 from making import Log, history, mlp, rows_by_worker, weights
 from processes import attempt, together

@@ -14,8 +14,8 @@ from hpcc_dl.networks import keras_json
 from hpcc_dl.progress import Listener
 from hpcc_dl.records.source import Chunk, Records
 from hpcc_dl.training import checkpoints
-from hpcc_dl.training.checkpoint_folder import CheckpointFolder
 from hpcc_dl.training.checkpoints import Checkpoint, Identity
+from hpcc_dl.training.checkpoints.folder import CheckpointFolder
 from hpcc_dl.training.state import State
 from hpcc_dl.training.trainer import RunSpec, Worker
 

@@ -13,7 +13,7 @@ from hpcc_dl.communicator import Communicator
 from hpcc_dl.errors import TrainingError, WorkerError
 from hpcc_dl.progress import Listener
 from hpcc_dl.training import checkpoints
-from hpcc_dl.training.checkpoint_folder import CheckpointFolder
+from hpcc_dl.training.checkpoints.folder import CheckpointFolder
 
 
 def latest(

@@ -15,7 +15,7 @@ import torch
 from hpcc_dl import __version__, disk, gpus, machine
 from hpcc_dl.networks.custom.source import SWITCH
 from hpcc_dl.site_settings import FILE
-from hpcc_dl.training.checkpoint_folder import CheckpointFolder
+from hpcc_dl.training.checkpoints.folder import CheckpointFolder
 
 _LEAST_MEMORY = _LEAST_SPOOL = 2**30
 _OPTIONAL = {

@@ -23,7 +23,7 @@ from hpcc_dl.models.model import Model
 from hpcc_dl.progress import Epoch, Listener, SilentListener
 from hpcc_dl.records.source import Records
 from hpcc_dl.training import trainer
-from hpcc_dl.training.checkpoint_folder import CheckpointFolder
+from hpcc_dl.training.checkpoints.folder import CheckpointFolder
 from hpcc_dl.training.schedule import is_better_lower
 from hpcc_dl.training.trainer import Loaders, RunSpec, Worker
 from hpcc_dl.tuning.sampler import Suggestion

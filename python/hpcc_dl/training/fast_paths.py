@@ -14,8 +14,8 @@ from hpcc_dl.networks.interface import Network, operations_a_row
 from hpcc_dl.networks.lowering.derivatives import differentiate
 from hpcc_dl.training import cuda_graph, precision
 from hpcc_dl.training.gradients import Automatic, ByHand, Ready, Way
+from hpcc_dl.training.metrics import Totals
 from hpcc_dl.training.optimizers import Optimizer, OptimizerState
-from hpcc_dl.training.totals import Totals
 
 # About a quarter of an hour on a GPU, which repays the half minute that compiling takes.
 _OPERATIONS_TO_COMPILE = 1e16

@@ -8,8 +8,8 @@ from typing import Any
 
 from hpcc_dl.communicator import Communicator
 from hpcc_dl.errors import OptionError
-from hpcc_dl.training.checkpoint_folder import CheckpointFolder
 from hpcc_dl.training.checkpoints import Identity, check_format
+from hpcc_dl.training.checkpoints.folder import CheckpointFolder
 from hpcc_dl.tuning.space import Point
 
 FORMAT = 1
