@@ -44,3 +44,10 @@ def test_a_bad_line_is_named(file, line, complaint):
 
     with pytest.raises(OptionError, match=f"settings, line 2: .*{complaint}"):
         site_settings.read()
+
+
+def test_a_line_that_is_not_utf8_is_named(file):
+    file.write_bytes("# Ours\nHF_HOME=/győr\n".encode("cp1250"))
+
+    with pytest.raises(OptionError, match="settings, line 2: expected UTF-8"):
+        site_settings.read()

@@ -29,7 +29,12 @@ def read() -> dict[str, str]:
         text = FILE.read_text(encoding="utf-8-sig")
     except FileNotFoundError:
         return {}
-    except (OSError, UnicodeError) as error:
+    except UnicodeDecodeError as error:
+        bad = error.object.count(b"\n", 0, error.start) + 1
+        raise OptionError(
+            f"{FILE}, line {bad}: expected UTF-8 text, received other bytes. Save it as UTF-8."
+        ) from None
+    except OSError as error:
         raise OptionError(f"{FILE}: expected UTF-8 text that all can read: {error}.") from None
     return dict(
         _setting(line, f"{FILE}, line {number}")

@@ -1,5 +1,6 @@
 """train, evaluate, score and describe, as a user runs them."""
 
+import codecs
 import csv
 import dataclasses
 import errno
@@ -15,6 +16,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from hpcc_dl.cli.main import main
 from hpcc_dl.models import model as stored
 
 LAYOUT = "--layout 'INTEGER1 label; DATA784 image'"
@@ -87,7 +89,42 @@ def test_a_layout_of_varying_size_is_not_forced_on_a_file(churn):
     from_ecl = dataclasses.replace(model.provenance, layout="REAL8 spend; STRING postcode")
     Path("m").write_bytes(stored.to_bytes(dataclasses.replace(model, provenance=from_ecl)))
     Path("new_customers.csv").rename("export")
-    assert len(rows_of(churn("score m export"))) == 60
+    assert "say which with --format" in churn("score m export", 1)
+    assert len(rows_of(churn("score m export --format csv"))) == 60
+
+
+def test_a_named_format_overrules_the_layout_that_a_model_remembers(churn):
+    model = stored.from_bytes(Path("churn.model").read_bytes())
+    from_ecl = dataclasses.replace(model.provenance, layout="REAL8 spend; STRING6 postcode")
+    Path("m").write_bytes(stored.to_bytes(dataclasses.replace(model, provenance=from_ecl)))
+    Path("new_customers.csv").rename("export")
+    assert len(rows_of(churn("score m export --format csv"))) == 60
+
+
+def test_nothing_is_scored_from_a_file_that_does_not_decode_to_its_end(churn, capsys):
+    rows = "spend,postcode,town\n" + f"1.5,N1,{'x' * 1000}\n" * 9_000 + "1.5,N1,Győr\n"
+    Path("late.csv").write_bytes(rows.encode("cp1250"))
+
+    assert main(["score", "churn.model", "late.csv"]) == 1
+    printed = capsys.readouterr()
+    assert printed.out == ""
+    assert re.match(r"hpcc-dl: late.csv: Line 9,002: .*--encoding .*cp1250", printed.err)
+    assert rows_of(churn("score churn.model late.csv --encoding cp1250"))[-1]["town"] == "Győr"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "train customers.csv --network",
+        "train customers.csv --encoding cp1250 --custom",
+        "tune customers.csv --choice network",
+        "import weights.safetensors --rows customers.csv --custom",
+    ],
+)
+def test_a_networks_file_must_be_in_utf8(run, line):
+    Path("weights.safetensors").touch()
+    Path("own").write_bytes(codecs.BOM_UTF8 + "\n\n# Győr\n".encode("cp1250"))
+    assert "own, line 3: expected UTF-8" in run(f"{line} own --target churned --out m", 1)
 
 
 def test_a_header_alone_scores_to_a_header_and_cannot_train_or_be_measured(churn):

@@ -69,7 +69,7 @@ def _import(arguments: argparse.Namespace) -> None:
         if path.suffix == ".keras":
             model = importing.from_keras(path, like, rows, arguments.pixels)
         else:
-            source = custom.read_text("utf-8-sig", "replace") if custom else None
+            source = paths.read_text(custom) if custom else None
             model = importing.from_safetensors(path, like, rows, source)
     except ModelError as error:
         raise ModelError(f"{path}: {error}") from error

@@ -24,8 +24,7 @@ def open_records(
     if model is None:
         kinds = _kinds_of_roles(selection, getattr(arguments, "split_by", None))
         return _open(path, arguments, selection, arguments.layout, kinds)
-    layout = arguments.layout or _layout(model, path)
-    return _open(path, arguments, selection, layout, _kinds(model))
+    return _open(path, arguments, selection, _layout(path, arguments, model), _kinds(model))
 
 
 def open_unlabelled(arguments: argparse.Namespace, model: Model) -> Records:
@@ -33,7 +32,7 @@ def open_unlabelled(arguments: argparse.Namespace, model: Model) -> Records:
     if _holds_pictures(arguments.file, arguments):
         return _open_pictures(arguments.file, Selection(), model, is_scoring=True)
     targets = {field.name: "string" for field in model.members[0].preprocessing.target.fields}
-    layout = arguments.layout or _layout(model, arguments.file)
+    layout = _layout(arguments.file, arguments, model)
     return _open(arguments.file, arguments, Selection(), layout, _kinds(model) | targets)
 
 
@@ -92,6 +91,7 @@ def _open(
         items(arguments.missing),
         items(arguments.columns),
         arguments.date_order,
+        arguments.format,
     )
     batches = files.read(
         path,
@@ -119,12 +119,12 @@ def _used(
     return [*kinds, *(name for listed in named for name in items(listed or ""))]
 
 
-def _layout(model: Model, path: Path) -> str:
-    """The layout of the training rows, if this file may have it too."""
+def _layout(path: Path, arguments: argparse.Namespace, model: Model) -> str:
+    """The layout that was given, or else that of the training rows if this file may have it too."""
+    if arguments.layout or arguments.format or files.format_of(path):
+        return arguments.layout or ""
     layout = model.provenance.layout
-    return (
-        layout if layout and fixed_size(parse(layout)) and not files.has_known_suffix(path) else ""
-    )
+    return layout if layout and fixed_size(parse(layout)) else ""
 
 
 def _kinds(model: Model) -> dict[str, str]:

@@ -88,9 +88,12 @@ def _command(
 def add_reading_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("reading the file")
     group.add_argument("--layout", help="of fixed-size records: 'INTEGER1 label; DATA784 image'")
+    group.add_argument(
+        "--format", choices=["csv", "jsonl", "parquet", "npz"], help="default: by the file's suffix"
+    )
     group.add_argument("--separator", help="one character, or tab")
     group.add_argument("--decimal", help="the decimal mark: . or ,")
-    group.add_argument("--encoding", help="such as cp1252")
+    group.add_argument("--encoding", help="such as cp1252 (default: UTF-8)")
     group.add_argument(
         "--missing", default="", metavar="WORDS", help="more words for a missing value"
     )

@@ -1,4 +1,4 @@
-"""Checks the files that a command names, before any long work."""
+"""Checks and reads the small files that a command names, before any long work."""
 
 import argparse
 import os
@@ -9,6 +9,17 @@ from hpcc_dl.errors import OptionError
 
 def training_inputs(arguments: argparse.Namespace) -> list[Path | None]:
     return [arguments.file, arguments.validation, arguments.network, arguments.custom]
+
+
+def read_text(path: Path) -> str:
+    """A network's JSON or Python. --encoding describes the rows, so it does not apply."""
+    try:
+        return path.read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise OptionError(
+            f"{path}, line {line:,}: expected UTF-8 text, received other bytes. Save it as UTF-8."
+        ) from None
 
 
 def check_writable(out: Path, inputs: list[Path | None]) -> None:

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from hpcc_dl.cli import flags
 from hpcc_dl.cli.inputs import open_records, open_training, open_unlabelled
-from hpcc_dl.cli.paths import check_writable, training_inputs
+from hpcc_dl.cli.paths import check_writable, read_text, training_inputs
 from hpcc_dl.cli.terminal import Terminal
 from hpcc_dl.cluster import environment, sharding
 from hpcc_dl.cluster.rendezvous import World
@@ -98,9 +98,9 @@ def _own(records: Records, world: World) -> Records:
 
 def network_text(arguments: argparse.Namespace) -> str:
     if arguments.network:
-        return str(arguments.network.read_text("utf-8-sig", "replace"))
+        return read_text(arguments.network)
     if arguments.custom:
-        whole = {"type": "custom", "source": arguments.custom.read_text("utf-8-sig", "replace")}
+        whole = {"type": "custom", "source": read_text(arguments.custom)}
         return json.dumps({"format": FORMAT, "layers": [whole]})
     if arguments.pretrained:
         whole = {"type": "pretrained", "name": arguments.pretrained, "tune": arguments.fine_tune}

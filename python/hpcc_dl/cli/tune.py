@@ -39,7 +39,7 @@ def tune(arguments: argparse.Namespace) -> None:
 def _choice(words: list[str]) -> dict[str, Any]:
     name, *choices = words
     if name == "network":
-        choices = [Path(path).read_text("utf-8-sig", "replace") for path in choices]
+        choices = [paths.read_text(Path(path)) for path in choices]
     return {"name": name, "choices": choices}
 
 

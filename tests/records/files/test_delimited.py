@@ -38,24 +38,54 @@ def test_a_file_gives_the_clean_rows_however_it_was_saved(load, form):
     assert load(SAVED[form]).to_pydict() == ROWS
 
 
+@pytest.mark.parametrize("form", ["clean", "title", "separator line", "spaces", "pandas index"])
+def test_utf8_may_have_a_byte_order_mark(load, form):
+    assert load(SAVED[form].encode("utf-8-sig")).to_pydict() == ROWS
+
+
 @pytest.mark.parametrize(
-    "encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+    ("city", "encoding", "line"),
+    [
+        ("Zoë", "cp1252", 2),
+        ("Győr", "cp1250", 2),  # which Windows-1252 would read as Gyõr
+        ("Москва", "cp1251", 2),
+        ("とうきょう", "shift_jis", 2),
+        ("Győr", "utf-16", 1),
+        ("York", "utf-16-le", 1),  # these two are valid UTF-8
+        ("York", "utf-16-be", 1),
+        ("Győr", "utf-32", 1),
+    ],
 )
-def test_common_encodings_are_recognised(load, encoding):
-    assert load(CLEAN.encode(encoding)).to_pydict() == ROWS
-
-
-@pytest.mark.parametrize(("city", "encoding"), [("Москва", "cp1251"), ("とうきょう", "shift_jis")])
-def test_another_script_needs_its_encoding_named(load, city, encoding):
-    content = f"city,size\n{city},13\n".encode(encoding)
-    with pytest.raises(DataError, match=r"Line 2 .*--encoding"):
+def test_any_other_encoding_must_be_named(load, city, encoding, line):
+    content = f"city,size\r\n{city},13\r\n".encode(encoding)
+    with pytest.raises(DataError, match=rf"data.csv: Line {line}: expected UTF-8 .*--encoding cp"):
         load(content)
-    assert load(content, encoding=encoding)["city"].to_pylist() == [city]
+    assert load(content, encoding=encoding).to_pylist() == [{"city": city, "size": 13}]
 
 
-def test_mixed_encodings_are_refused(load):
-    with pytest.raises(DataError, match="Line 2 is in UTF-8, but other lines are not"):
-        load(CLEAN.encode() + "José,1,2\n".encode("cp1252"))
+def test_a_byte_order_mark_is_no_part_of_a_name_in_a_named_encoding(load):
+    assert load(f"\ufeff{CLEAN}".encode("utf-16-le"), encoding="utf-16-le").to_pydict() == ROWS
+
+
+@pytest.mark.parametrize(
+    ("content", "encoding", "line"),
+    [
+        (CLEAN.encode("utf-16"), "cp1252", 1),
+        (CLEAN.encode("utf-16-le"), "utf-16", 1),
+        (CLEAN.encode("utf-16") + b"x", "utf-16", 4),
+        ("city\nYork\nŤok\n".encode("cp1250"), "cp1252", 3),
+    ],
+)
+def test_a_file_that_is_not_in_the_named_encoding_is_refused(load, content, encoding, line):
+    with pytest.raises(DataError, match=f"Line {line}: expected {encoding} text"):
+        load(content, encoding=encoding)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_bad_byte_late_in_a_large_file_is_found_on_its_line(load, end):
+    start = f"name,n{end}" + f"Zoë \ufffd {'x' * 30},1{end}" * 60_000
+    with pytest.raises(DataError, match="Line 60,002: expected UTF-8"):
+        load(start.encode() + f"José,2{end}Bob,3{end}".encode("cp1252"))
 
 
 def test_quoted_values_keep_line_breaks_and_quotes(load):

@@ -4,8 +4,10 @@ import bz2
 import gzip
 import io
 import lzma
+import os
 from datetime import date, datetime, time
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,7 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from hpcc_dl.errors import DataError
-from hpcc_dl.records.files import read
+from hpcc_dl.records.files import Dialect, read
 
 
 def parquet(**columns):
@@ -40,9 +42,26 @@ FILES = {
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_a_format_is_known_by_its_suffix_or_its_content(load, name):
-    for saved_as in name, ".".join(["data", "bin", *name.split(".")[2:]]):
-        assert load(FILES[name], saved_as).to_pylist() == [{"a": 1, "b": 2}]
+def test_a_format_is_known_by_its_suffix_or_must_be_named(load, name):
+    _, suffix, *compression = name.lower().split(".")
+    renamed, kind = ".".join(["data", "bin", *compression]), suffix.replace("tsv", "csv")
+    assert load(FILES[name], name).to_pylist() == [{"a": 1, "b": 2}]
+    assert load(FILES[name], renamed, format=kind).to_pylist() == [{"a": 1, "b": 2}]
+    with pytest.raises(DataError, match="say which with --format"):
+        load(FILES[name], renamed)
+
+
+def test_a_named_format_overrules_the_suffix(load):
+    assert load('{"a": 1}', "data.txt", format="jsonl").to_pylist() == [{"a": 1}]
+
+
+def test_a_pipe_is_read():
+    outlet, inlet = os.pipe()
+    os.write(inlet, b"a,b\n1,2\n")
+    os.close(inlet)
+    (batch,) = read(Path(f"/dev/fd/{outlet}"), dialect=Dialect(format="csv"))
+    os.close(outlet)
+    assert batch.to_pylist() == [{"a": 1, "b": 2}]
 
 
 @pytest.mark.parametrize("name", list(FILES)[1:])
@@ -61,6 +80,8 @@ def test_a_path_must_be_a_file(tmp_path):
         next(read(tmp_path))
     with pytest.raises(DataError, match=r"absent\.csv: No such file"):
         next(read(tmp_path / "absent.csv"))
+    with pytest.raises(DataError, match="absent: No such file"):
+        next(read(tmp_path / "absent"))
 
 
 @pytest.mark.parametrize(

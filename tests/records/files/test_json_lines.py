@@ -32,6 +32,14 @@ def test_keys_and_types_that_appear_late_reach_every_batch(load):
     ]
 
 
+def test_text_is_utf8_unless_an_encoding_is_named(load):
+    text, rows = '{"city": "York"}\n{"city": "Győr"}\n', {"city": ["York", "Győr"]}
+    assert load(text.encode("utf-8-sig"), "data.jsonl").to_pydict() == rows
+    assert load(text.encode("cp1250"), "data.jsonl", encoding="cp1250").to_pydict() == rows
+    with pytest.raises(DataError, match=r"Line 2: expected UTF-8 .*--encoding"):
+        load(text.encode("cp1250"), "data.jsonl")
+
+
 def test_hints_apply(load):
     table = load(lines({"a": 1, "b": "007"}), "data.ndjson", as_text=["a"], as_numbers=["b"])
     assert table.to_pylist() == [{"a": "1", "b": 7}]

@@ -2,7 +2,7 @@
 
 from hpcc_dl.records.files.dialect import Dialect
 from hpcc_dl.records.files.folder import holds_pictures, read_pictures
-from hpcc_dl.records.files.formats import has_known_suffix, read
+from hpcc_dl.records.files.formats import format_of, read
 from hpcc_dl.records.files.writer import write_csv
 
-__all__ = ["Dialect", "has_known_suffix", "holds_pictures", "read", "read_pictures", "write_csv"]
+__all__ = ["Dialect", "format_of", "holds_pictures", "read", "read_pictures", "write_csv"]

@@ -1,4 +1,4 @@
-"""What a user can say about a text file that does not speak for itself."""
+"""What a user can say about a file that does not speak for itself."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,19 +8,22 @@ from hpcc_dl.errors import OptionError, unknown
 
 @dataclass(frozen=True)
 class Dialect:
-    """Overrides for an ambiguous file. Whatever is left unset is worked out from the file."""
+    """Overrides for an ambiguous file. Most of what is left unset is worked out from the file."""
 
     separator: str | None = None
     """One character, or `tab`."""
     decimal: str | None = None
     """`.` or `,`: settles numbers such as 1,234."""
     encoding: str | None = None
+    """By default, UTF-8."""
     missing: Sequence[str] = ()
     """More words that mean a missing value."""
     columns: Sequence[str] = ()
     """The columns' names, for a file without a header row."""
     date_order: str | None = None
     """`dmy` or `mdy`: settles dates such as 01/02/2024."""
+    format: str | None = None
+    """`csv`, `jsonl`, `parquet` or `npz`. By default, the file's name says which."""
 
     def __post_init__(self) -> None:
         if self.separator in ("tab", r"\t"):

@@ -11,7 +11,6 @@ import pyarrow as pa
 from hpcc_dl.errors import DataError
 from hpcc_dl.records import limits
 from hpcc_dl.records.files.limits import BATCH_BYTES, check_names
-from hpcc_dl.records.images.formats import SIGNATURE_BYTES, format_of
 from hpcc_dl.records.selection import FILE_NAME
 
 # Few, since a small file may stand for many pixels.
@@ -93,11 +92,7 @@ def _text(name: str) -> str:
 
 
 def _is_picture(path: Path) -> bool:
-    if path.suffix.lower() in _SUFFIXES:
-        return True
-    with suppress(OSError), path.open("rb") as file:
-        return format_of(file.read(SIGNATURE_BYTES)) is not None
-    return False
+    return path.suffix.lower() in _SUFFIXES
 
 
 def _content(path: str) -> bytes | None:

@@ -14,23 +14,16 @@ from hpcc_dl.records.files.npz import read_npz
 from hpcc_dl.records.files.parquet import read_parquet
 from hpcc_dl.records.files.text import decoding
 from hpcc_dl.records.files.text.delimited import read_delimited
-from hpcc_dl.records.files.text.header import SEPARATORS
 from hpcc_dl.records.files.text.json_lines import read_json_lines
 
-_READERS = {
-    ".csv": read_delimited,
-    ".tsv": read_delimited,
-    ".txt": read_delimited,
-    ".jsonl": read_json_lines,
-    ".ndjson": read_json_lines,
-    ".parquet": read_parquet,
-    ".npz": read_npz,
-}
-_BINARY = (".parquet", ".npz")
+_SYNONYMS = {"tsv": "csv", "txt": "csv", "ndjson": "jsonl"}
+_TEXT_READERS = {"csv": read_delimited, "jsonl": read_json_lines}
+_READERS = {**_TEXT_READERS, "parquet": read_parquet, "npz": read_npz}
 _UNKNOWN = (
-    "Expected CSV or TSV (.csv, .tsv, .txt), JSON Lines (.jsonl, .ndjson), Parquet (.parquet) or "
-    "NumPy arrays (.npz), but the file is none of these. Save a spreadsheet as CSV. "
-    "A file of fixed-size binary records needs --layout."
+    "Expected the name of CSV or TSV (.csv, .tsv, .txt), JSON Lines (.jsonl, .ndjson), Parquet "
+    "(.parquet) or NumPy arrays (.npz). If the file is one of these, say which with --format, as "
+    "in --format csv. Save a spreadsheet as CSV. A file of fixed-size binary records needs "
+    "--layout."
 )
 
 
@@ -50,12 +43,16 @@ def read(
     try:
         if path.is_dir():
             raise DataError("Expected a file, but this is a folder. Name a file inside it.")
+        if not (kind := dialect.format or format_of(path)):
+            path.stat()  # so that a missing file is reported as missing
+            raise DataError(_UNKNOWN)
         with tempfile.TemporaryDirectory(prefix="hpcc-dl-") as scratch:
-            source = decoding.unpacked(path, Path(scratch))
-            suffix = _format(path, source, dialect)
-            if suffix not in _BINARY:
+            source = decoding.decompressed(path, Path(scratch))
+            if not source.stat().st_size:
+                raise DataError("The file is empty.")
+            if kind in _TEXT_READERS:
                 source = decoding.in_utf8(source, dialect.encoding, Path(scratch))
-            for batch in _READERS[suffix](source, Hints(as_text, as_numbers, used), dialect):
+            for batch in _READERS[kind](source, Hints(as_text, as_numbers, used), dialect):
                 yield from within_limits(batch)
     except OSError as error:
         raise DataError(f"{path}: {error.strerror or error}.") from error
@@ -63,30 +60,8 @@ def read(
         raise DataError(f"{path}: {error}") from error
 
 
-def _format(path: Path, source: Path, dialect: Dialect) -> str:
-    """The suffix that the file has, or should have had."""
-    with source.open("rb") as file:
-        head = file.read(65_536)
-    if not head:
-        raise DataError("The file is empty.")
-    text = decoding.glimpse(head, dialect.encoding)
-    suffix = _suffix(path)
-    if suffix in _BINARY or (suffix in _READERS and text is not None):
-        return suffix
-    if head.startswith(b"PAR1"):
-        return ".parquet"
-    if head.startswith(b"PK\x03\x04") and b".npy" in head:
-        return ".npz"
-    if text and text.lstrip().startswith(("{", "[")):
-        return ".jsonl"
-    if text and any(mark in text for mark in dialect.separator or SEPARATORS):
-        return ".csv"
-    raise DataError(_UNKNOWN)
-
-
-def has_known_suffix(path: Path) -> bool:
-    return _suffix(path) in _READERS
-
-
-def _suffix(path: Path) -> str:
-    return Path(path.stem if path.suffix.lower() in decoding.PACKED else path).suffix.lower()
+def format_of(path: Path) -> str | None:
+    """The format that a file's name gives, if any."""
+    inner = Path(path.stem) if path.suffix.lower() in decoding.DECOMPRESSORS else path
+    suffix = inner.suffix.lower().removeprefix(".")
+    return suffix if suffix in _READERS else _SYNONYMS.get(suffix)

@@ -19,7 +19,6 @@ _ANY = re.compile(
     re.DOTALL,
 )
 NAMES = "JPEG, PNG, TIFF, GIF, BMP or WebP"
-SIGNATURE_BYTES = 18
 
 
 class BadImage(DataError):

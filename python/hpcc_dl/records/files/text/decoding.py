@@ -1,44 +1,33 @@
-"""Turns a compressed or otherwise encoded file into plain UTF-8, which can be read twice."""
+"""Turns a file that is compressed, piped or in another encoding into one that can be read twice."""
 
 import bz2
-import codecs
 import gzip
 import lzma
-import re
 import shutil
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import suppress
 from io import BufferedIOBase
+from itertools import zip_longest
 from pathlib import Path
 
 from hpcc_dl.errors import DataError
 
-PACKED: dict[str, Callable[[Path], BufferedIOBase]] = {
+DECOMPRESSORS: dict[str, Callable[[Path], BufferedIOBase]] = {
     ".gz": gzip.GzipFile,
     ".bz2": bz2.BZ2File,
     ".xz": lzma.LZMAFile,
 }
-_MARKS = {
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a]")
-# Western words have an accent here and there. Other scripts come in runs of high bytes, and
-# Windows-1252 leaves five bytes unused.
-_NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}|(?:[\x81-\x8f].){3}|[\x81\x8d\x8f\x90\x9d]")
-_FIX = "Name its encoding with --encoding (such as cp1251 or shift_jis), or save it as UTF-8."
+_BLOCK_CHARACTERS = 1 << 20
 
 
-def unpacked(path: Path, scratch: Path) -> Path:
+def decompressed(path: Path, scratch: Path) -> Path:
     """The file itself, or a copy in `scratch` if it is compressed or is a pipe."""
-    unpack = PACKED.get(path.suffix.lower())
-    if not unpack and path.is_file():
+    decompress = DECOMPRESSORS.get(path.suffix.lower())
+    if not decompress and path.is_file():
         return path
-    copy = scratch / "unpacked"
-    with unpack(path) if unpack else path.open("rb") as source, copy.open("wb") as target:
+    copy = scratch / "decompressed"
+    with decompress(path) if decompress else path.open("rb") as source, copy.open("wb") as target:
         try:
             shutil.copyfileobj(source, target)
         except (EOFError, gzip.BadGzipFile, lzma.LZMAError, zlib.error) as error:
@@ -48,64 +37,43 @@ def unpacked(path: Path, scratch: Path) -> Path:
     return copy
 
 
-def glimpse(head: bytes, encoding: str | None) -> str | None:
-    """Roughly the text with which a file starts, or None if it is not text."""
-    text = head.decode(encoding or _evident_encoding(head) or "latin-1", errors="replace")
-    return text if len(_CONTROL.findall(text)) <= 1 + len(text) // 50 else None
-
-
 def in_utf8(path: Path, encoding: str | None, scratch: Path) -> Path:
-    """The file itself if it is in UTF-8, or else a copy in `scratch` that is."""
-    with path.open("rb") as file:
-        encoding = encoding or _evident_encoding(file.read(1024))
-    if encoding is None:
-        if all(block.isascii() or _is_utf8(block) for block in _blocks(path)):
-            return path
-        encoding = _western_encoding(path)
-    copy = scratch / "utf-8"
+    """The file itself, once all of it has decoded, or a copy in `scratch` if it has an `encoding`.
+
+    Either may start with a byte-order mark.
+    """
+    codec, copy = encoding or "UTF-8", scratch / "utf-8"
     try:
-        with (
-            path.open(encoding=encoding, newline="") as source,
-            copy.open("w", encoding="utf-8", newline="") as target,
-        ):
-            target.write(source.read(1).removeprefix("\ufeff"))
-            shutil.copyfileobj(source, target)
+        with path.open(encoding=codec, newline="\n") as source, copy.open("wb") as target:
+            # UTF-16 can pass for UTF-8 or for a code page, with a NUL beside each letter.
+            if "\0" in source.read(4):
+                raise _undecodable(1, codec)
+            source.seek(0)
+            while text := source.read(_BLOCK_CHARACTERS):
+                if encoding:
+                    target.write(text.encode())
     except UnicodeError as error:
-        raise DataError(f"The file is not in the encoding {encoding}. {_FIX}") from error
-    return copy
+        raise _undecodable(_first_bad_line(path, codec), codec) from error
+    return copy if encoding else path
 
 
-def _evident_encoding(head: bytes) -> str | None:
-    for mark, encoding in _MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    if re.match(rb"([^\0]\0){4}", head):
-        return "utf-16-le"
-    return "utf-16-be" if re.match(rb"(\0[^\0]){4}", head) else None
+def _first_bad_line(path: Path, codec: str) -> int:
+    """It is the first that reads differently when bad bytes are replaced and when left out."""
+    with (
+        suppress(UnicodeError),  # as when UTF-16 lacks its byte-order mark
+        path.open(encoding=codec, errors="replace") as replaced,
+        path.open(encoding=codec, errors="ignore") as left_out,
+    ):
+        for line, (one, other) in enumerate(zip_longest(replaced, left_out), 1):
+            if one != other:
+                return line
+    return 1
 
 
-def _blocks(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        while block := file.read(1 << 20) + file.readline():
-            yield block
-
-
-def _is_utf8(data: bytes) -> bool:
-    try:
-        data.decode()
-    except UnicodeDecodeError:
-        return False
-    return True
-
-
-def _western_encoding(path: Path) -> str:
-    """Windows-1252, unless some line would plainly be garbled by it."""
-    with path.open("rb") as file:
-        for number, line in enumerate(file, 1):
-            if line.isascii():
-                continue
-            if _is_utf8(line):
-                raise DataError(f"Line {number:,} is in UTF-8, but other lines are not. {_FIX}")
-            if _NOT_WESTERN.search(line):
-                raise DataError(f"Line {number:,} is in neither UTF-8 nor Windows-1252. {_FIX}")
-    return "cp1252"
+def _undecodable(line: int, codec: str) -> DataError:
+    return DataError(
+        f"Line {line:,}: expected {codec} text, received other bytes. Save the file as UTF-8, or "
+        "name its encoding. From Windows, try --encoding cp1252 (Western Europe and the Americas), "
+        'cp1250 (Central Europe) or utf-16 ("Unicode text"; utf-16-le if it has no byte-order '
+        "mark)."
+    )

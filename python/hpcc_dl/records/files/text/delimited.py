@@ -1,4 +1,8 @@
-"""Reads CSV and TSV: with Arrow while the file is regular, and with Python's parser if not."""
+"""Reads CSV and TSV: with Arrow while the file is regular, and with Python's parser if not.
+
+Arrow is much the faster, but cannot do it all. It accepts a quote that is never closed, takes a
+quote after a space as text, can only skip a row with a spare separator, and does not count lines.
+"""
 
 import csv
 import re
@@ -89,7 +93,7 @@ def _without_blank_rows(block: pa.RecordBatch) -> pa.RecordBatch:
 def _rows(path: Path, header: Header, names: list[str]) -> Iterator[Row]:
     # Empty cells at the end of a row, or of the header, come and go with the program that saved it.
     fewest = max((place for place, name in enumerate(header.names, 1) if name), default=0)
-    with path.open(encoding="utf-8", newline="") as file:
+    with path.open(encoding="utf-8-sig", newline="") as file:
         for _ in range(header.lines):
             file.readline()
         reader = csv.reader(file, delimiter=header.separator, skipinitialspace=True, strict=True)

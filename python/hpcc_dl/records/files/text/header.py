@@ -13,7 +13,7 @@ from hpcc_dl.records.files.dialect import Dialect
 from hpcc_dl.records.files.text.missing import missing_words
 from hpcc_dl.records.files.text.numbers import Numbers
 
-SEPARATORS = "\t;|,"
+_SEPARATORS = "\t;|,"
 _LINES_EXAMINED = 200
 
 
@@ -35,12 +35,12 @@ class _Row:
 
 
 def find_header(path: Path, dialect: Dialect) -> Header:
-    with path.open(encoding="utf-8") as file:
+    with path.open(encoding="utf-8-sig") as file:
         lines = list(islice(file, _LINES_EXAMINED))
     declared = re.fullmatch(r'"?sep=([ -~\t])"?\W*', lines[0], re.IGNORECASE) if lines else None
     if declared:
         lines[0] = ""
-    marks = dialect.separator or (declared[1] if declared else SEPARATORS)
+    marks = dialect.separator or (declared[1] if declared else _SEPARATORS)
     splits = {mark: list(_rows(lines, mark)) for mark in marks}
     separator = max(splits, key=lambda mark: _merit(mark, splits[mark]))
     rows = splits[separator]

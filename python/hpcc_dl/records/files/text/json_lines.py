@@ -29,7 +29,7 @@ def read_json_lines(path: Path, hints: Hints, dialect: Dialect) -> Iterator[pa.R
 
 
 def _rows(path: Path) -> Iterator[Row]:
-    with path.open(encoding="utf-8") as file:
+    with path.open(encoding="utf-8-sig") as file:
         for line, text in enumerate(map(str.strip, file), 1):
             if text:
                 yield line, dict(_flattened(_parsed(line, text)))
