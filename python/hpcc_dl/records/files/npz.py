@@ -16,7 +16,7 @@ from hpcc_dl.errors import DataError, listing
 from hpcc_dl.records.files.dialect import Dialect
 from hpcc_dl.records.files.hints import Hints
 from hpcc_dl.records.files.limits import rows_per_batch
-from hpcc_dl.records.files.plain import plain
+from hpcc_dl.records.files.simple_types import plain
 from hpcc_dl.records.files.typed import tidied
 
 

@@ -9,7 +9,7 @@ from pyarrow import types
 from hpcc_dl.records.files.dialect import Dialect
 from hpcc_dl.records.files.hints import Hints
 from hpcc_dl.records.files.limits import check_names
-from hpcc_dl.records.files.plain import are_whole_days, plain
+from hpcc_dl.records.files.simple_types import are_whole_days, plain
 from hpcc_dl.records.files.text.column import Column
 from hpcc_dl.records.files.text.numbers import Numbers
 

@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hpcc_dl.errors import DataError
-from hpcc_dl.records.files.plain import plain
+from hpcc_dl.records.files.simple_types import plain
 from hpcc_dl.records.files.text.dates import Dates
 from hpcc_dl.records.files.text.missing import missing_words, trimmed
-from hpcc_dl.records.files.text.reading import Reading
+from hpcc_dl.records.files.text.parser import Reading
 
 
 @dataclass(frozen=True)

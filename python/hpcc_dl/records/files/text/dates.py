@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pyarrow as pa
 
-from hpcc_dl.records.files.text.reading import Reading
+from hpcc_dl.records.files.text.parser import Reading
 
 MOMENT = pa.timestamp("us")
 

@@ -19,10 +19,10 @@ from hpcc_dl.records.files.formulas import unguarded
 from hpcc_dl.records.files.hints import Hints
 from hpcc_dl.records.files.limits import BATCH_BYTES, check_names
 from hpcc_dl.records.files.text.cells import BLOCK_BYTES, Cells, Row, gathered
+from hpcc_dl.records.files.text.conversion import converted, surveyed
 from hpcc_dl.records.files.text.header import Header, find_header
 from hpcc_dl.records.files.text.inference import infer
 from hpcc_dl.records.files.text.numbers import Numbers
-from hpcc_dl.records.files.text.passes import converted, surveyed
 
 _UNNAMED = re.compile(r"(Unnamed: \d+)?")
 

@@ -9,8 +9,8 @@ from hpcc_dl.records.files.hints import Hints
 from hpcc_dl.records.files.text.column import Column
 from hpcc_dl.records.files.text.dates import MOMENT
 from hpcc_dl.records.files.text.numbers import Numbers
-from hpcc_dl.records.files.text.reading import Lists, Reading
-from hpcc_dl.records.files.text.survey import Survey
+from hpcc_dl.records.files.text.parser import Lists, Reading
+from hpcc_dl.records.files.text.statistics import Survey
 
 
 def infer(

@@ -12,8 +12,8 @@ from hpcc_dl.errors import DataError
 from hpcc_dl.records.files.dialect import Dialect
 from hpcc_dl.records.files.hints import Hints
 from hpcc_dl.records.files.text.cells import Cells, Row, gathered
+from hpcc_dl.records.files.text.conversion import converted, surveyed
 from hpcc_dl.records.files.text.inference import infer
-from hpcc_dl.records.files.text.passes import converted, surveyed
 
 
 def read_json_lines(path: Path, hints: Hints, dialect: Dialect) -> Iterator[pa.RecordBatch]:

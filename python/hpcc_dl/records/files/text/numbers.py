@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hpcc_dl.records.files.text.reading import Reading
+from hpcc_dl.records.files.text.parser import Reading
 
 _EXACT_IN_A_FLOAT = 2**53
 _UNIT = re.compile(r"[-(]?([$€£¥₹])\s?\d.*|.*\d(\s?[%$€£¥₹]|\s[^\d\s]{1,3})")

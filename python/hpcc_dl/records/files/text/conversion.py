@@ -10,7 +10,7 @@ from hpcc_dl.records.files.dialect import Dialect
 from hpcc_dl.records.files.limits import check_names
 from hpcc_dl.records.files.text.cells import Cells
 from hpcc_dl.records.files.text.column import Column
-from hpcc_dl.records.files.text.survey import Survey
+from hpcc_dl.records.files.text.statistics import Survey
 
 _TOTAL = re.compile(r"\s*(grand )?totals?:?\s*", re.IGNORECASE)
 

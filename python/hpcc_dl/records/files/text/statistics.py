@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 import pyarrow as pa
 
 from hpcc_dl.errors import DataError
-from hpcc_dl.records.files.plain import are_whole_days
+from hpcc_dl.records.files.simple_types import are_whole_days
 from hpcc_dl.records.files.text.dates import MOMENT, Dates
 from hpcc_dl.records.files.text.missing import missing_words, trimmed
 from hpcc_dl.records.files.text.numbers import Numbers, has_codes, unit_of
-from hpcc_dl.records.files.text.reading import Booleans, Lists, Reading
+from hpcc_dl.records.files.text.parser import Booleans, Lists, Reading
 
 _READINGS = (Numbers("."), Numbers(","), Dates(), Dates("dmy"), Dates("mdy"), Booleans(), Lists())
 _SAMPLE = 32
