@@ -73,10 +73,10 @@ def mapped_memory() -> int:
 
 
 def _unused_memory(root: Path) -> int:
-    return max(0, min([_sizes(root / "proc/meminfo")["MemAvailable"], *_cgroup_rooms(root)]))
+    return max(0, min([_sizes(root / "proc/meminfo")["MemAvailable"], *_cgroup_headroom(root)]))
 
 
-def _cgroup_rooms(root: Path) -> Iterator[int]:
+def _cgroup_headroom(root: Path) -> Iterator[int]:
     """What is left under each limit on this process's cgroup and on those above it."""
     memberships = root / "proc/self/cgroup"
     for line in memberships.read_text().splitlines() if memberships.exists() else []:
@@ -97,11 +97,11 @@ def _cgroup_rooms(root: Path) -> Iterator[int]:
 
 def _own_allowance(root: Path) -> int:
     """What is left under `ulimit -d` and `-v`, which batch schedulers set."""
-    sizes, rooms = _sizes(root / "proc/self/status"), [sys.maxsize]
+    sizes, headroom = _sizes(root / "proc/self/status"), [sys.maxsize]
     for kind, used in ((resource.RLIMIT_DATA, "VmData"), (resource.RLIMIT_AS, "VmSize")):
         if (most := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
-            rooms.append(max(0, most - sizes[used]))
-    return min(rooms)
+            headroom.append(max(0, most - sizes[used]))
+    return min(headroom)
 
 
 def _sizes(path: Path) -> dict[str, int]:

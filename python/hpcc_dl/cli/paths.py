@@ -1,4 +1,4 @@
-"""Checks and reads the small files that a command names, before any long work."""
+"""Checks the files that a command names, and reads the small ones, before any long work."""
 
 import argparse
 import os

@@ -17,15 +17,15 @@ _SECONDS_BETWEEN = 4.0
 
 class AbortWatch:
     def __init__(self) -> None:
-        self._question, self._asked = _question(), time.monotonic()
+        self._command, self._asked = _command(), time.monotonic()
 
     def check(self) -> None:
         """Raises if the workunit has been aborted. It is cheap enough to call for every row."""
-        if not self._question or time.monotonic() - self._asked < _SECONDS_BETWEEN:
+        if not self._command or time.monotonic() - self._asked < _SECONDS_BETWEEN:
             return
         with suppress(OSError, subprocess.TimeoutExpired):  # hThor's own deadline still stands
             answer = subprocess.run(
-                self._question, capture_output=True, timeout=_SECONDS_BETWEEN, check=False
+                self._command, capture_output=True, timeout=_SECONDS_BETWEEN, check=False
             )
             if answer.stdout.rstrip().endswith(b"is: 1"):
                 raise WorkerError("The workunit was aborted.")
@@ -33,7 +33,7 @@ class AbortWatch:
 
 
 @cache
-def _question() -> list[str]:
+def _command() -> list[str]:
     program = Path("/proc/self/exe").resolve()
     words = Path("/proc/self/cmdline").read_text(errors="replace").split("\0")
     flags = {name: value for name, _, value in (word.partition("=") for word in words)}

@@ -69,9 +69,9 @@ class _Scoring:
     def _with_model(self, unread: Iterator[Any]) -> Iterator[Iterable[Answer]]:
         yield self._start()
         if not self._is_loaded:
-            leave = [row for row in self._parts if not row.part]
+            permission = [row for row in self._parts if not row.part]
             kept = served.parts(self._version())
-            rows = chain(leave, kept) if kept else chain(self._parts, unread)
+            rows = chain(permission, kept) if kept else chain(self._parts, unread)
             yield pushed(rows, self._send_part)
             self._job.send(Kind.END)
 

@@ -66,7 +66,7 @@ class Job:
         except BlockingIOError:
             self._time_out()
         except ConnectionError:
-            while True:  # until the job's last words raise its error
+            while True:  # until the job's last frame raises its error
                 self._read()
 
     def send_part(self, row: Any) -> None:

@@ -45,7 +45,7 @@ def build(release: Path, wanted: Receipt, wheels: Path | None, seed: Path | None
     if made.returncode:
         raise DeepLearningError(
             f"{wanted.python} cannot make a virtual environment. On Debian and Ubuntu, install "
-            f"python3-venv.\n{_last_words(made)}"
+            f"python3-venv.\n{_output_tail(made)}"
         )
     if seed:
         _share(seed, release)
@@ -73,7 +73,7 @@ def prove(release: Path, user: User) -> None:
         command += ["--target", "y", "--mlp", "4", "--epochs", "1", "--out", f"{name}/trial.model"]
         trial = run(command, user, HOME=name, TMPDIR=name)
     if trial.returncode:
-        raise Unproven(f"The runtime cannot train a model:\n{_last_words(trial)}")
+        raise Unproven(f"The runtime cannot train a model:\n{_output_tail(trial)}")
 
 
 def run(
@@ -140,7 +140,7 @@ def _pip(release: Path, wheels: Path | None, *arguments: str | Path) -> None:
     if re.search(r"NewConnectionError|ConnectTimeout|ProxyError|ReadTimeout|NameResolution", said):
         raise _Unavailable(
             "pip cannot reach its index. Name a proxy or a mirror in /etc/pip.conf, or use a "
-            f"folder with --wheels.\n{_last_words(finished, 3)}"
+            f"folder with --wheels.\n{_output_tail(finished, 3)}"
         )
     if missing := re.search(r"No matching distribution found for (\S+)", said):
         python = run([release / "bin/python", "--version"]).stdout.strip()
@@ -149,8 +149,8 @@ def _pip(release: Path, wheels: Path | None, *arguments: str | Path) -> None:
             f"{wheels or 'The index'} has no wheel of {missing[1]} for {python}. "
             f"{remedy}, or name another Python in PYTHON."
         )
-    raise DeepLearningError(f"pip failed:\n{_last_words(finished)}")
+    raise DeepLearningError(f"pip failed:\n{_output_tail(finished)}")
 
 
-def _last_words(finished: subprocess.CompletedProcess[str], lines: int = _LINES_SHOWN) -> str:
+def _output_tail(finished: subprocess.CompletedProcess[str], lines: int = _LINES_SHOWN) -> str:
     return "\n".join(f"    {line}" for line in finished.stdout.strip().splitlines()[-lines:])

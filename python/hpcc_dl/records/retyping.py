@@ -24,7 +24,7 @@ def as_kind(expected: str, column: pa.Array, problems: Problems) -> pa.Array:
     is_blank = column.null_count == len(column)
     if expected in _TYPES and is_blank:
         return pa.nulls(len(column), _TYPES[expected])
-    if expected not in _TYPES and (is_blank or (received.startswith("set") and _is_hollow(column))):
+    if expected not in _TYPES and (is_blank or (received.startswith("set") and _all_empty(column))):
         offsets, nothing = np.zeros(len(column) + 1, np.int32), pa.array([], pa.float64())
         return pa.ListArray.from_arrays(offsets, nothing, mask=column.is_null())
     if (expected, received) == ("number", "boolean"):
@@ -47,7 +47,7 @@ def as_flags(values: Array, problems: Problems) -> Array:
     return values == 1
 
 
-def _is_hollow(lists: pa.Array) -> bool:
+def _all_empty(lists: pa.Array) -> bool:
     return not len(lists.flatten())
 
 

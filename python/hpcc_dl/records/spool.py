@@ -22,7 +22,7 @@ from hpcc_dl.errors import TrainingError
 from hpcc_dl.records import serialization
 from hpcc_dl.records.source import Chunk
 
-_MOST_MAPPED_BYTES, _SECONDS_BETWEEN_LOOKS = 64 * 2**20, 0.02
+_MOST_MAPPED_BYTES, _POLL_SECONDS = 64 * 2**20, 0.02
 _REMEDY = "or set HPCC_DL_SPOOL to another folder on a local disk."
 
 
@@ -76,11 +76,11 @@ def _mapped(file: IO[bytes], access: int) -> mmap.mmap:
             f"The spool cannot be mapped ({error.strerror}). It takes no memory, but counts "
             "against a limit on address space, such as `ulimit -v`."
         ) from error
-    threading.Thread(target=_shed, args=[weakref.ref(mapping)], daemon=True).start()
+    threading.Thread(target=_release_pages, args=[weakref.ref(mapping)], daemon=True).start()
     return mapping
 
 
-def _shed(reference: weakref.ref[mmap.mmap]) -> None:
+def _release_pages(reference: weakref.ref[mmap.mmap]) -> None:
     """Hands used pages back to the file cache, for as long as the mapping lives.
 
     They would count as resident memory, by which schedulers kill a job and people judge it.
@@ -92,4 +92,4 @@ def _shed(reference: weakref.ref[mmap.mmap]) -> None:
             mapping.madvise(mmap.MADV_DONTNEED)
             least = machine.mapped_memory()
         del mapping
-        time.sleep(_SECONDS_BETWEEN_LOOKS)
+        time.sleep(_POLL_SECONDS)

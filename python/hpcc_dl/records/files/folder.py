@@ -15,7 +15,7 @@ from hpcc_dl.records.selection import FILE_NAME
 
 # Few, since a small file may stand for many pixels.
 _BATCH_FILES = 256
-_LITTER = ("thumbs.db", "desktop.ini", "__macosx")
+_SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".gif", ".bmp", ".webp")
 
 
@@ -78,7 +78,7 @@ def _walk(folder: Path, prefix: str, above: tuple[Path, ...]) -> Iterator[tuple[
     if (real := folder.resolve()) in above:  # a link to a folder that holds it
         return
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        if entry.name.startswith(".") or entry.name.lower() in _LITTER:
+        if entry.name.startswith(".") or entry.name.lower() in _SYSTEM_FILES:
             continue
         name = prefix + _text(entry.name)
         if entry.is_dir():

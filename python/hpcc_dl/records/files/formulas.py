@@ -3,16 +3,16 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-# Text that already starts with apostrophes gains one too, so that unguarding is exact.
+# Text that already starts with apostrophes gains one too, so that unescaping is exact.
 _FORMULA = r"(['\s]*[-=+@\t\r])"
 
 
-def guarded(text: pa.Array) -> pa.Array:
+def escaped(text: pa.Array) -> pa.Array:
     """Puts an apostrophe before whatever starts like a formula."""
     return pc.replace_substring_regex(text, f"^{_FORMULA}", r"'\1")
 
 
-def unguarded(text: pa.Array) -> pa.Array:
+def unescaped(text: pa.Array) -> pa.Array:
     if not pc.any(pc.starts_with(text, "'")).as_py():
         return text
     return pc.replace_substring_regex(text, f"^'{_FORMULA}", r"\1")

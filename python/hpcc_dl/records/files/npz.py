@@ -16,7 +16,7 @@ from hpcc_dl.errors import DataError, listing
 from hpcc_dl.records.files.dialect import Dialect
 from hpcc_dl.records.files.hints import Hints
 from hpcc_dl.records.files.limits import rows_per_batch
-from hpcc_dl.records.files.simple_types import plain
+from hpcc_dl.records.files.simple_types import simplified
 from hpcc_dl.records.files.typed import tidied
 
 
@@ -72,5 +72,5 @@ def _column(name: str, array: NDArray[Any]) -> tuple[pa.Field, pa.Array]:
         return pa.field(name, values.type), values
     if 0 in shape:
         raise DataError(f'Array "{name}": its rows have shape {list(shape)}, so hold nothing.')
-    lists = pa.FixedSizeListArray.from_arrays(plain(values), math.prod(shape))
+    lists = pa.FixedSizeListArray.from_arrays(simplified(values), math.prod(shape))
     return pa.field(name, lists.type, metadata={"shape": json.dumps(shape)}), lists

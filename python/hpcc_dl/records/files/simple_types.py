@@ -16,22 +16,24 @@ _SIMPLER = {
 }
 
 
-def plain(values: pa.Array) -> pa.Array:
+def simplified(values: pa.Array) -> pa.Array:
     """The same values as booleans, numbers, text, bytes, dates, or lists and structs of those."""
     kind = values.type
     if isinstance(kind, pa.BaseExtensionType):
-        return plain(values.storage)
+        return simplified(values.storage)
     if types.is_dictionary(kind):
-        return plain(values.dictionary_decode())
+        return simplified(values.dictionary_decode())
     if types.is_struct(kind):
-        children = [plain(child) for child in values.flatten()]
+        children = [simplified(child) for child in values.flatten()]
         return pa.StructArray.from_arrays(children, kind.names, mask=values.is_null())
     if types.is_map(kind):
-        return plain(values.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))))
+        return simplified(values.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))))
     if types.is_nested(kind):
         ends = pc.cumulative_sum(pc.list_value_length(values).fill_null(0)).cast(pa.int32())
         offsets = pa.concat_arrays([pa.array([0], pa.int32()), ends])
-        return pa.ListArray.from_arrays(offsets, plain(values.flatten()), mask=values.is_null())
+        return pa.ListArray.from_arrays(
+            offsets, simplified(values.flatten()), mask=values.is_null()
+        )
     if types.is_timestamp(kind) or types.is_time(kind) or types.is_duration(kind):
         ticks = values.view(pa.int64() if kind.bit_width == 64 else pa.int32())
         return pc.divide(ticks.cast(pa.float64(), safe=False), _TICKS_PER_SECOND[kind.unit])

@@ -9,7 +9,7 @@ from pyarrow import types
 from hpcc_dl.records.files.dialect import Dialect
 from hpcc_dl.records.files.hints import Hints
 from hpcc_dl.records.files.limits import check_names
-from hpcc_dl.records.files.simple_types import are_whole_days, plain
+from hpcc_dl.records.files.simple_types import are_whole_days, simplified
 from hpcc_dl.records.files.text.column import Column
 from hpcc_dl.records.files.text.numbers import Numbers
 
@@ -29,7 +29,7 @@ def tidied(
             elif name in days and not hints.is_number(name):
                 values = values.cast(pa.timestamp(values.type.unit)).cast(pa.date32())
             if b"shape" not in (field.metadata or {}):
-                values = _hinted(name, plain(values), first_row, hints, dialect)
+                values = _hinted(name, simplified(values), first_row, hints, dialect)
             fields.append(field.with_type(values.type).with_nullable(True))
             columns.append(values)
         check_names(field.name for field in fields)

@@ -8,13 +8,13 @@ import pyarrow as pa
 import pyarrow.csv
 from pyarrow import types
 
-from hpcc_dl.records.files.formulas import guarded
+from hpcc_dl.records.files.formulas import escaped
 
 
 def write_csv(batches: Iterable[pa.RecordBatch], out: TextIO) -> None:
     """Writes a header and then each batch as it arrives. Open `out` with `newline=""`."""
     for position, batch in enumerate(batches):
-        names = guarded(pa.array(batch.schema.names, pa.string())).to_pylist()
+        names = escaped(pa.array(batch.schema.names, pa.string())).to_pylist()
         cells = pa.record_batch([_cells(column) for column in batch.columns], names)
         sink = pa.BufferOutputStream()
         pyarrow.csv.write_csv(cells, sink, pyarrow.csv.WriteOptions(include_header=position == 0))
@@ -35,7 +35,7 @@ def _cells(values: pa.Array) -> pa.Array:
         return pa.array(texts, pa.string())
     if types.is_binary(kind) or types.is_large_binary(kind) or types.is_fixed_size_binary(kind):
         return pa.array([None if v is None else v.hex() for v in values.to_pylist()], pa.string())
-    return guarded(values.cast(pa.string()))
+    return escaped(values.cast(pa.string()))
 
 
 def _float32_as(replacement: pa.DataType, kind: pa.DataType) -> pa.DataType:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pyarrow as pa
 
-from hpcc_dl.records.files.text.parser import Reading
+from hpcc_dl.records.files.text.parser import Parser
 
 MOMENT = pa.timestamp("us")
 
@@ -31,7 +31,7 @@ _FORMS = {
 
 
 @dataclass(frozen=True)
-class Dates(Reading):
+class Dates(Parser):
     convention: str = ""
     """`dmy`, `mdy`, or nothing for the forms that leave no doubt."""
 

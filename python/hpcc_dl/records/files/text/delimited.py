@@ -15,14 +15,15 @@ import pyarrow.csv
 
 from hpcc_dl.errors import DataError
 from hpcc_dl.records.files.dialect import Dialect
-from hpcc_dl.records.files.formulas import unguarded
+from hpcc_dl.records.files.formulas import unescaped
 from hpcc_dl.records.files.hints import Hints
 from hpcc_dl.records.files.limits import BATCH_BYTES, check_names
 from hpcc_dl.records.files.text.cells import BLOCK_BYTES, Cells, Row, gathered
-from hpcc_dl.records.files.text.conversion import converted, surveyed
+from hpcc_dl.records.files.text.conversion import converted
 from hpcc_dl.records.files.text.header import Header, find_header
 from hpcc_dl.records.files.text.inference import infer
 from hpcc_dl.records.files.text.numbers import Numbers
+from hpcc_dl.records.files.text.statistics import collect_statistics
 
 _UNNAMED = re.compile(r"(Unnamed: \d+)?")
 
@@ -34,7 +35,7 @@ class _Irregular(Exception):
 def read_delimited(path: Path, hints: Hints, dialect: Dialect) -> Iterator[pa.RecordBatch]:
     csv.field_size_limit(4 * BATCH_BYTES)
     header = find_header(path, dialect)
-    names = unguarded(pa.array(header.names, pa.string())).to_pylist()
+    names = unescaped(pa.array(header.names, pa.string())).to_pylist()
     unnamed = {i: f"column_{i + 1}" for i, name in enumerate(names) if _UNNAMED.fullmatch(name)}
     names = [unnamed.get(place, name) for place, name in enumerate(names)]
     check_names(names)
@@ -43,18 +44,18 @@ def read_delimited(path: Path, hints: Hints, dialect: Dialect) -> Iterator[pa.Re
         return _rows(path, header, names)
 
     try:
-        cells = Cells(names, lambda: map(_unguarded, _blocks(path, header, names)), rows)
-        surveys = surveyed(cells, dialect)
+        cells = Cells(names, lambda: map(_unescaped, _blocks(path, header, names)), rows)
+        statistics = collect_statistics(cells, dialect)
     except _Irregular:
-        cells = Cells(names, lambda: map(_unguarded, gathered(rows())), rows)
-        surveys = surveyed(cells, dialect)
+        cells = Cells(names, lambda: map(_unescaped, gathered(rows())), rows)
+        statistics = collect_statistics(cells, dialect)
 
     for place, name in unnamed.items():
-        survey = surveys[name]
-        numbers_the_rows = place == 0 and survey.types.get(Numbers()) == pa.int64()
-        if not survey.count or (numbers_the_rows and survey.is_uniform()):
-            del surveys[name]
-    return converted(cells, infer(surveys.values(), hints, dialect, header.separator))
+        stats = statistics[name]
+        numbers_the_rows = place == 0 and stats.types.get(Numbers()) == pa.int64()
+        if not stats.count or (numbers_the_rows and stats.is_uniform()):
+            del statistics[name]
+    return converted(cells, infer(statistics.values(), hints, dialect, header.separator))
 
 
 def _blocks(path: Path, header: Header, names: list[str]) -> Iterator[pa.RecordBatch]:
@@ -121,5 +122,5 @@ def _ragged(line: int, cells: list[str], header: Header) -> DataError:
     )
 
 
-def _unguarded(block: pa.RecordBatch) -> pa.RecordBatch:
-    return pa.record_batch([unguarded(column) for column in block.columns], block.schema.names)
+def _unescaped(block: pa.RecordBatch) -> pa.RecordBatch:
+    return pa.record_batch([unescaped(column) for column in block.columns], block.schema.names)

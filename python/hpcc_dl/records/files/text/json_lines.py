@@ -12,18 +12,19 @@ from hpcc_dl.errors import DataError
 from hpcc_dl.records.files.dialect import Dialect
 from hpcc_dl.records.files.hints import Hints
 from hpcc_dl.records.files.text.cells import Cells, Row, gathered
-from hpcc_dl.records.files.text.conversion import converted, surveyed
+from hpcc_dl.records.files.text.conversion import converted
 from hpcc_dl.records.files.text.inference import infer
+from hpcc_dl.records.files.text.statistics import collect_statistics
 
 
 def read_json_lines(path: Path, hints: Hints, dialect: Dialect) -> Iterator[pa.RecordBatch]:
     cells = Cells([], lambda: gathered(_rows(path)), lambda: _rows(path))
-    surveys = surveyed(cells, dialect)
+    statistics = collect_statistics(cells, dialect)
     # An object that is null in some rows has left an empty column beside those of its members.
     kept = [
-        survey
-        for name, survey in surveys.items()
-        if survey.count or not any(other.startswith(f"{name}.") for other in surveys)
+        stats
+        for name, stats in statistics.items()
+        if stats.count or not any(other.startswith(f"{name}.") for other in statistics)
     ]
     return converted(cells, infer(kept, hints, replace(dialect, decimal=".")))
 

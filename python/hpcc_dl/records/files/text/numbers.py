@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hpcc_dl.records.files.text.parser import Reading
+from hpcc_dl.records.files.text.parser import Parser
 
 _EXACT_IN_A_FLOAT = 2**53
 _UNIT = re.compile(r"[-(]?([$€£¥₹])\s?\d.*|.*\d(\s?[%$€£¥₹]|\s[^\d\s]{1,3})")
@@ -24,7 +24,7 @@ _PLAIN = {".": str.maketrans("", "", ", '"), ",": str.maketrans(",", ".", ". '")
 
 
 @dataclass(frozen=True)
-class Numbers(Reading):
+class Numbers(Parser):
     convention: str = "."
     """The decimal mark. The other mark, a space or an apostrophe may group thousands."""
     unit: str = ""

@@ -1,4 +1,4 @@
-"""A way to read text as values, and the two simplest."""
+"""What a parser of cells does, and the parsers of booleans and of lists."""
 
 import json
 from abc import ABC, abstractmethod
@@ -8,13 +8,13 @@ from typing import Any
 import pyarrow as pa
 
 
-class Reading(ABC):
+class Parser(ABC):
     """One way to read cells. A column's cells choose among them by which they fit."""
 
     expects: str
     """What a cell should be, as a message says it."""
     convention = ""
-    """The value of --decimal or --date-order that asks for this reading."""
+    """The value of --decimal or --date-order that asks for this parser."""
 
     @abstractmethod
     def parse(self, cell: str) -> Any:
@@ -33,14 +33,14 @@ class Reading(ABC):
         return pa.array(map(self.parse, coded.dictionary.to_pylist())).take(coded.indices)
 
 
-class Booleans(Reading):
+class Booleans(Parser):
     expects = "true or false"
 
     def parse(self, cell: str) -> bool | None:
         return {"true": True, "false": False}.get(cell.lower())
 
 
-class Lists(Reading):
+class Lists(Parser):
     expects = "a JSON list"
 
     def parse(self, cell: str) -> Any:

@@ -1,35 +1,39 @@
-"""Counts, over a whole file, how many of a column's cells each reading fits."""
+"""The first pass over a text file, which counts how many of a column's cells each parser fits."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
 from hpcc_dl.errors import DataError
+from hpcc_dl.records.files.dialect import Dialect
 from hpcc_dl.records.files.simple_types import are_whole_days
+from hpcc_dl.records.files.text.cells import Cells
 from hpcc_dl.records.files.text.dates import MOMENT, Dates
 from hpcc_dl.records.files.text.missing import missing_words, trimmed
 from hpcc_dl.records.files.text.numbers import Numbers, has_codes, unit_of
-from hpcc_dl.records.files.text.parser import Booleans, Lists, Reading
+from hpcc_dl.records.files.text.parser import Booleans, Lists, Parser
 
-_READINGS = (Numbers("."), Numbers(","), Dates(), Dates("dmy"), Dates("mdy"), Booleans(), Lists())
+_PARSERS = (Numbers("."), Numbers(","), Dates(), Dates("dmy"), Dates("mdy"), Booleans(), Lists())
+_TOTAL = re.compile(r"\s*(grand )?totals?:?\s*", re.IGNORECASE)
 _SAMPLE = 32
 _MOST_EXAMPLES = 256
 
 
-class Survey:
+class ColumnStatistics:
     """What has been seen of one column so far."""
 
     def __init__(self, name: str, missing: Sequence[str]) -> None:
         self.name = name
         self.count = 0
         """How many cells are not missing."""
-        self.fits: Counter[Reading] = Counter()
-        self.types: dict[Reading, pa.DataType] = {}
+        self.fits: Counter[Parser] = Counter()
+        self.types: dict[Parser, pa.DataType] = {}
         self.has_times = False
         self.has_codes = False
         self._missing = missing_words(missing, in_text=False)
-        self._readings: list[Reading] = list(_READINGS)
+        self._parsers: list[Parser] = list(_PARSERS)
         self._examples: set[str] = set()
 
     def add(self, cells: pa.Array) -> None:
@@ -43,55 +47,77 @@ class Survey:
             favourites = self.best()
         else:
             if unit := unit_of(cells[0].as_py()):
-                self._readings += [Numbers(".", unit), Numbers(",", unit)]
-            favourites = [one for one in self._readings if all(_fitting(one, sample))]
+                self._parsers += [Numbers(".", unit), Numbers(",", unit)]
+            favourites = [one for one in self._parsers if all(_fitting(one, sample))]
         self.count += len(cells)
         self.has_codes = self.has_codes or has_codes(cells)
 
-        # Readings that do not fit are slow, so they are tried only when they stand a chance.
-        if len(cells) not in [self._try(reading, cells) for reading in favourites]:
-            for reading in self._readings:
-                if reading not in favourites and any(_fitting(reading, sample)):
-                    self._try(reading, cells)
+        # Parsers that do not fit are slow, so they are tried only when they stand a chance.
+        if len(cells) not in [self._try(parser, cells) for parser in favourites]:
+            for parser in self._parsers:
+                if parser not in favourites and any(_fitting(parser, sample)):
+                    self._try(parser, cells)
 
-    def best(self) -> list[Reading]:
-        """The readings that fit the most cells."""
+    def best(self) -> list[Parser]:
+        """The parsers that fit the most cells."""
         most = max(self.fits.values(), default=0)
-        return [reading for reading in self._readings if most and self.fits[reading] == most]
+        return [parser for parser in self._parsers if most and self.fits[parser] == most]
 
     def is_uniform(self) -> bool:
-        """Whether some reading fits every cell."""
+        """Whether some parser fits every cell."""
         return self.count in self.fits.values()
 
-    def is_meant_for(self, reading: Reading) -> bool:
-        """Whether the cells that do not fit are strays, rather than a sign of a text column."""
-        fits = self.fits[reading]
-        strays = self.count - fits
-        if strays <= self.count / 10 or (strays == 1 and fits > 1):
+    def is_meant_for(self, parser: Parser) -> bool:
+        """Whether the cells that do not fit are mistakes, rather than a sign of a text column."""
+        fits = self.fits[parser]
+        misfits = self.count - fits
+        if misfits <= self.count / 10 or (misfits == 1 and fits > 1):
             return True
-        akin = [other for other in self._readings if type(other) is type(reading)]
-        words = sum(all(other.parse(cell) is None for other in akin) for cell in self._examples)
+        similar = [other for other in self._parsers if type(other) is type(parser)]
+        words = sum(all(other.parse(cell) is None for other in similar) for cell in self._examples)
         # Two spellings are mixed, or a few words such as "unknown" stand among many values.
         return words == 0 or (words <= 3 and len(self._examples) - words > 10)
 
-    def _try(self, reading: Reading, cells: pa.Array) -> int:
+    def _try(self, parser: Parser, cells: pa.Array) -> int:
         """Counts the cells that fit, and widens the type that they need."""
         try:
-            values = reading.read(cells)
-            kinds = [values.type, self.types.get(reading, pa.null())]
+            values = parser.read(cells)
+            kinds = [values.type, self.types.get(parser, pa.null())]
             schemas = [pa.schema([("values", kind)]) for kind in kinds]
-            self.types[reading] = pa.unify_schemas(schemas, promote_options="permissive").types[0]
+            self.types[parser] = pa.unify_schemas(schemas, promote_options="permissive").types[0]
         except (pa.ArrowException, OverflowError, UnicodeError) as error:
             raise DataError(
                 f'Column "{self.name}": expected lists whose items are all of one type. '
                 f"Mend them, or give the column a role of text. ({error})"
             ) from error
         fits: int = len(values) - values.null_count
-        self.fits[reading] += fits
+        self.fits[parser] += fits
         if values.type == MOMENT:
             self.has_times = self.has_times or not are_whole_days(values)
         return fits
 
 
-def _fitting(reading: Reading, cells: Iterable[str]) -> Iterator[bool]:
-    return (reading.parse(cell) is not None for cell in cells)
+def collect_statistics(cells: Cells, dialect: Dialect) -> dict[str, ColumnStatistics]:
+    statistics = {name: ColumnStatistics(name, dialect.missing) for name in cells.names}
+    rows, labels = 0, None
+    for block in cells.blocks():
+        for name, column in zip(block.schema.names, block.columns, strict=True):
+            if name not in statistics:
+                statistics[name] = ColumnStatistics(name, dialect.missing)
+            statistics[name].add(column)
+        rows += block.num_rows
+        labels = block[0] if block.num_rows and cells.names else labels
+    if labels is not None and _ends_in_total(labels.to_pylist()):
+        raise DataError(
+            f"The last row, {cells.place(rows - 1)}, holds totals and is not a record. Delete it."
+        )
+    return statistics
+
+
+def _ends_in_total(labels: list[str]) -> bool:
+    *others, last = labels
+    return bool(others and _TOTAL.fullmatch(last) and last not in others)
+
+
+def _fitting(parser: Parser, cells: Iterable[str]) -> Iterator[bool]:
+    return (parser.parse(cell) is not None for cell in cells)
