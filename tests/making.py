@@ -7,11 +7,16 @@ import sys
 import numpy as np
 import pyarrow as pa
 
+from hpcc_dl.communicator import SINGLE_PROCESS
 from hpcc_dl.config import EvaluateOptions, FitOptions
 from hpcc_dl.inference.scorer import Scorer
 from hpcc_dl.jobs import fit as fit_job
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk, Records, numbered
+from hpcc_dl.training.fast_paths import FastPaths
+from hpcc_dl.training.replica import Replica
+from hpcc_dl.training.step import Step
+from hpcc_dl.training.strategy import Strategy
 
 
 class Log:
@@ -43,6 +48,16 @@ def mlp(*hidden, **arguments):
 
 def fit(data, described="", validation=None, start_from=None, **options):
     return fit_job.fit(described, data, FitOptions(**options), Log(), validation, start_from)
+
+
+def step_for(network, objective, rows, **options):
+    """A lone worker's `Step`, with its `FastPaths` to hand."""
+    settled = FitOptions(**options).settled(rows, is_validated=False)
+    replica = Replica(network, objective, settled, [rows], SINGLE_PROCESS, Log())
+    fast_paths = FastPaths(replica)
+    step = Step(replica, Strategy(), fast_paths)
+    step.fast_paths = fast_paths
+    return step
 
 
 def evaluate(model, data, **options):

@@ -15,11 +15,11 @@ from hpcc_dl.errors import OptionError, TrainingError
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.training import checkpoints
 from hpcc_dl.training.checkpoints.folder import CheckpointFolder
-from hpcc_dl.training.fast_paths import Learner
+from hpcc_dl.training.optimizers import Optimizer
 from making import Log, history, mlp, rows_by_worker, weights
 from processes import attempt, together
 
-pytestmark = pytest.mark.usefixtures("shelves")
+pytestmark = pytest.mark.usefixtures("checkpoint_root")
 
 STEPS = 3 * 12
 OPTIONS = {"epochs": 3, "optimizer": "nadam", "patience": 3, "validation_share": 0.1}
@@ -52,7 +52,7 @@ def test_a_run_killed_at_a_random_step_ends_as_an_unbroken_one(training, network
     step, log = random.randint(6, STEPS), Log()
 
     def killed(*_):
-        kill_at(monkeypatch, Learner, "apply", step)
+        kill_at(monkeypatch, Optimizer, "step", step)
         training.alone(network(), **SAVING)
 
     assert attempt(1, killed) == ["killed"]
@@ -76,7 +76,7 @@ def test_a_run_resumes_from_the_second_workers_copy_on_any_number(
 
     def killed(world, log):
         if world.rank == 0:
-            kill_at(monkeypatch, Learner, "apply", 18)
+            kill_at(monkeypatch, Optimizer, "step", 18)
         work(world, log, workers=min(workers, 2))
 
     assert attempt(2, killed)[0] == "killed"

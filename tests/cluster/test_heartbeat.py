@@ -11,7 +11,7 @@ import pytest
 from hpcc_dl.cluster import heartbeat, process_group, rendezvous
 from hpcc_dl.cluster.replication import Replicator
 from hpcc_dl.records.source import Chunk
-from hpcc_dl.training.fast_paths import Learner
+from hpcc_dl.training.step import Step
 from making import mlp, rows_by_worker
 from processes import attempt, outcome, started, together
 
@@ -24,7 +24,7 @@ FAULTS = {
 
 
 @pytest.fixture(autouse=True)
-def _short_inquests(monkeypatch):
+def _short_waits(monkeypatch):
     monkeypatch.setattr(heartbeat, "_INQUEST_SECONDS", 1.5)
     monkeypatch.setattr(rendezvous, "_PARTING_SECONDS", 1.5)
 
@@ -44,14 +44,14 @@ def test_every_survivor_names_the_worker_at_fault(
     training, monkeypatch, fault, victim, strategy, words
 ):
     def work(world, log):
-        real, calls = Learner.gradients, iter(range(10**6))
+        real, calls = Step.__call__, iter(range(10**6))
 
-        def gradients(*arguments):
+        def step(*arguments):
             if next(calls) == 5 and world.rank == victim:
                 FAULTS[fault]()
             return real(*arguments)
 
-        monkeypatch.setattr(Learner, "gradients", gradients)
+        monkeypatch.setattr(Step, "__call__", step)
         options = {"workers": 3, "strategy": strategy, "timeout": 3, "epochs": 1_000}
         training.one(world, log, mlp(4), [100, 200, 400], **options)
 
@@ -223,10 +223,8 @@ def test_a_first_worker_that_cannot_be_reached_is_named(training):
 
 def test_a_long_wait_for_a_worker_that_is_only_slow_is_no_fault(training, monkeypatch):
     def work(world, log):
-        real = Learner.gradients
-        monkeypatch.setattr(
-            Learner, "gradients", lambda *a: time.sleep(0.8 * world.rank) or real(*a)
-        )
+        real = Step.__call__
+        monkeypatch.setattr(Step, "__call__", lambda *a: time.sleep(0.8 * world.rank) or real(*a))
         options = {"workers": 2, "strategy": "local", "timeout": 4, "epochs": 1}
         return training.one(world, log, mlp(4), [200, 400], **options)
 

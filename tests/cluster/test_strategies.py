@@ -15,8 +15,8 @@ from hpcc_dl.config import FitOptions
 from hpcc_dl.errors import OptionError
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Records
-from hpcc_dl.training.fast_paths import Learner
 from hpcc_dl.training.optimizers import Optimizer, OptimizerState
+from hpcc_dl.training.step import Step
 from making import evaluate, history, mlp, network, rows_by_worker, weights
 from processes import together
 
@@ -100,13 +100,13 @@ def test_every_strategy_learns_and_leaves_all_workers_with_one_model(
     described = keras.Sequential([keras.Input((3,)), *parts]).to_json()
     mixed = sorted_rows.columns.take(np.random.default_rng(0).permutation(400))
     rows = type(sorted_rows)(sorted_rows.ordinals, mixed)
-    learners, real = [], Learner.__init__
-    monkeypatch.setattr(Learner, "__init__", lambda *a: learners.append(a[0]) or real(*a))
+    steps, real = [], Step.__init__
+    monkeypatch.setattr(Step, "__init__", lambda *a: steps.append(a[0]) or real(*a))
 
     def work(world, log):
         options = {"workers": 3, "strategy": strategy, "epochs": 4, "learning_rate": 0.03}
         model = training.one(world, log, described, [250, 250, 400], rows, **options)
-        state = learners[0].network.state().values()
+        state = steps[0].network.state().values()
         return model, np.concatenate([weight.detach().numpy().ravel() for weight in state])
 
     (model, first), (_, second), (_, third) = together(3, work)
@@ -129,15 +129,15 @@ def paced(monkeypatch):
     both = multiprocessing.Barrier(2)
 
     def pace(pause):
-        calls, real = [], Learner.gradients
+        calls, real = [], Step.__call__
 
-        def gradients(*arguments):
+        def step(*arguments):
             if not calls:
                 both.wait(60)
             calls.append(time.sleep(pause))
             return real(*arguments)
 
-        monkeypatch.setattr(Learner, "gradients", gradients)
+        monkeypatch.setattr(Step, "__call__", step)
         return calls
 
     return pace
@@ -183,12 +183,13 @@ def test_the_server_drops_gradients_that_are_too_stale(training, paced, monkeypa
 
 def test_a_worker_that_lags_is_handed_the_weights_where_momentum_is_taking_them():
     options = FitOptions(optimizer="sgd", momentum=0.5).settled(100, is_validated=False)
-    steps = SimpleNamespace(
+    replica = SimpleNamespace(
         network=SimpleNamespace(parameters=lambda: [torch.zeros(1)]),
-        optimizer_state=OptimizerState(),
-        rate=lambda _: 1.0,
+        options=options,
+        state=SimpleNamespace(optimizer=OptimizerState()),
+        schedule=SimpleNamespace(rate=lambda _: 1.0),
     )
-    served = server._Served(steps, range(9), options, staleness=4)
+    served = server._Served(replica, range(9), staleness=4)
     prompt, late = torch.ones(1), torch.ones(1)
 
     served.answer(range(1), prompt)

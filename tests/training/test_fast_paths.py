@@ -5,7 +5,6 @@ import pytest
 import torch
 from keras import layers
 
-from hpcc_dl.config import FitOptions
 from hpcc_dl.data.loader import Batch
 from hpcc_dl.errors import TrainingError
 from hpcc_dl.inference import predict
@@ -13,9 +12,12 @@ from hpcc_dl.inference.objective import Objective
 from hpcc_dl.networks.keras_network import KerasNetwork, configuration
 from hpcc_dl.networks.lowering import kernels
 from hpcc_dl.tasks.targets import Classes, Values, works_on_logits
-from hpcc_dl.training import cuda_graph, memory, precision
-from hpcc_dl.training.fast_paths import Learner
-from hpcc_dl.training.gradients import Automatic
+from hpcc_dl.training import memory
+from hpcc_dl.training.cuda_graph import Graphed
+from hpcc_dl.training.fast_paths import precision_for
+from hpcc_dl.training.gradients import LossScale
+from hpcc_dl.training.step import Autograd
+from making import step_for
 
 ROWS = 6
 THREE, TWO = Classes([], list("abc"), [1.0] * 3), Classes([], list("ab"), [1.0] * 2)
@@ -81,14 +83,20 @@ CASES = {
 }
 
 
-def learner_for(model, target, lowered=True, device="cpu", **options):
+def step_of(model, target, lowered=True, device="cpu", **options):
     device = torch.device(device)
     network = KerasNetwork(configuration(model), device, works_on_logits(target), lowered)
     torch.manual_seed(0)
     start = {name: torch.randn(weight.shape) / 2 for name, weight in network.state().items()}
     predict.assign(network, start)
-    settled = FitOptions(**{"precision": "float32", **options}).settled(ROWS, is_validated=False)
-    return Learner(network, Objective(target, {}, network.link, None, device), settled)
+    objective = Objective(target, {}, network.link, None, device)
+    return step_for(network, objective, ROWS, **{"precision": "float32", **options})
+
+
+def gradients(step, batch, scale=1.0, on_gradient=None):
+    result = step.forward_backward(batch, scale, on_gradient)
+    step.replica.metrics.add(batch, result)
+    return result.gradients
 
 
 def batch_for(model, target, device="cpu"):
@@ -121,15 +129,17 @@ def test_gradients_without_autograd_are_autograds(case, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     monkeypatch.setattr(kernels, "_PATCH_VALUES", 4 * 5 * 6 * 36)  # so the last piece is short
     model, target = CASES[case][0](), CASES[case][1]
-    fast, plain = (learner_for(model, target, lowered) for lowered in (True, False))
+    fast, plain = (step_of(model, target, lowered) for lowered in (True, False))
     told = {}
     for batch in (batch_for(model, target), batch_for(model, target)):
-        found = fast.gradients(batch, 0.5, told.__setitem__)
-        assert_close(found, plain.gradients(batch, 0.5), 1e-5)
+        found = gradients(fast, batch, 0.5, told.__setitem__)
+        assert_close(found, gradients(plain, batch, 0.5), 1e-5)
 
-    assert (fast.optimisations, plain.optimisations) == (["gradients without autograd"], [])
+    assert (fast.fast_paths.taken, plain.fast_paths.taken) == (["gradients without autograd"], [])
     assert sorted(told) == list(range(len(found)))
-    torch.testing.assert_close(fast.totals.sums(), plain.totals.sums(), rtol=1e-5, atol=0)
+    torch.testing.assert_close(
+        fast.replica.metrics.sums(), plain.replica.metrics.sums(), rtol=1e-5, atol=0
+    )
 
 
 @pytest.mark.parametrize("least_for_onednn", [1, 1_000])
@@ -137,7 +147,7 @@ def test_gradients_without_autograd_are_autograds(case, monkeypatch):
 def test_scoring_kernels_give_what_keras_does(case, least_for_onednn, monkeypatch):
     monkeypatch.setattr(kernels, "_LEAST_FOR_ONEDNN", least_for_onednn)
     model, target = CASES[case][0](), CASES[case][1]
-    networks = [learner_for(model, target, lowered).network for lowered in (True, False)]
+    networks = [step_of(model, target, lowered).network for lowered in (True, False)]
     inputs = batch_for(model, target).inputs
     with torch.no_grad():
         assert all(map(kernels.is_scoring, inputs.values()))
@@ -148,7 +158,7 @@ def test_scoring_kernels_give_what_keras_does(case, least_for_onednn, monkeypatc
 def test_an_overflow_shows_in_a_batch_of_any_size(rows):
     with torch.no_grad():
         inputs = {"x": torch.full((rows, 5), torch.nan)}
-        assert learner_for(dense(), THREE).network.forward(inputs, False).isnan().all()
+        assert step_of(dense(), THREE).network.forward(inputs, False).isnan().all()
 
 
 def test_a_mask_too_long_to_keep_has_its_rate(monkeypatch):
@@ -161,14 +171,14 @@ def test_a_mask_too_long_to_keep_has_its_rate(monkeypatch):
 def test_dropout_without_autograd_drops_what_autograds_does(activation, monkeypatch):
     dropping = [layers.Dropout(0.4), layers.Dense(9, activation), layers.Dropout(0.4)]
     model = chain((5,), *dropping, layers.Dense(3))
-    learner, batch = learner_for(model, THREE), batch_for(model, THREE)
+    step, batch = step_of(model, THREE), batch_for(model, THREE)
     masks = {width: 2.0 * torch.randint(2, (ROWS, width)) for width in (5, 9)}
     monkeypatch.setattr(kernels, "dropout_mask", lambda values, _: masks[values.shape[1]])
     given = batch.inputs["x"].clone()
-    found = learner.gradients(batch)
+    found = gradients(step, batch)
 
     assert batch.inputs["x"].equal(given)
-    plain = Automatic(learner.network, learner.objective, "float32")(batch, 1.0, None)
+    plain = Autograd(step.replica, "float32")(batch, 1.0, None)
     assert_close(found, plain.gradients, 1e-5)
 
 
@@ -186,13 +196,13 @@ def test_masks_cut_from_one_are_as_independent_as_fresh_ones(values):
 @pytest.mark.parametrize(("units", "rows", "threads"), [(8, 6, 1), (20_000, 6, 2), (8, 10**5, 2)])
 def test_only_a_small_step_keeps_to_one_thread(units, rows, threads):
     model, before = chain((5,), layers.Dense(units), layers.Dense(3)), torch.get_num_threads()
-    learner, batch = learner_for(model, THREE, batch_size=rows), batch_for(model, THREE)
+    step, batch = step_of(model, THREE, batch_size=rows), batch_for(model, THREE)
     torch.set_num_threads(2)
     try:
-        plain = [gradient.clone() for gradient in learner.gradients(batch)]
-        with learner.threads():
+        plain = [gradient.clone() for gradient in gradients(step, batch)]
+        with step.fast_paths.threads():
             assert torch.get_num_threads() == threads
-            assert_close(learner.gradients(batch), plain, 1e-5)
+            assert_close(gradients(step, batch), plain, 1e-5)
         assert torch.get_num_threads() == 2
     finally:
         torch.set_num_threads(before)
@@ -206,27 +216,27 @@ def test_a_branch_a_shared_layer_or_a_penalty_is_left_to_autograd():
         keras.Model(values, layers.Concatenate()([middle, layers.Dense(1)(middle)])),
         chain((3,), layers.Dense(3, kernel_regularizer="l2")),
     ]
-    assert [learner_for(model, THREE).optimisations for model in models] == [[]] * 3
+    assert [step_of(model, THREE).fast_paths.taken for model in models] == [[]] * 3
 
 
 @pytest.mark.parametrize(("kind", "tolerance"), [("bfloat16", 0.05), ("float16", 0.005)])
 def test_sixteen_bits_come_close(kind, tolerance):
     model = dense()
-    half, plain = learner_for(model, THREE, precision=kind), learner_for(model, THREE)
+    half, plain = step_of(model, THREE, precision=kind), step_of(model, THREE)
     batch = batch_for(model, THREE)
-    found, expected = half.gradients(batch), plain.gradients(batch)
+    found, expected = gradients(half, batch), gradients(plain, batch)
 
-    assert half.precision == kind
+    assert half.fast_paths.precision == kind
     assert not all(map(torch.equal, found, expected))
     assert_close(found, expected, tolerance)
 
 
 def test_an_overflow_in_float16_costs_one_step_and_halves_the_scale():
-    scale = precision.LossScale(torch.device("cpu"))
+    scale = LossScale(torch.device("cpu"))
     first = scale.factor.item()
-    spoilt = scale.undo([torch.tensor([1.0, float("inf")]), torch.ones(1)])
+    spoilt = scale.unscale([torch.tensor([1.0, float("inf")]), torch.ones(1)])
     assert (torch.cat(spoilt).tolist(), scale.factor.item()) == ([0, 0, 0], first / 2)
-    assert scale.undo([torch.tensor([first])])[0].item() == 2
+    assert scale.unscale([torch.tensor([first])])[0].item() == 2
 
 
 @pytest.mark.parametrize(
@@ -234,44 +244,45 @@ def test_an_overflow_in_float16_costs_one_step_and_halves_the_scale():
 )
 def test_precision_suits_the_card(generation, expected, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (generation, 0))
-    network = learner_for(dense(), THREE).network
-    assert precision.suited(network, 128, torch.device("cuda", 0)) == expected
+    network = step_of(dense(), THREE).network
+    assert precision_for(network, 128, torch.device("cuda", 0)) == expected
 
 
 def test_a_graph_that_cannot_be_captured_gives_way_with_a_reason():
-    model, reasons = dense(), []
-    learner, batch = learner_for(model, THREE), batch_for(model, THREE)
-    plain = Automatic(learner.network, learner.objective, "float32")
-    way = cuda_graph.or_else(cuda_graph.Graphed(lambda *_: 1 / 0), plain, reasons.append)
+    model = dense()
+    step, batch = step_of(model, THREE), batch_for(model, THREE)
+    plain = Autograd(step.replica, "float32")
+    passes = step.fast_paths.attempt("CUDA graph", Graphed(lambda *_: 1 / 0), plain)
     for _ in range(2):
-        assert_close(way(batch, 1.0, None).gradients, learner.gradients(batch), 1e-5)
-    assert len(reasons) == 1
+        assert_close(passes(batch, 1.0, None).gradients, gradients(step, batch), 1e-5)
+    (reason,) = step.replica.listener.notes
+    assert reason.startswith("Going on without CUDA graph. ")
+    assert "CUDA graph" not in step.fast_paths.taken
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("case", CASES)
 def test_a_cuda_graph_gives_the_plain_gradients(case):
     model, target = CASES[case][0](), CASES[case][1]
-    fast, plain = (learner_for(model, target, lowered, "cuda:0") for lowered in (True, False))
+    fast, plain = (step_of(model, target, lowered, "cuda:0") for lowered in (True, False))
     for _ in range(3):
         batch = batch_for(model, target, "cuda:0")
-        assert_close(fast.gradients(batch), plain.gradients(batch), 1e-2)
-    assert fast.optimisations == ["CUDA graph"]
+        assert_close(gradients(fast, batch), gradients(plain, batch), 1e-2)
+    assert fast.fast_paths.taken == ["CUDA graph"]
 
 
 @pytest.mark.gpu
 def test_a_compiled_network_gives_the_plain_gradients():
     model = dense()
-    plain = learner_for(model, THREE, False, "cuda:0")
-    options = FitOptions(precision="float32").settled(ROWS, is_validated=False)
-    fast = Learner(plain.network, plain.objective, options, rows=10**18)
+    plain = step_of(model, THREE, False, "cuda:0")
+    fast = step_for(plain.network, plain.replica.objective, 10**18, precision="float32")
     batch = batch_for(model, THREE, "cuda:0")
-    assert_close(fast.gradients(batch), plain.gradients(batch), 1e-2)
-    assert fast.optimisations == ["compilation"]
+    assert_close(gradients(fast, batch), gradients(plain, batch), 1e-2)
+    assert fast.fast_paths.taken == ["compilation"]
 
 
 def test_a_network_too_big_for_the_device_is_given_a_batch_size(monkeypatch):
-    network, cpu = learner_for(dense(), THREE).network, torch.device("cpu")
+    network, cpu = step_of(dense(), THREE).network, torch.device("cpu")
     # 147 weights, three more copies of each, and 19 activations a row, of four bytes each.
     monkeypatch.setattr(memory.machine, "available_memory", lambda: 4 * (3 * 147 + 19 * 300))
     memory.check(network, 300, 1, cpu)

@@ -1,4 +1,4 @@
-"""A learner's steps against Keras's train_on_batch."""
+"""Our steps against Keras's train_on_batch."""
 
 import keras
 import numpy as np
@@ -6,14 +6,12 @@ import pytest
 import torch
 from keras import layers, optimizers
 
-from hpcc_dl.config import OPTIMIZERS, FitOptions
+from hpcc_dl.config import OPTIMIZERS
 from hpcc_dl.data.loader import Batch
 from hpcc_dl.inference.objective import Objective
 from hpcc_dl.networks.keras_network import KerasNetwork, configuration
 from hpcc_dl.tasks.targets import Classes, Labels, Values, works_on_logits
-from hpcc_dl.training.fast_paths import Learner
-from hpcc_dl.training.schedule import Schedule
-from hpcc_dl.training.state import State
+from making import step_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation")  # inside Keras
 
@@ -26,22 +24,21 @@ def chain(*parts, shape=(4,)):
     return keras.Sequential([keras.Input(shape, name="x"), *parts])
 
 
-def learner_for(model, target, device="cpu", **options):
+def step_of(model, target, device="cpu", **options):
     device = torch.device(device)
     network = KerasNetwork(configuration(model), device, works_on_logits(target))
-    settled = FitOptions(schedule="constant", **options).settled(ROWS, is_validated=False)
-    objective = Objective(target, {}, network.link, settled.loss, device)
-    return Learner(network, objective, settled), State(network.state()), Schedule(settled, 1)
+    objective = Objective(target, {}, network.link, options.get("loss"), device)
+    return step_for(network, objective, ROWS, schedule="constant", **options)
 
 
 def assert_same_steps(model, target, optimizer, keras_loss, /, scale=1.0, weigh=False, **options):
     keras.utils.set_random_seed(0)
-    learner, state, schedule = learner_for(model, target, **options)
-    network, random = learner.network, np.random.default_rng(0)
-    before = [weight.detach().numpy().copy() for weight in state.weights.values()]
+    step = step_of(model, target, **options)
+    network, random = step.network, np.random.default_rng(0)
+    before = [weight.detach().numpy().copy() for weight in network.state().values()]
     model.set_weights(before)
     model.compile(optimizer, keras_loss)
-    for step in range(4):
+    for number in range(4):
         rows = (scale * random.normal(size=(ROWS, 4))).astype("float32")
         truth = ours = random.normal(size=(ROWS, 3)).astype("float32")
         if isinstance(target, Classes):
@@ -55,9 +52,8 @@ def assert_same_steps(model, target, optimizer, keras_loss, /, scale=1.0, weigh=
         batch = Batch(
             {"x": torch.tensor(rows)}, torch.tensor(ours), torch.tensor(weights) if weigh else None
         )
-        learner.totals.sums().zero_()
-        learner.apply(state.optimizer, learner.gradients(batch), schedule.rate(state, step, 0))
-        assert learner.totals.sums()[0].item() / ROWS == pytest.approx(loss, rel=1e-4, abs=1e-6)
+        step(number, batch)
+        assert step.replica.metrics.take().loss / ROWS == pytest.approx(loss, rel=1e-4, abs=1e-6)
     after = zip(before, network.state().values(), model.get_weights(), strict=True)
     for first, our_last, their_last in after:
         change = their_last - first
@@ -170,13 +166,12 @@ def test_a_step_stays_on_its_device_and_reads_nothing_back(optimizer):
         layers.Dense(3, "softmax"),
     ]
     target = Classes([], list("abc"), [1.0, 2.0, 3.0])
-    learner, state, _ = learner_for(
-        chain(*parts, shape=(6, 6, 1)), target, "meta", optimizer=optimizer
-    )
+    step = step_of(chain(*parts, shape=(6, 6, 1)), target, "meta", optimizer=optimizer)
     with torch.device("meta"):
         batch = Batch({"x": torch.ones(2, 6, 6, 1)}, torch.ones(2).long(), torch.ones(2))
-    learner.apply(state.optimizer, learner.gradients(batch), 0.1)
+    step(0, batch)
+    state = step.replica.state
     slots = [tensor for slot in state.optimizer.slots.values() for tensor in slot]
     assert all(
-        tensor.is_meta for tensor in [learner.totals.sums(), *state.weights.values(), *slots]
+        tensor.is_meta for tensor in [step.replica.metrics.sums(), *state.weights.values(), *slots]
     )

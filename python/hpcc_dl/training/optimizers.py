@@ -25,7 +25,7 @@ class OptimizerState:
 
 
 @dataclass(frozen=True)
-class _Step:
+class _Update:
     """What an update works on."""
 
     parameters: Tensors
@@ -40,8 +40,8 @@ class _Step:
 
 
 class Optimizer:
-    def __init__(self, options: FitOptions, parameters: Tensors) -> None:
-        self._update, self._parameters = _UPDATES[options.optimizer], parameters
+    def __init__(self, options: FitOptions, parameters: Tensors, state: OptimizerState) -> None:
+        self._update, self._parameters, self._state = _UPDATES[options.optimizer], parameters, state
         self._settings = {
             name: getattr(options, name)
             for name in OPTIMIZERS[options.optimizer]
@@ -49,14 +49,14 @@ class Optimizer:
         }
 
     @torch.no_grad()
-    def step(self, state: OptimizerState, gradients: Tensors, rate: float) -> None:
-        state.steps += 1
+    def step(self, gradients: Tensors, rate: float) -> None:
+        self._state.steps += 1
         # Fused kernels take every tensor to be laid out as its parameter is.
         laid_out = [gradient.contiguous() for gradient in gradients]
-        self._update(_Step(self._parameters, laid_out, rate, state), **self._settings)
+        self._update(_Update(self._parameters, laid_out, rate, self._state), **self._settings)
 
 
-def _sgd(step: _Step, momentum: float, nesterov: bool) -> None:
+def _sgd(step: _Update, momentum: float, nesterov: bool) -> None:
     if momentum:
         velocity = step.slot("velocity")
         torch._foreach_mul_(velocity, momentum)
@@ -66,18 +66,18 @@ def _sgd(step: _Step, momentum: float, nesterov: bool) -> None:
         torch._foreach_add_(step.parameters, step.gradients, alpha=-step.rate)
 
 
-def _rmsprop(step: _Step, rho: float, epsilon: float) -> None:
+def _rmsprop(step: _Update, rho: float, epsilon: float) -> None:
     squares = _average_squares(step.slot("squares"), step.gradients, rho)
     torch._foreach_addcdiv_(step.parameters, step.gradients, _root(squares, epsilon), -step.rate)
 
 
-def _adagrad(step: _Step, epsilon: float) -> None:
+def _adagrad(step: _Update, epsilon: float) -> None:
     squares = step.slot("squares", _FIRST_ACCUMULATOR)
     torch._foreach_addcmul_(squares, step.gradients, step.gradients)
     torch._foreach_addcdiv_(step.parameters, step.gradients, _root(squares, epsilon), -step.rate)
 
 
-def _adadelta(step: _Step, rho: float, epsilon: float) -> None:
+def _adadelta(step: _Update, rho: float, epsilon: float) -> None:
     squares = _average_squares(step.slot("squares"), step.gradients, rho)
     moves = _root(step.slot("moves"), epsilon)
     torch._foreach_mul_(moves, step.gradients)
@@ -86,7 +86,7 @@ def _adadelta(step: _Step, rho: float, epsilon: float) -> None:
     torch._foreach_add_(step.parameters, moves, alpha=-step.rate)
 
 
-def _adam(step: _Step, beta1: float, beta2: float, epsilon: float, amsgrad: bool) -> None:
+def _adam(step: _Update, beta1: float, beta2: float, epsilon: float, amsgrad: bool) -> None:
     count = torch.full((), step.state.steps, dtype=torch.float32, device=step.parameters[0].device)
     torch._fused_adam_(
         step.parameters,
@@ -106,7 +106,7 @@ def _adam(step: _Step, beta1: float, beta2: float, epsilon: float, amsgrad: bool
     )
 
 
-def _adamax(step: _Step, beta1: float, beta2: float, epsilon: float) -> None:
+def _adamax(step: _Update, beta1: float, beta2: float, epsilon: float) -> None:
     mean, peak = step.slot("mean"), step.slot("peak")
     torch._foreach_lerp_(mean, step.gradients, 1 - beta1)
     torch._foreach_mul_(peak, beta2)
@@ -115,7 +115,9 @@ def _adamax(step: _Step, beta1: float, beta2: float, epsilon: float) -> None:
     torch._foreach_addcdiv_(step.parameters, mean, torch._foreach_add(peak, epsilon), -rate)
 
 
-def _nadam(step: _Step, beta1: float, beta2: float, epsilon: float, schedule_decay: float) -> None:
+def _nadam(
+    step: _Update, beta1: float, beta2: float, epsilon: float, schedule_decay: float
+) -> None:
     count = step.state.steps
     now, following = (beta1 * (1 - 0.96 ** (n * schedule_decay) / 2) for n in (count, count + 1))
     step.state.momentum_product *= now

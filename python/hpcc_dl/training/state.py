@@ -1,4 +1,4 @@
-"""All that changes in training. A run can carry on from a copy of it."""
+"""All that changes in training. A run can resume from a copy of it."""
 
 from dataclasses import dataclass, field
 
@@ -22,23 +22,23 @@ class EpochTotals:
     waiting_seconds: float = 0.0  # for data
     exchange_seconds: float = 0.0  # for the other workers
 
-    def closed(
+    def as_epoch(
         self,
         number: int,
-        checked: Metrics,
+        measured: Metrics,
         monitor: str,
         rate: float,
         validating: float,
         has_hits: bool,
     ) -> Epoch:
-        """`checked` is what validation found, in `validating` seconds."""
+        """`measured` is what validation found, in `validating` seconds."""
         return Epoch(
             epoch=number,
             loss=self.loss / max(1, self.rows),
             accuracy=self.hits / (self.weight or 1) if has_hits else None,
-            validation_loss=checked.get("loss"),
-            validation_accuracy=checked.get("accuracy"),
-            monitored=checked.get(monitor),
+            validation_loss=measured.get("loss"),
+            validation_accuracy=measured.get("accuracy"),
+            monitored=measured.get(monitor),
             learning_rate=rate,
             seconds=self.seconds + validating,
             rows_per_second=self.rows / self.seconds,
@@ -59,6 +59,11 @@ class State:
     stale_epochs: int = 0  # since the monitored metric last improved
     best_epoch: int = 0
     best_weights: dict[str, Tensor] = field(default_factory=dict)
+
+    @property
+    def epoch(self) -> int:
+        """The one in progress, counted from 1."""
+        return len(self.history) + 1
 
     @property
     def seconds(self) -> float:

@@ -1,72 +1,112 @@
-"""Feeds a worker's batches to its learner, as a strategy asks for steps."""
+"""The training step. It is the same on one worker or many, and on a CPU or a GPU."""
 
-import time
-from collections.abc import Generator, Iterable
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 
+import numpy as np
+import torch
 from torch import Tensor
 
-from hpcc_dl.data.loader import Batch, Loader
-from hpcc_dl.data.sampler import BatchIndices
-from hpcc_dl.progress import Listener
-from hpcc_dl.training.fast_paths import Learner
-from hpcc_dl.training.gradients import Ready
-from hpcc_dl.training.schedule import Schedule
-from hpcc_dl.training.state import State
+from hpcc_dl.data.loader import Batch
+from hpcc_dl.data.sampler import Batches
+from hpcc_dl.networks.interface import Inputs
+from hpcc_dl.training.fast_paths import FastPaths
+from hpcc_dl.training.gradients import GradientHook, LossScale, PassResult, mean_loss
+from hpcc_dl.training.metrics import Sums
+from hpcc_dl.training.optimizers import Optimizer
+from hpcc_dl.training.replica import Replica
+from hpcc_dl.training.strategy import Strategy
 
 # Reading the loss makes the host wait for the device, so it is looked at only this often.
 _STEPS_BETWEEN_CHECKS = 256
 
-Feed = Generator[tuple[BatchIndices, Batch | None], None, None]
+
+class Step:
+    def __init__(self, replica: Replica, strategy: Strategy, fast_paths: FastPaths) -> None:
+        self.replica, self.strategy = replica, strategy
+        self.network, self.schedule = replica.network, replica.schedule
+        parameters = replica.network.parameters()
+        self.optimizer = Optimizer(replica.options, parameters, replica.state.optimizer)
+        # This is `Autograd`, below, or something faster that gives the same result.
+        self.forward_backward = fast_paths.choose(Autograd(replica, fast_paths.precision))
+
+        self._generators = [torch.default_generator]
+        if replica.device.type == "cuda":
+            self._generators.append(torch.cuda.default_generators[replica.device.index])
+        seeds = np.random.SeedSequence([replica.options.seed, replica.comm.rank])
+        self._seed = int(seeds.generate_state(1)[0])
+
+    def __call__(self, number: int, batch: Batch | None, share: float = 1.0) -> None:
+        """Takes the run's step of this number.
+
+        `batch` has this worker's rows, which are `share` of those in the step. It is None if they
+        are all with other workers.
+        """
+        strategy, gradients = self.strategy, None
+        if batch is not None:
+            self._reseed(number)
+            scale = share if strategy.sums_gradients else 1.0
+            result = self.forward_backward(batch, scale, strategy.on_gradient)
+            self.replica.metrics.add(batch, result)
+            gradients = result.gradients
+
+        if gradients := strategy.combine_gradients(gradients):
+            self.optimizer.step(gradients, strategy.rate_factor * self.schedule.rate(number))
+            self.network.after_step()
+
+    def run(self, span: range, batches: Batches) -> Sums:
+        """Takes this worker's steps of a span, after which all workers hold the same weights."""
+        metrics = self.replica.metrics
+        for number in self.strategy.combine_weights(span):
+            self.replica.listener.step(number + 1, self.schedule.steps)
+            if (number + 1) % _STEPS_BETWEEN_CHECKS == 0:
+                self.schedule.check_finite("loss", metrics.sums()[0].item())
+            self(number, *next(batches))
+        return metrics.take()
+
+    def _reseed(self, number: int) -> None:
+        """Random numbers follow from the step's number alone, so a checkpoint need hold none."""
+        seed = (self._seed + number) % 2**32
+        for generator in self._generators:
+            generator.manual_seed(seed)
+        self.network.reseed(seed)
 
 
-def feed(loader: Loader, passes: Iterable[list[BatchIndices]], epoch: int) -> Feed:
-    for turns in passes:
-        batches = loader.batches([turn.positions for turn in turns if len(turn.positions)], epoch)
-        for turn in turns:
-            yield turn, next(batches) if len(turn.positions) else None
-        next(batches, None)  # lets the source finish its pass
+class Autograd:
+    """The forward pass, the loss and the backward pass."""
 
+    def __init__(self, replica: Replica, precision: str) -> None:
+        self._network, self._objective = replica.network, replica.objective
+        self._parameters = replica.network.parameters()
+        self._loss_scale = LossScale(replica.device) if precision == "float16" else None
+        self._autocast = None
+        if precision != "float32":
+            kind = getattr(torch, precision)
+            self._autocast = torch.autocast(replica.device.type, kind, cache_enabled=False)
 
-class Stepper:
-    """The `Steps` of one stretch."""
-
-    def __init__(
+    def __call__(
         self,
-        learner: Learner,
-        batches: Feed,
-        state: State,
-        schedule: Schedule,
-        listener: Listener,
-        *,
-        seed: int,
-        pace: float,
-        has_rows: bool,
-    ) -> None:
-        """`pace` is the seconds a step that the workers have agreed to reckon with."""
-        self._learner, self._batches, self._listener = learner, batches, listener
-        self._state, self._schedule, self._seed, self._pace = state, schedule, seed, pace
-        self._seconds = state.seconds
-        self.network, self.optimizer_state = learner.network, state.optimizer
-        self.has_rows, self.rows, self.waited = has_rows, 0, 0.0
+        batch: Batch,
+        scale: float,
+        on_gradient: GradientHook | None,
+        forward: Callable[[Inputs, bool], Tensor] | None = None,
+    ) -> PassResult:
+        """`forward` may be the network's own, compiled."""
+        with self._autocast or ExitStack():
+            raw = (forward or self._network.forward)(batch.inputs, True).float()
 
-    def rate(self, step: int) -> float:
-        seconds = self._seconds + self._pace * (step - self._state.steps)
-        return self._schedule.rate(self._state, step, seconds)
+        loss, penalties = mean_loss(self._objective, raw, batch), self._network.extra_losses()
+        penalty = sum(penalties[1:], penalties[0]) if penalties else None
+        loss = (loss if penalty is None else loss + penalty) * scale
 
-    def gradients(self, step: int, summing: Ready | None = None) -> list[Tensor] | None:
-        self._listener.step(step + 1, self._schedule.steps)
-        asked = time.perf_counter()
-        turn, batch = next(self._batches)
-        self.waited += time.perf_counter() - asked
-        if step % _STEPS_BETWEEN_CHECKS == _STEPS_BETWEEN_CHECKS - 1:
-            epoch = len(self._state.history) + 1
-            self._schedule.check_finite("loss", self._learner.totals.sums()[0].item(), epoch)
-        if batch is None:
-            return None
-        self.rows += len(turn.positions)
-        # Random numbers follow from the step alone, so a checkpoint need hold none.
-        self._learner.reseed((self._seed + step) % 2**32)
-        return self._learner.gradients(batch, turn.share if summing else 1.0, summing)
-
-    def apply(self, step: int, gradients: list[Tensor], boost: float = 1.0) -> None:
-        self._learner.apply(self.optimizer_state, gradients, boost * self.rate(step))
+        with ExitStack() as hooks:
+            if self._loss_scale:  # its gradients are of no use to others until they are unscaled
+                loss = loss * self._loss_scale.factor
+            elif on_gradient:
+                for index, parameter in enumerate(self._parameters):
+                    hooks.enter_context(parameter.register_hook(partial(on_gradient, index)))
+            gradients = list(torch.autograd.grad(loss, self._parameters, materialize_grads=True))
+        if self._loss_scale:
+            gradients = self._loss_scale.unscale(gradients)
+        return PassResult(gradients, raw.detach(), None if penalty is None else penalty.detach())

@@ -1,60 +1,31 @@
-"""The one interface behind which workers combine what they learn."""
+"""What a strategy supplies: how workers combine their gradients, or their weights."""
 
-from typing import Protocol
+from collections.abc import Iterator
 
 from torch import Tensor
 
-from hpcc_dl.networks.interface import Network
-from hpcc_dl.training.gradients import Ready
-from hpcc_dl.training.optimizers import OptimizerState
+from hpcc_dl.training.gradients import GradientHook
 
 
-class Steps(Protocol):
-    """What a strategy can have this worker do. Steps are numbered through the run, from 0."""
+class Strategy:
+    """As it stands this combines nothing, for one worker. cluster/strategies/ has the others."""
 
-    @property
-    def network(self) -> Network: ...
+    # Whether the workers' gradients are added up, so that each is scaled by its share of the rows.
+    sums_gradients = False
+    # Lets a gradient set off for the other workers while the backward pass is still running.
+    on_gradient: GradientHook | None = None
+    # Makes up for what combining does to the size of a step.
+    rate_factor = 1.0
+    # Where workers go at their own pace, the rows in each one's batch. Otherwise they share one.
+    own_batch_size: int | None = None
 
-    @property
-    def optimizer_state(self) -> OptimizerState: ...
+    def combine_gradients(self, gradients: list[Tensor] | None) -> list[Tensor] | None:
+        """Turns this worker's gradients, if it had rows, into those that it is to apply, if any."""
+        return gradients
 
-    @property
-    def rows(self) -> int:
-        """How many this worker has learnt from in this stretch."""
+    def combine_weights(self, span: range) -> Iterator[int]:
+        """Yields the numbers of this worker's steps, and combines weights between them.
 
-    @property
-    def has_rows(self) -> bool: ...
-
-    def rate(self, step: int) -> float: ...
-
-    def gradients(self, step: int, summing: Ready | None = None) -> list[Tensor] | None:
-        """Those of its next batch, or None if it has no rows in this step.
-
-        With `summing`, the workers' gradients add up to those of the whole batch.
+        Once it is exhausted, every worker holds the same weights.
         """
-
-    def apply(self, step: int, gradients: list[Tensor], boost: float = 1.0) -> None:
-        """Moves its own weights, at the step's rate times `boost`."""
-
-
-class Strategy(Protocol):
-    # Where workers go at their own pace, the rows in each one's batch. None where they go in step,
-    # and share out the global batch.
-    own_batch: int | None
-
-    def run(self, steps: Steps, stretch: range) -> None:
-        """Takes a stretch of steps, after which every worker holds the same weights."""
-
-
-class Alone:
-    own_batch: int | None = None
-
-    def run(self, steps: Steps, stretch: range) -> None:
-        for step in stretch:
-            learn(steps, step)
-
-
-def learn(steps: Steps, step: int, boost: float = 1.0) -> None:
-    """A step on this worker's own rows and weights."""
-    if gradients := steps.gradients(step):
-        steps.apply(step, gradients, boost)
+        return iter(span)

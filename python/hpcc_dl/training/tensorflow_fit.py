@@ -1,33 +1,26 @@
 """Trains with Keras's own fit on TensorFlow, on one worker.
 
-Batches, the rate's schedule, validation and early stopping stay here, so they mean what they do on
-torch.
+Only the steps go there. Batches, the schedule, validation and early stopping are the loop's, so
+they mean what they do on torch.
 """
 
 import dataclasses
-import time
 from collections.abc import Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from hpcc_dl.communicator import SINGLE_PROCESS
 from hpcc_dl.config import OPTIMIZER_OPTIONS, OPTIMIZERS, FitOptions
-from hpcc_dl.data.loader import Loader
-from hpcc_dl.data.sampler import Sampler
+from hpcc_dl.data.sampler import Batches
 from hpcc_dl.errors import OptionError
-from hpcc_dl.inference import predict, validate
-from hpcc_dl.inference.objective import Objective
 from hpcc_dl.models.model import Member
 from hpcc_dl.networks import frameworks
-from hpcc_dl.networks.interface import Inputs, Network
+from hpcc_dl.networks.interface import Inputs
 from hpcc_dl.networks.tensorflow import process
 from hpcc_dl.networks.tensorflow.remote import TensorFlowNetwork
-from hpcc_dl.progress import Epoch, Listener
-from hpcc_dl.tasks.targets import Target, works_on_logits
-from hpcc_dl.training.schedule import Schedule
-from hpcc_dl.training.state import EpochTotals, State
+from hpcc_dl.training.metrics import Sums
+from hpcc_dl.training.replica import Replica
 
 # A list of what works, so that an option which is added later is refused until it is seen to.
 _HONOURED = {
@@ -67,84 +60,33 @@ def moved(earlier: Member | None, to_tensorflow: bool) -> Member | None:
     return dataclasses.replace(earlier, framework=framework)
 
 
-def train(
-    network: Network,
-    objective: Objective,
-    target: Target,
-    training: Loader,
-    validation: Loader | None,
-    options: FitOptions,
-    listener: Listener,
-) -> tuple[list[Epoch], int]:
-    """Gives the history, and the epoch whose weights the network is left with."""
-    assert isinstance(network, TensorFlowNetwork)
-    settings = {
-        _KERAS_NAMES.get(name, name): getattr(options, name)
-        for name in OPTIMIZERS[options.optimizer]
-        if name in _HONOURED
-    }
-    network.compile(options.optimizer, settings, objective.recipe)
-    run = _Run(network, objective, training, options, listener)
-    schedule, state = run.schedule, run.state
-    while not schedule.is_finished(state):
-        number, totals = len(state.history) + 1, run.epoch()
-        schedule.check_finite("loss", totals.loss, number)
-        schedule.check_finite("weights", sum(p.sum().item() for p in network.parameters()), number)
-        started, checked = time.perf_counter(), {}
-        if validation is not None:
-            checked = validate.validate(
-                network, objective, target, validation, options.monitor, SINGLE_PROCESS
-            )
-        schedule.check_finite("validation loss", checked.get("loss", 0.0), number)
-        validating, has_hits = time.perf_counter() - started, works_on_logits(target)
-        state.history.append(
-            totals.closed(number, checked, options.monitor, run.rate, validating, has_hits)
-        )
-        schedule.note_epoch(state)
-        listener.note(state.history[-1].line(schedule.epochs))
-    if state.best_weights:
-        predict.assign(network, state.best_weights)
-    return state.history, state.best_epoch if state.best_weights else len(state.history)
+class TensorFlowStep:
+    """Stands in for `Step`, and hands Keras a whole span at a time."""
 
+    def __init__(self, replica: Replica) -> None:
+        assert isinstance(replica.network, TensorFlowNetwork)
+        self._replica, self._network, options = replica, replica.network, replica.options
+        settings = {
+            _KERAS_NAMES.get(name, name): getattr(options, name)
+            for name in OPTIMIZERS[options.optimizer]
+            if name in _HONOURED
+        }
+        self._network.compile(options.optimizer, settings, replica.objective.recipe)
 
-class _Run:
-    def __init__(
-        self,
-        network: TensorFlowNetwork,
-        objective: Objective,
-        training: Loader,
-        options: FitOptions,
-        listener: Listener,
-    ) -> None:
-        self._network, self._objective, self._training = network, objective, training
-        self._seed, self._listener = options.seed, listener
-        self._sampler = Sampler(training, options.batch_size or 1, options.seed, SINGLE_PROCESS)
-        self.schedule, self.state = Schedule(options, self._sampler.steps), State(network.state())
-        self.rate = 0.0  # of the last step
+    def run(self, span: range, batches: Batches) -> Sums:
+        replica, schedule, rows = self._replica, self._replica.schedule, []
 
-    def epoch(self) -> EpochTotals:
-        number, totals, started = len(self.state.history) + 1, EpochTotals(), time.perf_counter()
-        self._network.reseed(int(np.random.SeedSequence([self._seed, number]).generate_state(1)[0]))
-        sums = self._network.fit_epoch(self._steps(number, totals, started))
-        totals.loss, totals.hits, totals.weight = sums
-        totals.seconds = time.perf_counter() - started
-        return totals
+        def steps() -> Iterator[tuple[Inputs, Tensor, Tensor, float]]:
+            for number in span:
+                batch, _ = next(batches)
+                assert batch is not None  # one worker has all the rows
+                expected = replica.objective.expected(batch)
+                weights = torch.ones(len(expected)) if batch.weights is None else batch.weights
+                yield batch.inputs, expected, weights, schedule.rate(number)
+                rows.append(len(expected))
+                replica.listener.step(number + 1, schedule.steps)
 
-    def _steps(
-        self, number: int, totals: EpochTotals, started: float
-    ) -> Iterator[tuple[Inputs, Tensor, Tensor, float]]:
-        schedule, state = self.schedule, self.state
-        plan = [turn.positions for turn in self._sampler.shared(number)]
-        for batch in self._training.batches(plan, number):
-            seconds = state.seconds + time.perf_counter() - started
-            if seconds >= schedule.budget and totals.rows:
-                return
-            expected, self.rate = (
-                self._objective.expected(batch),
-                schedule.rate(state, state.steps, seconds),
-            )
-            weights = torch.ones(len(expected)) if batch.weights is None else batch.weights
-            yield batch.inputs, expected, weights, self.rate
-            totals.rows += len(expected)
-            state.steps += 1
-            self._listener.step(state.steps, schedule.steps)
+        position = [replica.options.seed, replica.state.epoch, replica.state.totals.steps]
+        self._network.reseed(int(np.random.SeedSequence(position).generate_state(1)[0]))
+        loss, hits, weight = self._network.fit_epoch(steps())
+        return Sums(loss, hits, weight, sum(rows))

@@ -1,4 +1,4 @@
-"""One worker's run, from rows that are held to a trained model."""
+"""One worker's run, from its loaders to a trained model."""
 
 import dataclasses
 import socket
@@ -10,9 +10,10 @@ import torch
 
 from hpcc_dl import devices
 from hpcc_dl.communicator import SINGLE_PROCESS, Communicator
-from hpcc_dl.config import CLASSIFICATION_METRICS, REGRESSION_METRICS, FitOptions
+from hpcc_dl.config import CLASSIFICATION_METRICS, OPTIMIZERS, REGRESSION_METRICS, FitOptions
 from hpcc_dl.data.augmentation import Augmentation
 from hpcc_dl.data.loader import Loader
+from hpcc_dl.data.sampler import Sampler
 from hpcc_dl.errors import OptionError
 from hpcc_dl.inference import fixed_features, predict
 from hpcc_dl.inference.objective import objective_of
@@ -23,12 +24,18 @@ from hpcc_dl.networks.interface import Network
 from hpcc_dl.progress import Epoch, Listener, SilentListener
 from hpcc_dl.records import serialization
 from hpcc_dl.tasks.targets import Target, works_on_logits
-from hpcc_dl.training import calibration, fine_tuning, memory, tensorflow_fit, warm_start
-from hpcc_dl.training.fast_paths import Learner
+from hpcc_dl.training import calibration, memory, warm_start
+from hpcc_dl.training.fast_paths import FastPaths
 from hpcc_dl.training.loop import Loop
+from hpcc_dl.training.replica import Replica
 from hpcc_dl.training.state import State
 from hpcc_dl.training.statistics import Statistics
-from hpcc_dl.training.strategy import Alone, Strategy
+from hpcc_dl.training.step import Step
+from hpcc_dl.training.strategy import Strategy
+from hpcc_dl.training.tensorflow_fit import TensorFlowStep
+
+# Fine-tuning's defaults. The usual rate would wipe out what a pretrained encoder knows.
+_TUNING_RATE_SHARE, _TUNING_EPOCHS, _TUNING_BATCH_SIZE = 0.02, 4, 16
 
 
 @dataclass(frozen=True)
@@ -47,8 +54,17 @@ class RunSpec:
         return self.start_from.member.description if self.start_from else self.network_text
 
     def settled(self, training_rows: int, is_validated: bool) -> FitOptions:
+        """The options, with every default filled in."""
         _check_monitor(self.options.monitor, self.statistics.preprocessing.target)
-        options = fine_tuning.with_defaults(self.options, self.description)
+        options, whole = self.options, description.read(self.description).foreign or {}
+        if whole.get("type") == "pretrained" and whole.get("tune"):
+            usual_rate = OPTIMIZERS[options.optimizer]["learning_rate"]
+            options = dataclasses.replace(
+                options,
+                learning_rate=options.learning_rate or _TUNING_RATE_SHARE * usual_rate,
+                epochs=options.epochs or _TUNING_EPOCHS,
+                batch_size=options.batch_size or _TUNING_BATCH_SIZE,
+            )
         return options.settled(training_rows, is_validated)
 
     def build(self, device: torch.device) -> Built:
@@ -74,7 +90,7 @@ class Worker:
     device: torch.device
     listener: Listener
     comm: Communicator = SINGLE_PROCESS
-    strategy: Callable[[FitOptions], Strategy] = lambda _: Alone()
+    strategy: Callable[[Replica], Strategy] = lambda _: Strategy()
     monitored: Callable[[Loader], Loader] = lambda loader: loader  # so that a hang is noticed
 
     def by_itself(self) -> "Worker":
@@ -108,46 +124,33 @@ def train(
     workers = comm.all_gather(
         {"host": socket.gethostname(), "device": place, "rows": len(rows.training)}
     )
-    training_rows = sum(one["rows"] for one in workers)
+    rows_by_worker = [one["rows"] for one in workers]
+    training_rows = sum(rows_by_worker)
     validation_rows = sum(comm.all_gather(len(rows.validation)))
     options = spec.settled(training_rows, validation_rows > 0)
-    memory.check(network, min(options.batch_size or 1, training_rows), len(workers), device)
+    batch_size = options.batch_size or 1
+    memory.check(network, min(batch_size, training_rows), len(workers), device)
     objective = objective_of(network, preprocessing, options.loss, device)
-    _take_the_first_workers_weights(network, comm)
+    _broadcast_weights(network, comm)
     training, validation = (worker.monitored(s) for s in _loaders(spec, built, rows, worker))
     if len(workers) > 1:
         place = f"{len(workers)} workers ({options.strategy}), the first with {place}"
     listener.note(
         f"Training a {preprocessing.target.task} model on {training_rows:,} rows, with "
-        f"{validation_rows:,} for validation, in batches of {options.batch_size:,}, on {place}; "
+        f"{validation_rows:,} for validation, in batches of {batch_size:,}, on {place}; "
         f"ready in {time.perf_counter() - listener.started:.2f} s"
     )
+
+    replica = Replica(network, objective, options, rows_by_worker, comm, listener, resumed)
+    strategy, fast_paths = worker.strategy(replica), FastPaths(replica)
+    is_tensorflow = built.framework == frameworks.TENSORFLOW
+    step = TensorFlowStep(replica) if is_tensorflow else Step(replica, strategy, fast_paths)
+    sampler = Sampler(training, batch_size, options.seed, comm, strategy.own_batch_size)
+    loop = Loop(replica, preprocessing.target, step.run, sampler, validation, save)
     devices.keep_freed_memory()
-    precision, faster = "float32", []
-    if built.framework == frameworks.TENSORFLOW:
-        history, kept_epoch = tensorflow_fit.train(
-            network,
-            objective,
-            preprocessing.target,
-            training,
-            validation or None,
-            options,
-            listener,
-        )
-    else:
-        learner = Learner(network, objective, options, len(training), listener.note, len(workers))
-        precision, faster = learner.precision, learner.optimisations
-        strategy = worker.strategy(options)
-        loop = Loop(
-            learner, preprocessing.target, training, validation, options, comm, strategy, save
-        )
-        state = loop.start(resumed)
-        with memory.explained(options.batch_size, device), learner.threads():
-            while not loop.is_finished(state):
-                loop.run_epoch(state, listener)
-                if not loop.is_finished(state) and not goes_on(state.history[-1]):
-                    break
-        history, kept_epoch = state.history, loop.finish(state)
+    with memory.explained(batch_size, device), fast_paths.threads():
+        kept_epoch = loop.run(goes_on)
+
     has_two_sigmoids = network.link == "sigmoid" and network.layers[-1].shape != [1]
     # Two sigmoids, or a loss of the user's choosing, do not give log-odds.
     gives_log_odds = not (options.loss or network.own_loss or has_two_sigmoids)
@@ -157,14 +160,14 @@ def train(
     earlier = spec.start_from
     provenance = Provenance(
         options=dataclasses.asdict(options),
-        history=[dataclasses.asdict(epoch) for epoch in history],
+        history=[dataclasses.asdict(epoch) for epoch in replica.state.history],
         layers=[dataclasses.asdict(layer) for layer in network.layers],
         kept_epoch=kept_epoch,
         training_rows=training_rows,
         validation_rows=validation_rows,
         device=workers[0]["device"],
-        optimisations=[rows.holding, *network.optimisations, *faster],
-        precision=precision,
+        optimisations=[rows.holding, *network.optimisations, *fast_paths.taken],
+        precision=fast_paths.precision,
         warnings=spec.statistics.warnings,
         layout=spec.layout,
         workunit=spec.workunit,
@@ -189,7 +192,7 @@ def _loaders(spec: RunSpec, built: Built, rows: Loaders, worker: Worker) -> list
     return [precomputed(rows.training), precomputed(rows.validation)]
 
 
-def _take_the_first_workers_weights(network: Network, comm: Communicator) -> None:
+def _broadcast_weights(network: Network, comm: Communicator) -> None:
     """One seed gives other weights on another kind of device."""
     if comm.size > 1:
         own = {name: weight.detach().cpu().numpy() for name, weight in network.state().items()}

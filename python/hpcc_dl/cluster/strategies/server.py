@@ -8,51 +8,57 @@ Under momentum, the weights go on moving the same way while a worker computes. S
 where they are heading, and its gradients are then nearly those of the weights that they meet.
 """
 
+from collections.abc import Iterator
+
 from torch import Tensor
 
 from hpcc_dl.cluster.process_group import ProcessGroup
 from hpcc_dl.cluster.strategies.coordinator import calling
 from hpcc_dl.cluster.strategies.flat import Average, Flat, statistics
-from hpcc_dl.config import FitOptions
 from hpcc_dl.training.optimizers import Optimizer
-from hpcc_dl.training.strategy import Steps
+from hpcc_dl.training.replica import Replica
+from hpcc_dl.training.strategy import Strategy
 
 
-class Server:
-    def __init__(self, group: ProcessGroup, options: FitOptions) -> None:
-        self._group, self._options = group, options
-        self._staleness = options.staleness or 4 * group.size
-        self.own_batch = options.batch_size
+class Server(Strategy):
+    def __init__(self, group: ProcessGroup, replica: Replica) -> None:
+        self._group, self._replica = group, replica
+        self._message = Flat(replica.network.parameters())  # gradients going, and weights coming
+        self.own_batch_size = replica.options.batch_size
 
-    def run(self, steps: Steps, stretch: range) -> None:
-        network, parameters = steps.network, steps.network.parameters()
-        average = Average(self._group, statistics(network))
-        agreed = Average(self._group, parameters)
-        own, served = Flat(parameters), _Served(steps, stretch, self._options, self._staleness)
-        with calling(self._group, served.answer, own.values, steps.has_rows) as call:
+    def combine_gradients(self, gradients: list[Tensor] | None) -> None:
+        """They go with the next call to the server, so the worker has none to apply."""
+        self._message.load(gradients or [])
+
+    def combine_weights(self, span: range) -> Iterator[int]:
+        group, replica, message = self._group, self._replica, self._message
+        network, parameters = replica.network, replica.network.parameters()
+        average, agreed = Average(group, statistics(network)), Average(group, parameters)
+        served = _Served(replica, span, replica.options.staleness or 4 * group.size)
+        with calling(group, served.answer, message.values, replica.rows > 0) as call:
             ticket = range(0)
-            while steps.has_rows and (ticket := call(ticket, own.values)):
-                own.store(parameters)
+            while replica.rows and (ticket := call(ticket, message.values)):
+                message.store(parameters)
                 network.after_step()
-                own.load(steps.gradients(ticket.start) or [])
+                yield ticket.start
         served.weights.store(parameters)
-        agreed.take(self._group.rank == 0)
+        agreed.take(group.rank == 0)
         network.after_step()
-        average.take(steps.rows)
+        average.take(replica.metrics.rows)
 
 
 class _Served:
     """The central weights. A ticket is the step at which they were pulled."""
 
-    def __init__(self, steps: Steps, stretch: range, options: FitOptions, staleness: int) -> None:
-        parameters = steps.network.parameters()
+    def __init__(self, replica: Replica, span: range, staleness: int) -> None:
+        parameters, options = replica.network.parameters(), replica.options
         self.weights = Flat(parameters, parameters[0].device).load(parameters)
         self._gradients = Flat(parameters, parameters[0].device)
         self._earlier = self.weights.values.clone()  # as they were a step ago
         self._momentum = options.beta1 or options.momentum or 0.0
-        self._optimizer = Optimizer(options, self.weights.parts)
-        self._steps, self._staleness = steps, staleness
-        self._step, self._unclaimed = stretch.start, len(stretch)
+        self._optimizer = Optimizer(options, self.weights.parts, replica.state.optimizer)
+        self._schedule, self._staleness = replica.schedule, staleness
+        self._step, self._unclaimed = span.start, len(span)
 
     def answer(self, pulled: range, values: Tensor) -> range:
         lag = self._step - pulled.start if pulled else 0
@@ -61,8 +67,7 @@ class _Served:
         elif pulled:
             self._gradients.values.copy_(values)
             self._earlier.copy_(self.weights.values)
-            state, rate = self._steps.optimizer_state, self._steps.rate(self._step)
-            self._optimizer.step(state, self._gradients.parts, rate)
+            self._optimizer.step(self._gradients.parts, self._schedule.rate(self._step))
             self._step += 1
         if not self._unclaimed:
             return range(0)

@@ -1,6 +1,6 @@
 """Sums the workers' gradients at every step, while the backward pass is still running."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -8,26 +8,29 @@ from torch.distributed import Work
 
 from hpcc_dl.cluster.process_group import ProcessGroup
 from hpcc_dl.cluster.strategies.flat import Average, Flat, statistics
-from hpcc_dl.config import FitOptions
-from hpcc_dl.training.strategy import Steps
+from hpcc_dl.training.replica import Replica
+from hpcc_dl.training.strategy import Strategy
 
 _BUCKET_BYTES = 2**20
 
 
-class Sync:
-    own_batch: int | None = None
+class Sync(Strategy):
+    sums_gradients = True
 
-    def __init__(self, group: ProcessGroup, options: FitOptions) -> None:
-        self._group = group
-        self._dtype = torch.bfloat16 if options.compress else torch.float32
+    def __init__(self, group: ProcessGroup, replica: Replica) -> None:
+        self._group, self._replica = group, replica
+        dtype = torch.bfloat16 if replica.options.compress else torch.float32
+        self._buckets = _Buckets(group, replica.network.parameters(), dtype)
+        self.on_gradient = self._buckets.put
 
-    def run(self, steps: Steps, stretch: range) -> None:
-        parameters = steps.network.parameters()
-        average = Average(self._group, statistics(steps.network))
-        buckets = _Buckets(self._group, parameters, self._dtype)
-        for step in stretch:
-            steps.apply(step, buckets.summed(steps.gradients(step, buckets.put)))
-        average.take(steps.rows)
+    def combine_gradients(self, gradients: list[Tensor] | None) -> list[Tensor]:
+        return self._buckets.summed(gradients)
+
+    def combine_weights(self, span: range) -> Iterator[int]:
+        """The same gradients keep the trained weights alike, but not the statistics."""
+        average = Average(self._group, statistics(self._replica.network))
+        yield from span
+        average.take(self._replica.metrics.rows)
 
 
 class _Buckets:

@@ -1,0 +1,49 @@
+"""The forward and backward passes of a lowered network on a CPU, without autograd."""
+
+import torch
+from torch import Tensor
+
+from hpcc_dl.data.loader import Batch
+from hpcc_dl.inference.objective import Objective
+from hpcc_dl.networks.interface import Network
+from hpcc_dl.networks.lowering.derivatives import Pass
+from hpcc_dl.training.gradients import GradientHook, PassResult, mean_loss
+
+
+class ManualGradients:
+    def __init__(self, network: Network, objective: Objective, run: Pass) -> None:
+        self._objective, self._run = objective, run
+        self._names = [tensor.name for tensor in network.lowered_model.inputs]  # type: ignore[attr-defined]
+        self._indices = {id(weight): index for index, weight in enumerate(network.parameters())}
+        recipe = objective.recipe
+        self._is_cross_entropy = recipe["task"] in ("binary", "multiclass") and not any(
+            [recipe["name"], recipe["is_own"], recipe["class_weights"]]
+        )
+        self._is_sigmoid = recipe["link"] == "sigmoid"
+
+    @torch.no_grad()
+    def __call__(self, batch: Batch, scale: float, on_gradient: GradientHook | None) -> PassResult:
+        raw, backward = self._run([batch.inputs[name] for name in self._names])
+        gradients = [raw] * len(self._indices)
+
+        def found(weight: Tensor, gradient: Tensor) -> None:
+            gradients[index := self._indices[id(weight)]] = gradient
+            if on_gradient:
+                on_gradient(index, gradient)
+
+        backward(self._slope(raw, batch, scale), found)
+        return PassResult(gradients, raw)
+
+    def _slope(self, raw: Tensor, batch: Batch, scale: float) -> Tensor:
+        classes, is_single = batch.targets, raw.shape[-1] == 1
+        if classes is None or not self._is_cross_entropy or (self._is_sigmoid and not is_single):
+            with torch.enable_grad():
+                leaf = raw.detach().requires_grad_()
+                loss = mean_loss(self._objective, leaf, batch) * scale
+                return torch.autograd.grad(loss, leaf)[0].contiguous()
+        if is_single:
+            slope = raw.sigmoid().sub_(classes[:, None])
+        else:
+            slope = raw.softmax(1).scatter_(1, classes[:, None], -1.0, reduce="add")
+        slope = slope if batch.weights is None else slope.mul_(batch.weights[:, None])
+        return slope.mul_(scale / raw.shape[0])
