@@ -70,7 +70,7 @@ EXPORT runtime := MODULE
                                 FALSE, requests.of(job, options, network, requests.after(placed)), requests.missing));
     END;
 
-    /** Runs a job on every worker, as one team. Each has the model, and the blocks that lie with it. */
+    /** Runs a job on every worker, as one group. Each has the model, and the blocks that lie with it. */
     EXPORT DATASET(eventRec) together(
         STRING job,
         UTF8 options = U8'',

@@ -1,4 +1,4 @@
-"""Reads a process's place from the variables that torchrun, or a scheduler's job, has set."""
+"""Reads a process's rank and rendezvous from the variables that torchrun or a scheduler set."""
 
 import os
 import time

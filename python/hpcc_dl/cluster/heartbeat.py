@@ -1,7 +1,7 @@
 """Finds the worker that has died, hung or dropped out of reach, and ends the job for all.
 
-Each worker beats in the meeting's store and listens for the next one's beat. Whoever finds a fault
-posts it there. The main thread may be stuck for good by then, so the watch ends the process itself.
+Each worker beats in the rendezvous store and listens for the next one's beat. Whoever finds a fault
+posts it there. The main thread may be stuck for good by then, so another thread ends the process.
 """
 
 import threading

@@ -1,4 +1,4 @@
-"""Decides which processes train, on which devices and cores, and how many are worth using."""
+"""Places workers on processes, GPUs and cores, and estimates how many are worth using."""
 
 import math
 from collections import Counter
@@ -19,7 +19,7 @@ _MOST_BYTES = 4 * 2**30  # that are gathered on a worker so that others can sit 
 
 @dataclass(frozen=True)
 class Offer:
-    """What one process can bring."""
+    """The hardware that one process of the job can use."""
 
     host: str
     cores: list[int]
@@ -29,7 +29,7 @@ class Offer:
 
 @dataclass(frozen=True)
 class Slot:
-    """One worker. A process forks for each seat that it has beyond the first."""
+    """Where one worker runs. A process forks for each slot that it has beyond the first."""
 
     process: int
     gpu: int | None
@@ -48,7 +48,7 @@ class Load:
 
 
 def slots(offers: Sequence[Offer], device: str, workers: int) -> list[Slot]:
-    """GPUs come first, then one process of each host in turn. A host's seats share its cores."""
+    """GPUs come first, then one process of each host in turn. A host's slots share its cores."""
     chosen = list(islice(_in_turn(offers, device), workers))
     hosts = [offers[slot.process].host for slot in chosen]
     for index, host in enumerate(hosts):

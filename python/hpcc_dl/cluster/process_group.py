@@ -1,4 +1,4 @@
-"""A `Team` over torch.distributed. It carries tensors, JSON and plain bytes, and never a pickle."""
+"""A `Communicator` over torch.distributed. It carries tensors, JSON and bytes, never a pickle."""
 
 import fcntl
 import json
@@ -17,7 +17,7 @@ from torch.distributed import PrefixStore, ProcessGroupGloo, Store, Work
 
 from hpcc_dl.cluster.heartbeat import Heartbeat
 
-# It is the watch that decides when a wait has been too long.
+# It is the heartbeat that decides when a wait has been too long.
 FOR_EVER = timedelta(days=365)
 _SIOCGIFADDR = 0x8915
 
@@ -73,15 +73,15 @@ class ProcessGroup:
         self.size, self.waited = len(hosts), 0.0
         self.home = torch.device("cpu")  # where tensors must be to be summed
         self._gloo: Any = None
-        self._summer: Any = None
+        self._reducer: Any = None
 
     def open(self, timeout: float) -> None:
-        self._gloo = self._summer = self.link("gloo", self.rank, self.size, timeout)
+        self._gloo = self._reducer = self.link("gloo", self.rank, self.size, timeout)
 
     def link(self, label: str, rank: int, size: int, timeout: float) -> Any:
         """Connects the `size` processes that call this with one label."""
         with _linked(), self.heartbeat.connecting():
-            # A store serves one call at a time, so gloo's waits would stop the watch's beats.
+            # A store serves one call at a time, so gloo's waits would stop the heartbeat.
             store = PrefixStore(label, self.store.clone())  # type: ignore[attr-defined]
             return connect(store, rank, size, self.address, timeout)
 
@@ -92,15 +92,15 @@ class ProcessGroup:
         options: Any = distributed.ProcessGroupNCCL.Options()
         options._timeout = FOR_EVER
         store = PrefixStore("nccl", self.store)
-        self._summer = distributed.ProcessGroupNCCL(store, self.rank, self.size, options)
+        self._reducer = distributed.ProcessGroupNCCL(store, self.rank, self.size, options)
         self.home = device
 
     def close(self) -> None:
-        self._gloo = self._summer = None
+        self._gloo = self._reducer = None
 
-    def start_sum(self, values: Tensor) -> Work:
+    def start_all_reduce(self, values: Tensor) -> Work:
         """Starts to replace the values by their sum over the workers. Pass the result to `wait`."""
-        work: Work = self._summer.allreduce([values])
+        work: Work = self._reducer.allreduce([values])
         return work
 
     def wait(self, work: Work) -> None:

@@ -1,4 +1,4 @@
-"""Brings processes together as a group, and parts them so that all report the same fault."""
+"""The rendezvous: processes find each other at one address, and form a process group."""
 
 import json
 import socket
@@ -26,14 +26,14 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class World:
-    """One process's invitation."""
+    """Which of how many processes this one is, and where they find each other."""
 
     rank: int
     size: int
     host: str  # of the first process, on the cluster's interface
     port: int
     server_socket: socket.socket | None = None  # bound to that address, for the process that hosts
-    label: str = ""  # keeps apart the meetings that use one store
+    label: str = ""  # keeps apart the groups that use one store
     name: str = ""  # for messages
 
 
@@ -52,7 +52,10 @@ def listen(host: str, port: int = 0) -> socket.socket:
 def joined(
     world: World, timeout: float, abandon: Callable[[str], NoReturn]
 ) -> Iterator[ProcessGroup]:
-    """`abandon` reports a fault and ends the process. It is called from another thread."""
+    """The group, for the length of a `with` block. If one process fails, all report its fault.
+
+    `abandon` reports a fault and ends the process. It is called from another thread.
+    """
     name = world.name or f"Worker {world.rank + 1} on {socket.gethostname()}"
     try:
         server, address = _within(timeout, lambda: _reach(world, name, timeout))
@@ -98,8 +101,8 @@ def _reach(world: World, name: str, timeout: float) -> tuple[Store, str]:
         return store, address
     while True:  # torch would retry too, but only after half a second
         try:
-            with socket.create_connection((world.host, world.port), timeout) as knock:
-                address = knock.getsockname()[0]
+            with socket.create_connection((world.host, world.port), timeout) as probe:
+                address = probe.getsockname()[0]
             return TCPStore(world.host, world.port, timeout=patience), address
         except (OSError, RuntimeError) as error:
             if time.monotonic() > until:
@@ -143,7 +146,7 @@ def _barrier(store: Store, key: str, wanted: int, seconds: float) -> None:
 
 
 def _within(seconds: float, work: Callable[[], Result]) -> Result:
-    """For work on the store that no watch covers. A call to a frozen host would never return."""
+    """For work on the store that no heartbeat covers. A call to a frozen host would never return."""
     future: Future[Result] = Future()
 
     def run() -> None:

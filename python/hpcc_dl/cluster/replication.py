@@ -33,26 +33,26 @@ def latest(
 class Replicator:
     """A link of its own between the process that writes and the one that keeps the copies.
 
-    It outlives the group that made it, as the keeper need not be among those that train.
+    It outlives the group that made it, as the receiver need not be among those that train.
     """
 
     def __init__(self, group: ProcessGroup, writer: int, timeout: float) -> None:
         """Every process calls this together."""
         others = [rank for rank in range(group.size) if rank != writer]
-        keeper = min(others, key=lambda rank: group.hosts[rank] == group.hosts[writer])
-        self._is_keeper, self._keeper = group.rank == keeper, group.names[keeper]
+        receiver = min(others, key=lambda rank: group.hosts[rank] == group.hosts[writer])
+        self._is_receiver, self._receiver = group.rank == receiver, group.names[receiver]
         self._patience = timedelta(seconds=timeout)
         self._link: Any = None
-        if group.rank in (writer, keeper):
-            self._link = group.link("copies", int(self._is_keeper), 2, timeout)
+        if group.rank in (writer, receiver):
+            self._link = group.link("copies", int(self._is_receiver), 2, timeout)
 
     @contextmanager
     def running(self, folder: CheckpointFolder) -> Iterator[None]:
         receiving = Thread(target=self._keep, args=[folder], daemon=True)
-        if self._is_keeper:
+        if self._is_receiver:
             receiving.start()
         yield
-        if self._is_keeper:
+        if self._is_receiver:
             receiving.join()
         elif self._link:
             with suppress(RuntimeError):  # the model is trained, and needs no more copies
@@ -65,7 +65,7 @@ class Replicator:
             _, complaint = self._receive(self._patience)
         except RuntimeError:
             raise WorkerError(
-                f"{self._keeper}, which keeps the checkpoints' copies, has stopped or cannot be "
+                f"{self._receiver}, which keeps the checkpoints' copies, has stopped or cannot be "
                 "reached."
             ) from None
         if complaint:
@@ -85,11 +85,11 @@ class Replicator:
 
     def _send(self, step: int, content: bytes, patience: timedelta) -> None:
         for part in (torch.tensor([step, len(content)]), as_tensor(content)):
-            self._link.send([part], int(not self._is_keeper), 0).wait(patience)
+            self._link.send([part], int(not self._is_receiver), 0).wait(patience)
 
     def _receive(self, patience: timedelta) -> tuple[int, bytes]:
         header = torch.empty(2, dtype=torch.int64)
-        self._link.recv([header], int(not self._is_keeper), 0).wait(patience)
+        self._link.recv([header], int(not self._is_receiver), 0).wait(patience)
         content = torch.empty(int(header[1]), dtype=torch.uint8)
-        self._link.recv([content], int(not self._is_keeper), 0).wait(self._patience)
+        self._link.recv([content], int(not self._is_receiver), 0).wait(self._patience)
         return int(header[0]), content.numpy().tobytes()

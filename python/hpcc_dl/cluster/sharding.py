@@ -12,7 +12,7 @@ from hpcc_dl.records.source import Chunk
 
 
 def redistribute(chunks: list[Chunk], slots: Sequence[Slot], comm: Communicator) -> Iterator[Chunk]:
-    """Empties `chunks`, and gives the rows of this process's seats. All must read it to its end."""
+    """Empties `chunks`, and gives the rows of this process's slots. All must read it to its end."""
     homes = np.array([slot.process for slot in slots])
     for _ in range(max(comm.all_gather(len(chunks)))):
         leaving = [b""] * comm.size

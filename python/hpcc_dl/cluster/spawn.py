@@ -1,4 +1,8 @@
-"""Turns the processes that hold the rows into the workers that train on them."""
+"""Turns the processes that hold the rows into the workers that train on them.
+
+A job starts with one process for each Thor worker, or for each that torchrun launched. A process
+trains once for each slot that placement gives it: not at all, by itself, or in forks as well.
+"""
 
 import os
 import signal
@@ -30,7 +34,7 @@ Result = TypeVar("Result")
 def connected(
     world: World | None, options: FitOptions, listener: Listener
 ) -> Iterator[Communicator]:
-    """The team of all the processes that a job was started on."""
+    """The communicator of all the processes that a job was started on."""
     if options.device != "cpu" and (obstacle := devices.obstacle()):
         listener.warn(f"No GPU is used on {socket.gethostname()}. {obstacle}")
     if world is None:
@@ -54,25 +58,23 @@ class Workers:
     offers: Sequence[Offer]
     slots: Sequence[Slot]
     process: int
-    world: World  # where they meet
+    world: World  # their rendezvous
 
     @classmethod
     def of(cls, offers: Sequence[Offer], slots: Sequence[Slot], comm: Communicator) -> "Workers":
         """Every process calls this together."""
         slots = sorted(slots, key=lambda slot: slot.process)
-        server_socket = None
-        if comm.rank == slots[0].process and len(slots) > 1:
-            server_socket = rendezvous.listen(
-                comm.address if isinstance(comm, ProcessGroup) else "127.0.0.1"
-            )
-        host, port = comm.all_gather(server_socket.getsockname()[:2] if server_socket else ("", 0))[
-            slots[0].process
-        ]
+        first, server_socket, address = slots[0].process, None, ("", 0)
+        if comm.rank == first and len(slots) > 1:
+            own = comm.address if isinstance(comm, ProcessGroup) else "127.0.0.1"
+            server_socket = rendezvous.listen(own)
+            address = server_socket.getsockname()[:2]
+        host, port = comm.all_gather(address)[first]
         return cls(offers, slots, comm.rank, World(0, len(slots), host, port, server_socket))
 
     @property
     def ranks(self) -> list[int]:
-        """Of this process's seats."""
+        """Of this process's slots."""
         return [rank for rank, slot in enumerate(self.slots) if slot.process == self.process]
 
     @property
@@ -83,7 +85,7 @@ class Workers:
     def run(
         self, work: Callable[[Worker], Result], options: FitOptions, listener: Listener
     ) -> Result | None:
-        """Works in each of this process's seats. Gives the first worker's result, if it is here."""
+        """Works in each of this process's slots. Gives the first worker's result, if it is here."""
         if not self.ranks:
             return None
         first, *others = self.ranks
@@ -133,10 +135,10 @@ class Workers:
                 )
 
 
-def for_independent_runs(options: FitOptions, tasks: int, comm: Communicator) -> Workers:
-    """For tasks that need nothing of each other, and so are worth every worker."""
+def for_independent_runs(options: FitOptions, runs: int, comm: Communicator) -> Workers:
+    """For runs that need nothing of each other, such as trials, and so are worth every worker."""
     found = offers(comm)
-    workers = min(tasks, options.workers or placement.most(found, options.device))
+    workers = min(runs, options.workers or placement.most(found, options.device))
     return Workers.of(found, placement.slots(found, options.device, workers), comm)
 
 
@@ -146,7 +148,7 @@ def _exit(_: str) -> NoReturn:
 
 @dataclass(frozen=True)
 class _Monitored(Wrapper):
-    """A source that tells the watch of each batch. While it is being read, more are due."""
+    """A loader that tells the heartbeat of each batch. While it is being read, more are due."""
 
     heartbeat: Heartbeat
 

@@ -1,4 +1,4 @@
-"""Chooses the seats of a run. Where the user has not said how many, it weighs the network."""
+"""Chooses how many workers train. Unless the user says, it goes by the size of the network."""
 
 import math
 from collections.abc import Sequence

@@ -108,7 +108,7 @@ class Augmentation:
         return _Augmented(loader, self, names, seed) if names else loader
 
     def draw(self, ordinals: Array, seed: int, epoch: int) -> Changes:
-        # Each change has lots of its own, so that adding one leaves the others as they were.
+        # Each change has keys of its own, so that adding one leaves the others as they were.
         keys = random_keys(ordinals, seed, epoch) + np.arange(12, dtype=np.uint64)[:, None]
         cut, *draws = random_keys(keys, seed, epoch) / 2.0**63 - 1
         centre, mirror, shift = (np.column_stack(draws[n : n + 2]) for n in (0, 2, 4))

@@ -1,4 +1,4 @@
-"""A number that tells one set of rows from another, however the rows are chunked or dealt out."""
+"""A number that tells one set of rows from another, however the rows are chunked or sharded."""
 
 import zlib
 from collections.abc import Iterable

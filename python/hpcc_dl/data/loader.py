@@ -46,7 +46,7 @@ class Loader(Protocol):
 
 @dataclass(frozen=True)
 class Wrapper:
-    """The start of a source that has another's rows and order, and its own `batches`."""
+    """The start of a loader that has another's rows and order, and its own `batches`."""
 
     loader: Loader
 
@@ -73,7 +73,7 @@ class Resident:
     held: Batch
     feeds: Mapping[str, Feed]
     device: torch.device
-    rows: Array  # the positions of this source's own rows
+    rows: Array  # the positions of this loader's own rows
     ordinals: Array
 
     @classmethod

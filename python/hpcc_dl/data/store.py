@@ -1,4 +1,4 @@
-"""Chooses how a worker holds its rows while it trains."""
+"""Chooses where a worker's rows stay while it trains: in memory, shared, cached or on disk."""
 
 import zlib
 from collections.abc import Iterator
@@ -88,26 +88,26 @@ def receive(data: Records, options: FitOptions, skipped: Skipped | None = None) 
 
 def hold(
     preprocessing: Preprocessing,
-    share: Shard,
+    shard: Shard,
     options: FitOptions,
     device: torch.device,
     comm: Communicator,
     skipped: Skipped | None = None,
 ) -> Held:
-    """Every worker calls this together. It empties the share's list of chunks."""
-    chunks, ordinals, skipped = share.chunks, ordinals_of(share.chunks), skipped or Skipped()
+    """Every worker calls this together. It empties the shard's list of chunks."""
+    chunks, ordinals, skipped = shard.chunks, ordinals_of(shard.chunks), skipped or Skipped()
     skipping = skipped if options.bad_rows == "skip" else None
-    encoding = Encoding(preprocessing, share.selection, share.mean_weight, skipping)
+    encoding = Encoding(preprocessing, shard.selection, shard.mean_weight, skipping)
     # A worker that has no rows learns their shapes from one that has.
     known = comm.all_gather(encoding.shapes(chunks[0]).parts if chunks else None)
     shapes = Shapes(next(filter(None, known)))
     mode, reason = _choose(options.hold, ordinals, shapes.row_bytes, comm)
     whole, is_bad, how = _loader(mode, chunks, ordinals, encoding, shapes, device, comm)
-    for side in (is_bad, is_bad[~share.held_out]):
+    for side in (is_bad, is_bad[~shard.held_out]):
         bad_rows.check_some_are_good(side, skipped, comm)
     training, validation = (
-        whole.only(~share.held_out & ~is_bad),
-        whole.only(share.held_out & ~is_bad),
+        whole.only(~shard.held_out & ~is_bad),
+        whole.only(shard.held_out & ~is_bad),
     )
     return Held(training, validation, f"{mode}: {how} ({reason})", skipped)
 

@@ -1,4 +1,4 @@
-"""Sources whose rows are not at hand: a thread fetches some batches while others are used."""
+"""Loaders whose rows are not at hand: a thread fetches some batches while others are used."""
 
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -53,7 +53,7 @@ class Streamed:
             return None
         block = max(1, _BLOCK_BYTES // self.stored_row_bytes)
         starts = np.arange(0, len(self), block)
-        # Negated, so that a block's lot is not that of a row.
+        # Negated, so that a block's key is not that of a row.
         starts = starts[np.argsort(random_keys(-self.ordinals[starts], seed, epoch))]
         order, end = np.empty(len(self), np.int64), 0
         # Windows of equal size: a small last one would be badly mixed.

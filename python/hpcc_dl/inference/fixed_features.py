@@ -19,7 +19,7 @@ from hpcc_dl.records.columns import Array
 
 @dataclass(frozen=True)
 class _Features(Wrapper):
-    """Any order would do, but the source's keeps the run as it would be without them."""
+    """Any order would do, but the loader's keeps the run as it would be without them."""
 
     held: Resident
 
@@ -51,7 +51,7 @@ def precomputed(
             inputs = {name: np.empty((rows, *v.shape[1:]), v.dtype) for name, v in part.items()}
         for name, values in part.items():
             inputs[name][done : done + len(values)] = values
-        # A source may use a batch's memory again.
+        # A loader may use a batch's memory again.
         targets += [] if batch.targets is None else [batch.targets.to("cpu", copy=True)]
         weights += [] if batch.weights is None else [batch.weights.to("cpu", copy=True)]
         done += len(values)

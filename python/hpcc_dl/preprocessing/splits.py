@@ -1,6 +1,6 @@
-"""Chooses the rows that are held out for validation, and the order of rows in an epoch.
+"""Chooses the rows that are held out for validation.
 
-Both depend on nothing but the seed, the epoch and each row's own ordinal and values.
+The choice depends on nothing but the seed and each row's own ordinal and values.
 """
 
 import numpy as np
@@ -41,7 +41,7 @@ def group_ranks(name: str, column: pa.Array, seed: int) -> Array:
     """Each row's group, numbered from 0 in a random order."""
     _check_scalar(name, column)
     labels, groups = distinct_labels(column)
-    # A group draws its lot by its label's place in the alphabet, not by where its rows lie.
+    # A group draws its key by its label's place in the alphabet, not by where its rows lie.
     ranks = np.argsort(np.argsort(random_keys(pc.rank(labels).to_numpy(), seed)))
     return np.asarray(ranks[groups])
 

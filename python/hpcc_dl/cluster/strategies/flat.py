@@ -45,7 +45,7 @@ class Average:
         total = sum(self._group.all_gather(weight))
         # It is the changes that are averaged, so that what is frozen keeps every bit.
         change = self._change.load(self._tensors).values.sub_(self._last.values)
-        self._group.wait(self._group.start_sum(change.mul_(weight / (total or 1))))
+        self._group.wait(self._group.start_all_reduce(change.mul_(weight / (total or 1))))
         self._last.values += change
         self._last.store(self._tensors)
 

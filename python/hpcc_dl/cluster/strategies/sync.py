@@ -69,7 +69,7 @@ class _Buckets:
         for members, flat in list(zip(self._members, self._flats, strict=True))[len(self._sent) :]:
             if not self._ready.issuperset(members):
                 break
-            self._sent.append(self._group.start_sum(flat.values))
+            self._sent.append(self._group.start_all_reduce(flat.values))
 
     def summed(self, gradients: list[Tensor] | None) -> list[Tensor]:
         """Sends whatever the backward pass has not, and waits for the sums."""
