@@ -1,4 +1,4 @@
-// Predicts a price: a regression. It needs `hpcc-dl datasets spray bostonhousing`.
+// Predicts a number, the price of a house. It needs `hpcc-dl datasets spray bostonhousing`.
 IMPORT model, Datasets FROM DeepLearning.ECL;
 
 housing := Datasets.boston_housing;

@@ -1,4 +1,4 @@
-// Sorts pictures of clothes with a convolutional network.
+// Classifies pictures of clothes with a convolutional network.
 // It needs `hpcc-dl datasets spray fashionmnist`.
 IMPORT model, Datasets FROM DeepLearning.ECL;
 

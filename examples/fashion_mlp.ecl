@@ -1,4 +1,4 @@
-// Sorts pictures of clothes with a multi-layer perceptron.
+// Classifies pictures of clothes with a multi-layer perceptron.
 // It needs `hpcc-dl datasets spray fashionmnist`.
 IMPORT model, Datasets FROM DeepLearning.ECL;
 

@@ -1,4 +1,5 @@
-// Searches for an MLP for Fashion-MNIST, and measures the best on rows that the search never saw.
+// Searches for the best settings of a multi-layer perceptron on Fashion-MNIST, and then measures
+// the winner on rows that the search never saw.
 // It needs `hpcc-dl datasets spray fashionmnist`.
 IMPORT model, tune, Datasets FROM DeepLearning.ECL;
 

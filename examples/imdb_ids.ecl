@@ -1,4 +1,4 @@
-// Tells praise from blame in film reviews, given as word ids.
+// Tells good film reviews from bad ones, given as word ids.
 // It needs `hpcc-dl datasets spray imdb`.
 IMPORT model, Datasets FROM DeepLearning.ECL;
 

@@ -1,4 +1,4 @@
-// Tells praise from blame in film reviews, given as they were written.
+// Tells good film reviews from bad ones, given as they were written.
 // It needs `hpcc-dl datasets spray imdb`.
 IMPORT model, Datasets FROM DeepLearning.ECL;
 

@@ -1,4 +1,4 @@
-// Sorts news wires into 46 topics.
+// Classifies news wires by topic, of which there are 46.
 // It needs `hpcc-dl datasets spray reuters`.
 IMPORT model, Datasets FROM DeepLearning.ECL;
 
