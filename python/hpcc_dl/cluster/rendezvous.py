@@ -146,7 +146,7 @@ def _barrier(store: Store, key: str, wanted: int, seconds: float) -> None:
 
 
 def _within(seconds: float, work: Callable[[], Result]) -> Result:
-    """For work on the store that no heartbeat covers. A call to a frozen host would never return."""
+    """For work on the store that no heartbeat covers. A call to a frozen host never returns."""
     future: Future[Result] = Future()
 
     def run() -> None:
