@@ -22,9 +22,8 @@ def pytest_runtest_setup(item):
 
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--long"):
-        listed = tuple(Path(__file__).with_name("long.txt").read_text().splitlines())
         for item in items:
-            if item.get_closest_marker("long") or item.nodeid.startswith(listed):
+            if item.get_closest_marker("long"):
                 item.add_marker(pytest.mark.skip(reason="a long run: pass --long"))
 
 

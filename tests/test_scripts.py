@@ -43,6 +43,7 @@ def path_without_eclcc(folder):
     return os.pathsep.join(kept)
 
 
+@pytest.mark.long
 def test_run_uses_the_command_line_where_there_is_no_platform(tmp_path):
     variables = {**os.environ, "PATH": path_without_eclcc(tmp_path)}
 
@@ -52,6 +53,7 @@ def test_run_uses_the_command_line_where_there_is_no_platform(tmp_path):
     assert_learnt_the_digits(printed)
 
 
+@pytest.mark.long
 @needs_platform
 def test_run_uses_ecl_where_there_is_a_platform():
     printed = run(CHECKOUT / "scripts/run", "0", "1")

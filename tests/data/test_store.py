@@ -371,8 +371,9 @@ def test_two_processes_train_alike_from_shared_memory_and_from_their_own():
     torch.testing.assert_close(trained("shared"), trained("preload"), rtol=0, atol=0)
 
 
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
-@pytest.mark.parametrize("of_whole_cap", [False, pytest.param(True, marks=pytest.mark.long)])
+@pytest.mark.parametrize("of_whole_cap", [False, True])
 def test_a_stream_trains_on_four_times_an_enforced_cap(of_whole_cap, monkeypatch):
     # Arrow's allocator otherwise reserves a gigabyte, which the cap would have to allow.
     monkeypatch.setenv("MIMALLOC_ARENA_RESERVE", "32MiB")

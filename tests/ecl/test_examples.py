@@ -28,6 +28,7 @@ RUN_ELSEWHERE = {
     "pictures",
     "serving",
 }
+LONG = {"fashion_cnn", "fashion_mlp", "mnist_cnn"}
 EXAMPLES = sorted(path.stem for path in (CHECKOUT / "examples").glob("*.ecl"))
 MANUAL = {
     f"{page.name}-{number}": program
@@ -73,7 +74,14 @@ def sprayed(site, tmp_path_factory):
     return site
 
 
-@pytest.mark.parametrize("name", [name for name in EXAMPLES if name not in RUN_ELSEWHERE])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.long] * (name in LONG))
+        for name in EXAMPLES
+        if name not in RUN_ELSEWHERE
+    ],
+)
 def test_an_example_learns(sprayed, name):
     metric, bar = BARS[name]
 

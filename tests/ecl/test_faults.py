@@ -47,7 +47,7 @@ def assert_recovered(site, target, workers):
     assert [path for path in site.temporary.rglob("*") if path.is_file()] == []
 
 
-@pytest.mark.parametrize("target", ["hthor", "thor"])
+@pytest.mark.parametrize("target", [pytest.param("hthor", marks=pytest.mark.long), "thor"])
 def test_a_killed_job_fails_its_workunit_and_no_other(site, target):
     workers = thor_workers(site)
     running, job = start_training(site, target, f"killed_{target}")
@@ -111,7 +111,9 @@ def test_bad_input_fails_the_workunit_before_training_and_thor_stays_up(site, ca
     assert thor_workers(site) == workers
 
 
-@pytest.mark.parametrize(("size", "sprayed_as"), [(784, 784), (784, 785)])
+@pytest.mark.parametrize(
+    ("size", "sprayed_as"), [pytest.param(784, 784, marks=pytest.mark.long), (784, 785)]
+)
 def test_a_file_sprayed_with_the_wrong_record_size_is_refused(site, size, sprayed_as):
     scope = f"tests::size_{size}_{sprayed_as}"
     site.dropped("misfit", bytes(n % 251 for n in range(size)) * (2 * sprayed_as))

@@ -46,7 +46,7 @@ def classes_in(rows):
     return [row["class"].index(1) for row in rows]
 
 
-@pytest.mark.parametrize("target", ["hthor", "thor", "roxie"])
+@pytest.mark.parametrize("target", [pytest.param("hthor", marks=pytest.mark.long), "thor", "roxie"])
 def test_the_mlp_example_learns_the_digits(site, target):
     workunit = site.run(CHECKOUT / "examples/mnist_mlp.ecl", target, epochs=1)
 
@@ -56,7 +56,7 @@ def test_the_mlp_example_learns_the_digits(site, target):
     assert any("on 54,001 rows, with 5,999 for" in line for line in workunit.messages("Info"))
 
 
-@pytest.mark.parametrize("target", ["hthor", "thor"])
+@pytest.mark.parametrize("target", [pytest.param("hthor", marks=pytest.mark.long), "thor"])
 def test_a_persisted_and_a_saved_model_predict_the_same_without_training(site, target):
     persisted = f"""{TRAIN}
         trained := model.fit(network, Datasets.mnist.LoadTrainData(), epochs := 1)
@@ -82,6 +82,7 @@ def test_a_persisted_and_a_saved_model_predict_the_same_without_training(site, t
     assert first["device"].startswith(("cpu", "cuda"))
 
 
+@pytest.mark.long
 def test_two_workers_train_the_model_that_one_does(site):
     program = f"""{TRAIN}
         trained := model.fit(network, Datasets.mnist.LoadTestData(), epochs := 1, seed := 3);

@@ -41,7 +41,7 @@ def churn(site):
     return CUSTOMERS + "trained := model.load('~tests::churn');"
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(n, marks=pytest.mark.long) for n in (2, 3))])
 def test_random_layouts_reach_python_and_come_back_unchanged(site, seed):
     layouts = Layouts(seed)
     kinds = [*SCALARS[seed::4], *(layouts.any_kind(depth=2) for _ in range(8))]
@@ -191,6 +191,7 @@ def test_a_wrong_field_name_fails_to_compile(site, call, message):
     assert "While expanding macro" in workunit.text
 
 
+@pytest.mark.long
 def test_a_thousand_fields_train_and_score(site):
     fields = " ".join(f"{('REAL4', 'INTEGER2', 'STRING')[n % 3]} f{n};" for n in range(1000))
 

@@ -160,6 +160,7 @@ def test_a_regularizer_and_an_initializer_reach_the_layer_before_them():
     assert kernel(move("initializer", "Ones")) == pytest.approx(1, abs=0.25)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "steps",
     [
@@ -208,6 +209,7 @@ def test_padding_has_no_say(steps):
     assert not np.allclose(score(model, {"w": [[3, 1]]}).answers.outputs, before, atol=1e-5)
 
 
+@pytest.mark.long
 def test_a_resnet_tells_stripes_apart():
     stripes = np.tile([0, 200], (8, 4)) + np.random.default_rng(0).integers(0, 50, (200, 8, 8))
     images = [

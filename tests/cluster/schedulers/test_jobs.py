@@ -99,6 +99,9 @@ time.sleep(600)"""
     wait_until(lambda: not grid.runs("marker"))
 
 
+@pytest.mark.parametrize(
+    "grid", ["slurm", pytest.param("sge", marks=pytest.mark.long)], indirect=True
+)
 def test_cancelling_ends_a_job_on_every_node_and_one_that_waits(grid, folder):
     code = "import os, time; open(os.environ['RANK'], 'w'); time.sleep(600)"
     running = submit(grid, folder, code, "marker", nodes=2)
