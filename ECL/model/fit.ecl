@@ -11,7 +11,7 @@ IMPORT $.^.Internal.runtime;
  * @param network          From model.mlp, model.cnn or model.add, or Keras's to_json().
  * @param prepared         From Datasets.fromRecords, or a data set's LoadTrainData.
  * @param validation       Prepared rows to validate on, in place of a share of `prepared`.
- * @param startFrom        A trained model whose weights and preprocessing to carry on from.
+ * @param startFrom        A trained model whose weights and preprocessing to start from.
  * @param epochs           Passes over the data.
  * @param batchSize        Rows a step.
  * @param optimizer        adam, sgd, rmsprop, adagrad, adadelta, adamax or nadam.

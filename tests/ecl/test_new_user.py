@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -87,13 +88,14 @@ def restart(site):
 def test_install_doctor_spray_train_upgrade_and_uninstall(folder):
     clone, wheels = folder / "clone", folder / "wheels"
     shutil.copytree(CHECKOUT, clone, ignore=shutil.ignore_patterns(".*", "__pycache__"))
+    build_system = tomllib.loads((clone / "pyproject.toml").read_text())["build-system"]
     download = [
         "pip",
         "download",
         "-q",
         "-r",
         clone / "requirements.txt",
-        "hatchling",
+        *build_system["requires"],
         "-d",
         wheels,
     ]

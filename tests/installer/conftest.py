@@ -1,3 +1,4 @@
+import importlib.metadata
 import shutil
 import sys
 import sysconfig
@@ -45,7 +46,11 @@ def clone(tmp_path):
 def wheels(tmp_path):
     """Each only lends this environment's packages, so that none takes time to install."""
     (folder := tmp_path / "wheels").mkdir()
-    for name, version in (("torch", "2.13.0+cpu"), ("hatchling", "99"), ("extra", "1")):
+    for name, version in (
+        ("torch", "2.13.0+cpu"),
+        ("hatchling", importlib.metadata.version("hatchling")),
+        ("extra", "1"),
+    ):
         write_wheel(folder, name, version)
     return folder
 

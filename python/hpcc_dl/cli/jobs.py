@@ -13,7 +13,7 @@ from hpcc_dl.tuning.settings import SearchOptions
 
 def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     train = _command(commands, "train", "train a model on a file")
-    train.add_argument("--start-from", type=Path, metavar="MODEL", help="a model to carry on from")
+    train.add_argument("--start-from", type=Path, metavar="MODEL", help="a model to start from")
     _add_training_flags(train)
 
     tune = _command(commands, "tune", "search for the best model", module="tune")
