@@ -44,8 +44,18 @@ OPTIMIZERS: dict[str, dict[str, float | bool]] = {
     },
 }
 OPTIMIZER_OPTIONS = sorted({name for own in OPTIMIZERS.values() for name in own})
-CLASSIFICATION_METRICS = ("accuracy", "precision", "recall", "f1", "roc_auc", "pr_auc")
-REGRESSION_METRICS = ("mae", "rmse", "r2")
+METRICS = (
+    "loss",
+    "accuracy",
+    "precision",
+    "recall",
+    "f1",
+    "roc_auc",
+    "pr_auc",
+    "mae",
+    "rmse",
+    "r2",
+)
 
 _DEVICE = one_of("auto", "cpu", "gpu")
 _DEVICE_MEANING = "where to run; auto is a GPU when there is one"
@@ -86,9 +96,7 @@ class FitOptions(Options):
         None, SHARE, "the share of rows held out (default: 0.1)"
     )
     monitor: str = option(
-        "loss",
-        one_of("loss", *CLASSIFICATION_METRICS, *REGRESSION_METRICS),
-        "the validation metric that early stopping watches",
+        "loss", one_of(*METRICS), "the validation metric that early stopping watches"
     )
     patience: int | None = option(None, COUNT, "stop after this many epochs that are no better")
     minutes: float | None = option(None, POSITIVE, "a time budget for training")

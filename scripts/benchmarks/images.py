@@ -77,13 +77,13 @@ def _ours(folder: Path, augment: str | None = None) -> Callable[[], Iterable]:
     from hpcc_dl.records.selection import Selection
     from hpcc_dl.records.source import Chunk, numbered
     from hpcc_dl.records.subset import Subset
-    from hpcc_dl.tasks.targets import Reconstruction
+    from hpcc_dl.tasks.reconstruction import Reconstruction
 
     devices.keep_freed_memory()
     first = next(numbered(read_pictures(folder)))
     selection = Selection(features="image", roles=f"image: image[{SIDE}, {SIDE}, 3]")
     ((feature, _),) = fit_features([first], selection, Subset.whole(len(first)))
-    preprocessing = Preprocessing([feature], Reconstruction([], 0))
+    preprocessing = Preprocessing([feature], [Reconstruction([], 0)])
     ((name, feed),) = preprocessing.feeds.items()
     augmentation = Augmentation.parse(augment or "")
 

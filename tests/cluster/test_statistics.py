@@ -77,7 +77,7 @@ def test_beyond_the_limit_only_the_inputs_encoders_come_from_a_sample(rows, monk
 
     sampled, *others = by_workers(rows, 2, takers=2)
 
-    assert (sampled.target, others) == (whole.target, rest)
+    assert (sampled.tasks, others) == (whole.tasks, rest)
     assert sampled.features[0] != whole.features[0]
     assert sampled.features[0].encoder.centre == pytest.approx(0, abs=0.2)
     assert by_workers(rows, 2, takers=1)[0] == whole

@@ -84,7 +84,7 @@ def test_a_skip_connection_and_a_branch_compute_what_they_say():
     )
     x = pixels @ first[0] + first[1]
     joined = np.hstack([x @ right[0] + right[1], x + np.maximum(0, x @ left[0] + left[1])])
-    expected = model.member.preprocessing.target.restore(joined @ last[0] + last[1])
+    expected = model.member.preprocessing.task.restore(joined @ last[0] + last[1])
     np.testing.assert_allclose(
         score(model, columns).answers.outputs, expected, rtol=1e-4, atol=1e-4
     )

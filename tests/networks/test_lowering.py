@@ -9,7 +9,7 @@ from hpcc_dl.networks import build, description
 from hpcc_dl.networks.keras_network import KerasNetwork, configuration
 from hpcc_dl.networks.lowering.layers import dropout, lower
 from hpcc_dl.preprocessing.encoders.base import Feed
-from hpcc_dl.tasks.targets import Classes
+from hpcc_dl.tasks.multiclass import Multiclass
 from making import mlp, network
 
 CPU = torch.device("cpu")
@@ -68,8 +68,8 @@ def assert_lowered_as_keras(model, training=False):
 
 
 def built(text, *names):
-    target = Classes([], ["a", "b", "c"], [1.0] * 3)
-    return build.build(description.read(text), [{name: FEEDS[name] for name in names}], target)
+    task = Multiclass([], ["a", "b", "c"], [1.0] * 3)
+    return build.build(description.read(text), [{name: FEEDS[name] for name in names}], task)
 
 
 LOWERED = {

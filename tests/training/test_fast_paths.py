@@ -11,7 +11,10 @@ from hpcc_dl.inference import predict
 from hpcc_dl.inference.objective import Objective
 from hpcc_dl.networks.keras_network import KerasNetwork, configuration
 from hpcc_dl.networks.lowering import kernels
-from hpcc_dl.tasks.targets import Classes, Values, works_on_logits
+from hpcc_dl.tasks.binary import Binary
+from hpcc_dl.tasks.multiclass import Multiclass
+from hpcc_dl.tasks.regression import Regression
+from hpcc_dl.tasks.single_label import SingleLabel
 from hpcc_dl.training import memory
 from hpcc_dl.training.cuda_graph import Graphed
 from hpcc_dl.training.fast_paths import precision_for
@@ -20,7 +23,7 @@ from hpcc_dl.training.step import Autograd
 from making import step_for
 
 ROWS = 6
-THREE, TWO = Classes([], list("abc"), [1.0] * 3), Classes([], list("ab"), [1.0] * 2)
+THREE, TWO = Multiclass([], list("abc"), [1.0] * 3), Binary([], list("ab"), [1.0] * 2)
 
 
 def chain(shape, *parts, dtype=None):
@@ -71,8 +74,8 @@ def dense(frozen=False):
 CASES = {
     "dense": (dense, THREE),
     "frozen": (lambda: dense(frozen=True), THREE),
-    "class weights": (dense, Classes([], list("abc"), [1.0, 2.0, 3.0])),
-    "regression": (dense, Values([], [0.0] * 3, [1.0] * 3)),
+    "class weights": (dense, Multiclass([], list("abc"), [1.0, 2.0, 3.0])),
+    "regression": (dense, Regression([], [0.0] * 3, [1.0] * 3)),
     "table": (table, TWO),
     "text": (text, THREE),
     "thin convolution": (lambda: convolutions(2, padding="same"), THREE),
@@ -83,13 +86,13 @@ CASES = {
 }
 
 
-def step_of(model, target, lowered=True, device="cpu", **options):
+def step_of(model, task, lowered=True, device="cpu", **options):
     device = torch.device(device)
-    network = KerasNetwork(configuration(model), device, works_on_logits(target), lowered)
+    network = KerasNetwork(configuration(model), device, bool(task.links), lowered)
     torch.manual_seed(0)
     start = {name: torch.randn(weight.shape) / 2 for name, weight in network.state().items()}
     predict.assign(network, start)
-    objective = Objective(target, {}, network.link, None, device)
+    objective = Objective(task, [], network.link, None, device)
     return step_for(network, objective, ROWS, **{"precision": "float32", **options})
 
 
@@ -99,7 +102,7 @@ def gradients(step, batch, scale=1.0, on_gradient=None):
     return result.gradients
 
 
-def batch_for(model, target, device="cpu"):
+def batch_for(model, task, device="cpu"):
     inputs = {}
     for tensor in model.inputs:
         shape = (ROWS, *tensor.shape[1:])
@@ -108,8 +111,8 @@ def batch_for(model, target, device="cpu"):
         )
         inputs[tensor.name][0] = 0  # an empty text
     truth = (
-        torch.randint(target.width, (ROWS,))
-        if isinstance(target, Classes)
+        torch.randint(task.width, (ROWS,))
+        if isinstance(task, SingleLabel)
         else torch.randn(ROWS, 3)
     )
     return Batch(
@@ -128,10 +131,10 @@ def test_gradients_without_autograd_are_autograds(case, monkeypatch):
     monkeypatch.setattr(kernels, "_WIDE_VECTORS", False)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     monkeypatch.setattr(kernels, "_PATCH_VALUES", 4 * 5 * 6 * 36)  # so the last piece is short
-    model, target = CASES[case][0](), CASES[case][1]
-    fast, plain = (step_of(model, target, lowered) for lowered in (True, False))
+    model, task = CASES[case][0](), CASES[case][1]
+    fast, plain = (step_of(model, task, lowered) for lowered in (True, False))
     told = {}
-    for batch in (batch_for(model, target), batch_for(model, target)):
+    for batch in (batch_for(model, task), batch_for(model, task)):
         found = gradients(fast, batch, 0.5, told.__setitem__)
         assert_close(found, gradients(plain, batch, 0.5), 1e-5)
 
@@ -146,9 +149,9 @@ def test_gradients_without_autograd_are_autograds(case, monkeypatch):
 @pytest.mark.parametrize("case", CASES)
 def test_scoring_kernels_give_what_keras_does(case, least_for_onednn, monkeypatch):
     monkeypatch.setattr(kernels, "_LEAST_FOR_ONEDNN", least_for_onednn)
-    model, target = CASES[case][0](), CASES[case][1]
-    networks = [step_of(model, target, lowered).network for lowered in (True, False)]
-    inputs = batch_for(model, target).inputs
+    model, task = CASES[case][0](), CASES[case][1]
+    networks = [step_of(model, task, lowered).network for lowered in (True, False)]
+    inputs = batch_for(model, task).inputs
     with torch.no_grad():
         assert all(map(kernels.is_scoring, inputs.values()))
         assert_close(*([network.forward(inputs, False)] for network in networks), 1e-5)
@@ -263,10 +266,10 @@ def test_a_graph_that_cannot_be_captured_gives_way_with_a_reason():
 @pytest.mark.gpu
 @pytest.mark.parametrize("case", CASES)
 def test_a_cuda_graph_gives_the_plain_gradients(case):
-    model, target = CASES[case][0](), CASES[case][1]
-    fast, plain = (step_of(model, target, lowered, "cuda:0") for lowered in (True, False))
+    model, task = CASES[case][0](), CASES[case][1]
+    fast, plain = (step_of(model, task, lowered, "cuda:0") for lowered in (True, False))
     for _ in range(3):
-        batch = batch_for(model, target, "cuda:0")
+        batch = batch_for(model, task, "cuda:0")
         assert_close(gradients(fast, batch), gradients(plain, batch), 1e-2)
     assert fast.fast_paths.taken == ["CUDA graph"]
 

@@ -10,30 +10,34 @@ from hpcc_dl.config import OPTIMIZERS
 from hpcc_dl.data.loader import Batch
 from hpcc_dl.inference.objective import Objective
 from hpcc_dl.networks.keras_network import KerasNetwork, configuration
-from hpcc_dl.tasks.targets import Classes, Labels, Values, works_on_logits
+from hpcc_dl.tasks.binary import Binary
+from hpcc_dl.tasks.multiclass import Multiclass
+from hpcc_dl.tasks.multilabel import Multilabel
+from hpcc_dl.tasks.regression import Regression
+from hpcc_dl.tasks.single_label import SingleLabel
 from making import step_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation")  # inside Keras
 
 ROWS = 12
-THREE, TWO = Classes([], list("abc"), [1.0] * 3), Classes([], list("ab"), [1.0] * 2)
-LABELS, VALUES = Labels([], list("abc")), Values([], [0.0] * 3, [1.0] * 3)
+THREE, TWO = Multiclass([], list("abc"), [1.0] * 3), Binary([], list("ab"), [1.0] * 2)
+LABELS, VALUES = Multilabel([], list("abc")), Regression([], [0.0] * 3, [1.0] * 3)
 
 
 def chain(*parts, shape=(4,)):
     return keras.Sequential([keras.Input(shape, name="x"), *parts])
 
 
-def step_of(model, target, device="cpu", **options):
+def step_of(model, task, device="cpu", **options):
     device = torch.device(device)
-    network = KerasNetwork(configuration(model), device, works_on_logits(target))
-    objective = Objective(target, {}, network.link, options.get("loss"), device)
+    network = KerasNetwork(configuration(model), device, bool(task.links))
+    objective = Objective(task, [], network.link, options.get("loss"), device)
     return step_for(network, objective, ROWS, schedule="constant", **options)
 
 
-def assert_same_steps(model, target, optimizer, keras_loss, /, scale=1.0, weigh=False, **options):
+def assert_same_steps(model, task, optimizer, keras_loss, /, scale=1.0, weigh=False, **options):
     keras.utils.set_random_seed(0)
-    step = step_of(model, target, **options)
+    step = step_of(model, task, **options)
     network, random = step.network, np.random.default_rng(0)
     before = [weight.detach().numpy().copy() for weight in network.state().values()]
     model.set_weights(before)
@@ -41,10 +45,10 @@ def assert_same_steps(model, target, optimizer, keras_loss, /, scale=1.0, weigh=
     for number in range(4):
         rows = (scale * random.normal(size=(ROWS, 4))).astype("float32")
         truth = ours = random.normal(size=(ROWS, 3)).astype("float32")
-        if isinstance(target, Classes):
-            ours = random.integers(target.width, size=ROWS)
-            truth = np.eye(target.width)[ours][:, -model.output_shape[1] :]
-        elif isinstance(target, Labels):
+        if isinstance(task, SingleLabel):
+            ours = random.integers(task.width, size=ROWS)
+            truth = np.eye(task.width)[ours][:, -model.output_shape[1] :]
+        elif isinstance(task, Multilabel):
             truth = ours = truth > 0
         weights = random.uniform(0, 2, ROWS).astype("float32") if weigh else None
         model.reset_metrics()
@@ -91,9 +95,9 @@ def test_optimizers_step_as_keras_does(name, ours, theirs, gradient):
     assert_same_steps(model, VALUES, optimizer, "mse", 5 * gradient, **options)
 
 
-def assert_same_under_sgd(parts, target, keras_loss, **more):
+def assert_same_under_sgd(parts, task, keras_loss, **more):
     settings = {"optimizer": "sgd", "learning_rate": 0.1, **more}
-    assert_same_steps(chain(*parts), target, optimizers.SGD(0.1), keras_loss, **settings)
+    assert_same_steps(chain(*parts), task, optimizers.SGD(0.1), keras_loss, **settings)
 
 
 LAYERS = {
@@ -120,7 +124,7 @@ def test_fused_adam_moves_an_orthogonal_kernel_as_keras_does():
 
 
 @pytest.mark.parametrize(
-    ("target", "units", "activation", "loss"),
+    ("task", "units", "activation", "loss"),
     [
         (THREE, 3, "softmax", "mse"),
         (THREE, 3, "softmax", "kl_divergence"),
@@ -137,17 +141,17 @@ def test_fused_adam_moves_an_orthogonal_kernel_as_keras_does():
     ],
     ids=lambda value: getattr(value, "task", None),
 )
-def test_named_losses_train_as_in_keras(target, units, activation, loss):
-    assert_same_under_sgd([layers.Dense(units, activation)], target, loss, loss=loss)
+def test_named_losses_train_as_in_keras(task, units, activation, loss):
+    assert_same_under_sgd([layers.Dense(units, activation)], task, loss, loss=loss)
 
 
-@pytest.mark.parametrize(("target", "units"), [(TWO, 1), (LABELS, 3)], ids=["binary", "multilabel"])
-def test_sigmoids_default_to_binary_cross_entropy(target, units):
-    assert_same_under_sgd([layers.Dense(units, "sigmoid")], target, "binary_crossentropy")
+@pytest.mark.parametrize(("task", "units"), [(TWO, 1), (LABELS, 3)], ids=["binary", "multilabel"])
+def test_sigmoids_default_to_binary_cross_entropy(task, units):
+    assert_same_under_sgd([layers.Dense(units, "sigmoid")], task, "binary_crossentropy")
 
 
 def test_a_percentage_error_is_of_the_target_in_its_own_units():
-    objective = Objective(Values([], [100.0], [10.0]), {}, None, "mape", torch.device("cpu"))
+    objective = Objective(Regression([], [100.0], [10.0]), [], None, "mape", torch.device("cpu"))
     losses = objective.losses(torch.tensor([[1.0]]), torch.tensor([[0.0]]))
     assert losses.item() == pytest.approx(10)
 
@@ -165,8 +169,8 @@ def test_a_step_stays_on_its_device_and_reads_nothing_back(optimizer):
         layers.Dropout(0.2),
         layers.Dense(3, "softmax"),
     ]
-    target = Classes([], list("abc"), [1.0, 2.0, 3.0])
-    step = step_of(chain(*parts, shape=(6, 6, 1)), target, "meta", optimizer=optimizer)
+    task = Multiclass([], list("abc"), [1.0, 2.0, 3.0])
+    step = step_of(chain(*parts, shape=(6, 6, 1)), task, "meta", optimizer=optimizer)
     with torch.device("meta"):
         batch = Batch({"x": torch.ones(2, 6, 6, 1)}, torch.ones(2).long(), torch.ones(2))
     step(0, batch)

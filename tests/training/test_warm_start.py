@@ -68,7 +68,7 @@ def test_two_classes_become_four_and_keep_their_places_and_their_odds(described)
 
     grown = fit(animals("ant bee cat dog", 1), start_from=first, **UNMOVED)
 
-    assert grown.member.preprocessing.target.labels == ["bee", "dog", "ant", "cat"]
+    assert grown.member.preprocessing.task.labels == ["bee", "dog", "ant", "cat"]
     assert grown.member.preprocessing.features == first.member.preprocessing.features
     logits = np.log(outputs(first, rows))
     means = logits.mean(axis=1, keepdims=True)
@@ -110,7 +110,7 @@ def test_new_labels_of_a_set_follow_the_old():
 
     grown = fit(tagged("a", "m", "z"), start_from=first, **UNMOVED)
 
-    assert grown.member.preprocessing.target.labels == ["m", "z", "a"]
+    assert grown.member.preprocessing.task.labels == ["m", "z", "a"]
     np.testing.assert_allclose(outputs(grown, rows)[:, :2], outputs(first, rows), atol=1e-6)
 
 

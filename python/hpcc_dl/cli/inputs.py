@@ -13,6 +13,7 @@ from hpcc_dl.records.ecl.layout import fixed_size, parse
 from hpcc_dl.records.ecl.packed import read_fixed_file
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Records, numbered
+from hpcc_dl.tasks import registry
 
 
 def open_records(
@@ -31,7 +32,7 @@ def open_unlabelled(arguments: argparse.Namespace, model: Model) -> Records:
     """Rows to score. A target among them is only passed on, so it may hold anything."""
     if _holds_pictures(arguments.file, arguments):
         return _open_pictures(arguments.file, Selection(), model, is_scoring=True)
-    targets = {field.name: "string" for field in model.members[0].preprocessing.target.fields}
+    targets = {field.name: "string" for field in model.members[0].preprocessing.task.fields}
     layout = _layout(arguments.file, arguments, model)
     return _open(arguments.file, arguments, Selection(), layout, _kinds(model) | targets)
 
@@ -61,10 +62,10 @@ def _open_pictures(
 ) -> Records:
     """The subfolders are the target. The columns take the names that a model knows them by."""
     label, image = selection.target or "label", "image"
-    is_labelled = selection.task != "reconstruction"
+    is_labelled = registry.needs_target(selection)
     if model:
         preprocessing = model.members[0].preprocessing
-        targets = [field.name for field in preprocessing.target.fields]
+        targets = [field.name for field in preprocessing.task.fields]
         label, is_labelled = selection.target or next(iter(targets), label), bool(targets)
         image = next((f.name for f in preprocessing.features if f.kind == "data"), image)
     if is_labelled:
@@ -129,7 +130,7 @@ def _layout(path: Path, arguments: argparse.Namespace, model: Model) -> str:
 
 def _kinds(model: Model) -> dict[str, str]:
     features = [feature for member in model.members for feature in member.preprocessing.features]
-    targets = model.members[0].preprocessing.target.fields
+    targets = model.members[0].preprocessing.task.fields
     return {each.name: each.kind for each in features} | {each.name: each.kind for each in targets}
 
 

@@ -74,7 +74,7 @@ def score(arguments: argparse.Namespace) -> None:
         for chunk in chunks:
             scored = scorer.score(chunk, options.bad_rows == "keep")
             if arguments.one_hot:
-                one_hot = scorer.one_hot(scored.answers.outputs).astype(np.int8)
+                one_hot = scorer.task.one_hot(scored.answers.outputs).astype(np.int8)
                 yield pa.record_batch({"class": _lists(one_hot, _bad(scored))})
             else:
                 names = [n for n in chunk.columns.schema.names if n.lower() not in pictures]

@@ -17,7 +17,6 @@ from hpcc_dl.records.parallel import in_order
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk
-from hpcc_dl.tasks.targets import Reconstruction
 
 Arrays = dict[str, Array]  # each input by its name, and those below
 TARGETS, WEIGHTS, IS_BAD = " targets", " weights", " is bad"
@@ -111,9 +110,9 @@ class Encoding:
         return {**found, IS_BAD: is_bad}
 
     def _beside_inputs(self, chunk: Chunk, problems: Problems) -> Arrays:
-        found, target = {}, self.preprocessing.target
-        if not isinstance(target, Reconstruction):
-            found[TARGETS] = target.encode(chunk, problems)
+        found = {}
+        if (targets := self.preprocessing.task.encode(chunk, problems)) is not None:
+            found[TARGETS] = targets
         if name := self.selection.weight_field(chunk.columns.schema.names):
             found[WEIGHTS] = row_weights(name, chunk, problems) / self.mean_weight
         elif self.skipped is not None:

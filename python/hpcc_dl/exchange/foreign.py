@@ -15,8 +15,7 @@ from hpcc_dl.records.columns import NUMERIC
 from hpcc_dl.records.selection import Role
 from hpcc_dl.records.source import Records
 from hpcc_dl.records.subset import Subset
-from hpcc_dl.tasks.targets import Values
-from hpcc_dl.training.preparation import fit_target
+from hpcc_dl.training.preparation import fit_task
 
 PIXEL_ROLES = ("pixels", "image")
 _EXPECTED = "a network from elsewhere takes fields of numbers, or else one array or image"
@@ -25,11 +24,7 @@ _EXPECTED = "a network from elsewhere takes fields of numbers, or else one array
 def origin_of(rows: Records, blueprint: Blueprint) -> Origin:
     """The rows give the fields, the classes and what stands in for a missing number."""
     chunks, selection = rows.gather("learn the fields from"), rows.selection
-    target, held_out, _ = fit_target(
-        chunks, selection, FitOptions(validation_share=0), blueprint, None
-    )
-    if isinstance(target, Values):
-        target = Values(target.fields, [0.0] * target.width, [1.0] * target.width)
+    task, held_out, _ = fit_task(chunks, selection, FitOptions(validation_share=0), blueprint, None)
     every = Subset.whole(len(held_out))
     features = [feature for feature, _ in fit_features(chunks, selection, every, _unscaled)]
     arrays = [feature.name for feature in features if feature.role != "number"]
@@ -38,7 +33,7 @@ def origin_of(rows: Records, blueprint: Blueprint) -> Origin:
             f"features: {_EXPECTED}. Received {listing(feature.name for feature in features)}, "
             f"of which {arrays[0]} is an array."
         )
-    return Origin(arrange(features, target, []), rows.layout)
+    return Origin(arrange(features, task.unscaled(), []), rows.layout)
 
 
 def _unscaled(seen: Seen, role: Role | None, wishes: Wishes) -> Feature:

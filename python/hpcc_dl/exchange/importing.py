@@ -148,4 +148,4 @@ def _check_ends(network: keras.Model, origin: Origin) -> None:
     wanted = {name: list(feed.network_shape) for name, feed in preprocessing.feeds.items()}
     if (found := {tensor.name: list(tensor.shape[1:]) for tensor in network.inputs}) != wanted:
         raise ModelError(f"Expected a network with the inputs {wanted}, received {found}.")
-    build.check_output(network, preprocessing.target)
+    build.check_output(network, preprocessing.task)

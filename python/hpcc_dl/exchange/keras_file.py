@@ -11,7 +11,6 @@ import keras
 
 from hpcc_dl.errors import ModelError
 from hpcc_dl.exchange import legend
-from hpcc_dl.exchange.answering import answer
 from hpcc_dl.exchange.encoding import encode
 from hpcc_dl.exchange.fields import ANSWER, ENCODING, NETWORK, Input, inputs_of
 from hpcc_dl.exchange.origin import Origin
@@ -45,10 +44,9 @@ def whole(member: Member) -> keras.Model:
     fed = keras.tree.flatten(encoding(_unwrapped(outer)))
     given = network(_unwrapped(fed))
 
-    taken = [given, *fed] if preprocessing.target.task == "reconstruction" else [given]
-    result, *others = copies = [keras.Input(t.shape[1:], dtype=t.dtype) for t in taken]
-    by_name = dict(zip(names, others, strict=False))
-    outputs = answer(preprocessing, by_name, result, final_activation(network))
+    taken = [given, *(fed[names.index(name)] for name in preprocessing.rebuilt)]
+    result, *rebuilt = copies = [keras.Input(t.shape[1:], dtype=t.dtype) for t in taken]
+    outputs = preprocessing.task.exported(keras.ops, result, final_activation(network), rebuilt)
     answering = keras.Model(_unwrapped(copies), _unwrapped(outputs), name=ANSWER)
     return keras.Model(
         {tensor.name: tensor for tensor in outer}, answering(_unwrapped(taken)), name="hpcc-dl"

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from hpcc_dl.errors import ModelError
-from hpcc_dl.exchange.fields import OUTPUTS, Input, inputs_of
+from hpcc_dl.exchange.fields import Input, inputs_of
 from hpcc_dl.exchange.origin import Origin
 from hpcc_dl.preprocessing.encoders.numbers import Number
 from hpcc_dl.preprocessing.features import Sequence
 from hpcc_dl.preprocessing.pipeline import Preprocessing
-from hpcc_dl.tasks.targets import Classes, Labels, Target, Values
+from hpcc_dl.tasks.base import Task
 
 FORMAT = 1
 KEY = "hpcc_dl"
@@ -39,13 +39,6 @@ _BY_ROLE = {
     "image": "The image upright, as RGB or grey pixels from 0 to 255, brought to this height and "
     "width as `sizing` says: resize stretches it, crop keeps its middle, and pad adds black.",
 }
-_BY_TASK = {
-    "binary": "Each class's probability. The second is chosen if it reaches the threshold.",
-    "multiclass": "Each class's probability. The one chosen has the most, times its class weight.",
-    "multilabel": "Each class's probability. All that reach the threshold are chosen.",
-    "regression": "The targets, in their own units.",
-    "reconstruction": f"The scaled inputs, rebuilt. {OUTPUTS[1]} is their mean squared error.",
-}
 _INNER = (
     "The fields that lie side by side in each input of the bare network, which is all that a "
     "safetensors file holds. A number is 3 * asinh((x - centre) / (3 * spread)), or 0 if it is "
@@ -63,7 +56,7 @@ def write(origin: Origin) -> str:
     legend = {
         "format": FORMAT,
         "inputs": [_input(each) for each in inputs_of(preprocessing)],
-        "outputs": _outputs(preprocessing.target),
+        "outputs": _outputs(preprocessing.task),
         "network": {
             "meaning": _INNER,
             "inputs": {
@@ -118,18 +111,6 @@ def _input(each: Input) -> dict[str, Any]:
     }
 
 
-def _outputs(target: Target) -> dict[str, Any]:
-    found: dict[str, Any] = {
-        "task": target.task,
-        "fields": [field.name for field in target.fields],
-        "meaning": _BY_TASK[target.task],
-    }
-    if isinstance(target, Classes | Labels):
-        found["classes"] = target.labels
-        if isinstance(target, Classes) and target.task == "multiclass":
-            found["class_weights"] = target.weights
-        else:
-            found["threshold"] = target.threshold
-    elif isinstance(target, Values):
-        found |= {"means": target.means, "deviations": target.deviations}
-    return found
+def _outputs(task: Task) -> dict[str, Any]:
+    fields = [field.name for field in task.fields]
+    return {"task": task.name, "fields": fields, "meaning": task.meaning, **task.legend()}

@@ -16,7 +16,6 @@ from torch import Tensor
 
 from hpcc_dl.errors import ModelError, OptionError
 from hpcc_dl.exchange import keras_file, legend
-from hpcc_dl.exchange.answering import answer
 from hpcc_dl.exchange.encoding import encode
 from hpcc_dl.exchange.fields import OUTPUTS, inputs_of
 from hpcc_dl.exchange.origin import Origin
@@ -93,9 +92,9 @@ def _as_scored(member: Member) -> Forward:
             for name, values in encode(preprocessing, dict(zip(names, fields, strict=True))).items()
         }
         raw = network.forward(encoded, training=False)
-        if network.link == "sigmoid":
-            return answer(preprocessing, encoded, raw.sigmoid(), "sigmoid")
-        return answer(preprocessing, encoded, raw, "linear")
+        given, ending = (raw.sigmoid(), "sigmoid") if network.link == "sigmoid" else (raw, "linear")
+        rebuilt = [encoded[name] for name in preprocessing.rebuilt]
+        return preprocessing.task.exported(keras.ops, given, ending, rebuilt)
 
     return forward
 

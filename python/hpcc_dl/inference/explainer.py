@@ -22,7 +22,6 @@ from hpcc_dl.preprocessing.pipeline import Preprocessing
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.source import Chunk
-from hpcc_dl.tasks.targets import Classes, Labels, Target, Values
 
 _MOST_FOR_EVERY_ORDER = 7  # fields
 _ORDERS = 8  # each is also taken backwards, which is exact where only pairs of fields interact
@@ -56,7 +55,7 @@ class Explainer:
         scorer, problems = self._scorer, Problems(chunk.ordinals, keep_bad_rows)
         encoded = scorer.encode(chunk, problems)
         outputs = scorer.outputs(encoded)
-        scored, columns = scorer.answer(outputs, problems), _value_columns(scorer.target, outputs)
+        scored, columns = scorer.answer(outputs, problems), scorer.task.value_columns(outputs)
         size = sum(row.nbytes for inputs in self._typical for row in inputs.values())
         per_pass = max(1, _BYTES_A_PASS // (size + outputs[0].nbytes))
         step = max(1, per_pass // len(self._mixtures))
@@ -72,7 +71,7 @@ class Explainer:
 
     def _values(self, encoded: list[Encoded], rows: Array, columns: Array, per_pass: int) -> Array:
         """The value of each mixture of each row with the typical one: [row, mixture]."""
-        count, target, parts = len(self._mixtures), self._scorer.target, []
+        count, parts = len(self._mixtures), []
         for start in range(0, len(rows) * count, per_pass):
             places = np.arange(start, min(start + per_pass, len(rows) * count))
             own, mixtures = rows[places // count], self._mixtures[places % count]
@@ -85,8 +84,7 @@ class Explainer:
                     encoded, self._typical, self._owners, strict=True
                 )
             ]
-            outputs = self._scorer.outputs(mixed)
-            outputs = target.restore(outputs) if isinstance(target, Values) else outputs
+            outputs = self._scorer.task.restore(self._scorer.outputs(mixed))
             parts.append(outputs[np.arange(len(own)), columns[own]])
         return np.concatenate(parts).astype(np.float64).reshape(len(rows), count)
 
@@ -120,13 +118,6 @@ def _plan(fields: int) -> tuple[Array, Array]:
     for turn, sign in ((turns + 1, 1), (turns, -1)):
         np.add.at(credits, (np.take_along_axis(index, turn, axis=1), np.arange(fields)), sign)
     return mixtures, credits / len(turns)
-
-
-def _value_columns(target: Target, outputs: Array) -> Array:
-    """Which of each row's outputs is its `value`."""
-    if isinstance(target, Classes):
-        return np.ones(len(outputs), int) if target.task == "binary" else target.decide(outputs)
-    return outputs.argmax(axis=1) if isinstance(target, Labels) else np.zeros(len(outputs), int)
 
 
 def _owners(preprocessing: Preprocessing, names: list[str]) -> dict[str, Array]:

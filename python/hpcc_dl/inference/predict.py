@@ -1,7 +1,8 @@
 """Runs a network without training it."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from itertools import starmap
 
 import numpy as np
 import torch
@@ -9,13 +10,12 @@ from torch import Tensor
 
 from hpcc_dl.data import prefetch
 from hpcc_dl.data.loader import Batch, Loader, in_order
-from hpcc_dl.errors import DataError, ModelError
-from hpcc_dl.inference.objective import Objective, own_figures
+from hpcc_dl.errors import ModelError
+from hpcc_dl.inference.objective import Objective
 from hpcc_dl.models.model import Member
 from hpcc_dl.networks import frameworks
 from hpcc_dl.networks.interface import Network
-from hpcc_dl.records.columns import Array
-from hpcc_dl.tasks.metrics import Outcomes
+from hpcc_dl.tasks.metrics import Metrics, Outcomes
 
 _VALUES_A_BATCH = 2**21
 
@@ -48,25 +48,29 @@ def raw_outputs(network: Network, loader: Loader) -> Iterator[tuple[Tensor, Batc
         yield raw, batch
 
 
-def outcomes(network: Network, objective: Objective, loaders: Iterable[Loader]) -> Outcomes:
-    raws: list[Tensor] = []
+def outcomes(
+    network: Network, objective: Objective, loader: Loader, kept: list[list[Tensor]] | None = None
+) -> Outcomes:
+    """Appends each batch's raw outputs, targets and weights to `kept`, if that is given."""
 
-    def measured() -> Iterator[list[Tensor]]:
-        for loader in loaders:
-            for raw, batch in raw_outputs(network, loader):
-                expected = objective.expected(batch)
-                losses = objective.losses(raw, expected)
-                weights = torch.ones_like(losses) if batch.weights is None else batch.weights
-                if network.own_metrics:
-                    raws.append(raw)
-                yield [objective.outputs(raw), expected, losses, weights]
+    def measured(raw: Tensor, batch: Batch) -> list[Tensor]:
+        targets = objective.expected(batch)
+        losses = objective.losses(raw, targets)
+        weights = torch.ones_like(losses) if batch.weights is None else batch.weights
+        if kept is not None:
+            kept.append([raw, targets.clone(), weights.clone()])  # a loader may reuse its memory
+        return [objective.outputs(raw), targets, losses, weights]
 
-    outputs, expected_rows, row_losses, row_weights = prefetch.collected(measured())
-    check_some_weight(row_weights)
-    own = own_figures(network, raws, expected_rows, row_weights)
-    return Outcomes(outputs, expected_rows, row_losses, row_weights.astype(np.float64), own)
+    *parts, weights = prefetch.collected(starmap(measured, raw_outputs(network, loader)))
+    return Outcomes._make([*parts, weights.astype(np.float64)])
 
 
-def check_some_weight(weights: Array) -> None:
-    if not weights.any():
-        raise DataError("Expected some rows to measure, but every one has a weight of 0.")
+@torch.no_grad()
+def own_metrics(network: Network, kept: list[list[Tensor]]) -> list[Metrics]:
+    """Those that the network's author wrote. Each sees all the rows, so it need not be a mean."""
+    (raw, targets, weights), found = map(torch.cat, zip(*kept, strict=True)), []
+    for name, metric in network.own_metrics.items():
+        each = metric(raw, targets).double().cpu().numpy()
+        value = float(np.average(each, weights=weights.cpu().numpy()))
+        found.append({"name": name, "value": value if math.isfinite(value) else None})
+    return found

@@ -20,10 +20,9 @@ from hpcc_dl.preprocessing import folds
 from hpcc_dl.preprocessing.folds import Fold
 from hpcc_dl.progress import Listener, SilentListener
 from hpcc_dl.records.columns import Array
-from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import one_field
 from hpcc_dl.records.source import Chunk, Records
-from hpcc_dl.tasks.targets import Classes, Target
+from hpcc_dl.tasks.base import Task
 from hpcc_dl.training import trainer
 from hpcc_dl.training.trainer import RunSpec, Worker
 from hpcc_dl.tuning.settings import FoldOptions
@@ -45,7 +44,7 @@ def cross_validate(
     # This finds the classes, and any fault in the rows. No fold trains with its encoders.
     unsplit = dataclasses.replace(options, validation_share=0)
     found = prepare.surveyed(network_text, [whole], unsplit, None, SINGLE_PROCESS, first)
-    cuts = _folds(whole.chunks, found.preprocessing.target, settings.folds, options)
+    cuts = _folds(whole.chunks, found.preprocessing.task, settings.folds, options)
     with spawn.connected(world, options, listener) as comm:
         workers = spawn.for_independent_runs(options, settings.folds, comm)
 
@@ -64,19 +63,19 @@ def cross_validate(
     return workers.run(work, options, listener)
 
 
-def _folds(chunks: list[Chunk], target: Target, count: int, options: FitOptions) -> list[Fold]:
+def _folds(chunks: list[Chunk], task: Task, count: int, options: FitOptions) -> list[Fold]:
     order = np.argsort(np.concatenate([chunk.ordinals for chunk in chunks]))
     if options.split_by:
         name, column = options.split_by, _values(chunks, options.split_by).take(order)
         if options.split == "time":
             return folds.by_time(name, column, count)
         return folds.grouped(name, column, count, options.seed)
-    if options.split == "random" or not isinstance(target, Classes):
+    classes = task.strata(task.encode_all(chunks)) if task.classes else None
+    if options.split == "random" or classes is None:
         if options.split == "stratified":
             raise OptionError("split: stratified needs a binary or multiclass target.")
         return folds.stratified(np.zeros(len(order), int), None, count, options.seed)
-    classes = np.concatenate([target.encode(chunk, Problems(chunk.ordinals)) for chunk in chunks])
-    return folds.stratified(classes[order], target.labels, count, options.seed)
+    return folds.stratified(classes[order], task.classes, count, options.seed)
 
 
 def _measured(

@@ -23,7 +23,7 @@ from hpcc_dl.records.columns import (
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk, Records
 from hpcc_dl.records.subset import Subset
-from hpcc_dl.tasks import fitting
+from hpcc_dl.tasks import registry
 
 _DATE_DIGITS = ((pc.year, 10_000), (pc.month, 100), (pc.day, 1))
 
@@ -60,10 +60,8 @@ def _roles(chunks: list[Chunk], selection: Selection) -> dict[str, str]:
         if isinstance(feature.encoder, Sequence):
             roles |= {f"{feature.name}.{m.name}": m.role for m in feature.encoder.members}
     if targets := target_fields(schema, selection):
-        task = fitting.infer_task(targets, chunks, selection, outputs=None)
-        if task == "multiclass" and len(fitting.class_names(targets[0], chunks, selection)) == 2:
-            task = "binary"
-        roles |= {field.name: f"{task} target" for field in targets}
+        task = registry.infer(targets, chunks, selection, units=None)
+        roles |= {field.name: f"{task.name} target" for field in targets}
     return roles
 
 

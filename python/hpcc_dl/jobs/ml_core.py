@@ -22,7 +22,6 @@ from hpcc_dl.records.columns import Array
 from hpcc_dl.records.ecl import cells
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk, Records, numbered
-from hpcc_dl.tasks.targets import Classes
 from hpcc_dl.training import trainer
 from hpcc_dl.training.trainer import RunSpec, Worker
 
@@ -48,7 +47,7 @@ def learn(
             own, name = targets[targets["number"] == number], f"Work item {wi}, dependent {number}"
             columns = {
                 _FEATURE: cells.vectors(inputs, own["id"], numbers),
-                _TARGET: own["value"].astype(np.float64 if task == "regression" else np.int32),
+                _TARGET: own["value"].astype(np.float64),
             }
             data = Records(selection, numbered([pa.record_batch(columns)]))
             with _within(name):
@@ -128,7 +127,7 @@ def _scorer(content: bytes, network_text: str, wanted: str) -> Scorer:
                 "give the learner the network that the model was trained with."
             )
     scorer = Scorer(model, EvaluateOptions())
-    if isinstance(scorer.target, Classes) == (wanted == "values"):
+    if bool(scorer.task.classes) == (wanted == "values"):
         kinds = ("regressor", "classifier") if wanted == "values" else ("classifier", "regressor")
         raise ModelError("Expected a {}'s model, received a {}'s.".format(*kinds))
     return scorer
@@ -144,11 +143,11 @@ def _chunks(inputs: Array, numbers: Array) -> Iterator[Chunk]:
 
 def _answers(scorer: Scorer, chunk: Chunk, wanted: str, wi: int, number: int) -> Array:
     ids, found = chunk.ordinals, scorer.score(chunk).answers
-    if not isinstance(scorer.target, Classes):
+    if wanted == "values":
         return cells.answers(wi, ids, number, found.value)
     if wanted == "classes":
         return cells.answers(wi, ids, number, found.confidence, np.array(found.prediction, int))
-    classes = np.array(scorer.target.labels, int)
+    classes = np.array(scorer.task.classes, int)
     every = np.tile(classes, len(ids))
     return cells.answers(wi, ids.repeat(len(classes)), number, found.outputs.ravel(), every)
 

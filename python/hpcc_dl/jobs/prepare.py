@@ -11,13 +11,12 @@ from hpcc_dl.data import bad_rows, store
 from hpcc_dl.data.augmentation import Augmentation
 from hpcc_dl.data.skipping import Skipped
 from hpcc_dl.errors import DataError, OptionError
-from hpcc_dl.inference.objective import loss_name
 from hpcc_dl.models.model import Model
 from hpcc_dl.networks import description, frameworks
 from hpcc_dl.progress import Listener
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk, Records
-from hpcc_dl.tasks.fitting import check_same_target
+from hpcc_dl.tasks.losses import loss_name
 from hpcc_dl.training import tensorflow_fit, warm_start
 from hpcc_dl.training.statistics import Statistics, compute_statistics, validation_share
 from hpcc_dl.training.trainer import Loaders, Worker
@@ -82,7 +81,7 @@ def surveyed(
         listener.warn(warning)
     Augmentation.parse(options.augment).images_among(found.preprocessing.feeds)
     for part in given:
-        check_same_target(found.preprocessing.target, part.selection)
+        found.preprocessing.task.check_target(part.selection)
     return dataclasses.replace(found, warnings=skips + found.warnings)
 
 

@@ -7,19 +7,17 @@ from typing import Any
 from hpcc_dl.models import combining
 from hpcc_dl.models.model import Model
 from hpcc_dl.tasks.metrics import Metrics
-from hpcc_dl.tasks.targets import Classes, Labels
 
 # These are keywords in ECL.
 _RENAMED = {"rows": "rowcount", "workunit": "wuid"}
 
 
 def overview(model: Model) -> dict[str, Any]:
-    target = combining.target_of(model)
+    task = combining.task_of(model)
     found = dataclasses.asdict(model.provenance)
-    found |= {"performance_metrics": performance(model), "task": target.task}
-    if isinstance(target, Classes | Labels):
-        found["classes"] = target.labels
-        found["threshold"] = None if target.task == "multiclass" else target.threshold
+    found |= {"performance_metrics": performance(model), "task": task.name}
+    if task.classes:
+        found |= {"classes": task.classes, "threshold": task.legend().get("threshold")}
     return found
 
 

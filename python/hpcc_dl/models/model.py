@@ -96,7 +96,7 @@ def to_bytes(model: Model) -> bytes:
                     "framework": member.framework,
                     "network": member.network,
                     "inputs": {n: feed.network_shape for n, feed in preprocessing.feeds.items()},
-                    "outputs": {"target": [preprocessing.target.width]},
+                    "outputs": {"target": [preprocessing.task.width]},
                     "preprocessing": preprocessing.to_json(),
                     "weights": name,
                 }

@@ -13,12 +13,12 @@ from hpcc_dl.networks.description import Blueprint, Step, at
 from hpcc_dl.networks.keras_json import first_cause
 from hpcc_dl.networks.stems import Opening
 from hpcc_dl.records.selection import resolve
+from hpcc_dl.tasks.base import Task
 
 # Gives the numbered input's values, as its first layer takes them, and how many codes it has.
 Inputs = Callable[[int, Opening], tuple[KerasTensor, int]]
 
 _NEEDS_DATA = "this network takes its output's size from the data, so pass the data too."
-_FINAL_ACTIVATIONS = {"binary": "softmax", "multiclass": "softmax", "multilabel": "sigmoid"}
 _BLOCKS: dict[str, Callable[..., KerasTensor]] = {
     "residual": blocks.residual,
     "transformer": blocks.transformer,
@@ -37,35 +37,28 @@ _TAKING_A_LIST = (
 _ATTENDING_TO_A_LIST = ("AdditiveAttention", "Attention")
 
 
-class Wanted(NamedTuple):
-    """What a head that states no size must give."""
-
-    task: str
-    width: int
-    fields: list[str]
-
-
 class Assembled(NamedTuple):
     output: KerasTensor  # the last layer's result, or the heads' in the targets' order
     labelled: dict[str, keras.Layer]
 
 
-def assemble(blueprint: Blueprint, inputs: Inputs, wanted: Wanted) -> Assembled:
+def assemble(blueprint: Blueprint, inputs: Inputs, task: Task) -> Assembled:
     if (body := blueprint.body) is not None:
         embeds = any(isinstance(layer, keras.layers.Embedding) for layer in body.layers)
         values, _ = inputs(
             0, Opening("Embedding" if embeds else "", tuple(body.inputs[0].shape[1:]))
         )
         return Assembled(_through("The network", body, values), {})
-    graph = _Graph(blueprint.steps, inputs, wanted)
+    graph = _Graph(blueprint.steps, inputs, task)
     for index, step in enumerate(blueprint.steps):
         graph.follow(index, step)
     return graph.finish()
 
 
 class _Graph:
-    def __init__(self, steps: list[Step], inputs: Inputs, wanted: Wanted) -> None:
-        self._steps, self._inputs, self._wanted = steps, inputs, wanted
+    def __init__(self, steps: list[Step], inputs: Inputs, task: Task) -> None:
+        self._steps, self._inputs, self._task = steps, inputs, task
+        self._fields = [field.name for field in task.fields]
         self._predicted: dict[str, KerasTensor] = {}  # by the heads that name their targets
         self._labelled: dict[str, tuple[KerasTensor, keras.Layer | None]] = {}
         self._values: KerasTensor = None
@@ -104,8 +97,8 @@ class _Graph:
         return Assembled(output, {name: one for name, (_, one) in self._labelled.items() if one})
 
     def _predict(self, targets: list[str]) -> None:
-        fields = self._wanted.fields
-        if not self._wanted.width:
+        fields = self._fields
+        if not self._task.width:
             raise OptionError(_NEEDS_DATA)
         if len(self._values.shape) != 2:
             raise OptionError(
@@ -121,7 +114,7 @@ class _Graph:
             self._predicted[field] = head(self._values)
 
     def _joined_heads(self) -> KerasTensor:
-        task, _, fields = self._wanted
+        fields, final = self._fields, self._task.activation
         if missing := [field for field in fields if field not in self._predicted]:
             raise OptionError(
                 f"The network: expected a head for every target, but none names {listing(missing)}."
@@ -130,7 +123,6 @@ class _Graph:
         if len(parts) == 1:
             return parts[0]
         joined = keras.layers.Concatenate(name="heads")(parts)
-        final = _FINAL_ACTIVATIONS.get(task)
         return keras.layers.Activation(final, name="heads_activation")(joined) if final else joined
 
     def _open(self, index: int) -> None:
@@ -167,13 +159,10 @@ class _Graph:
             return catalog.make(step.layer, name)
 
     def _head(self, stated: catalog.Layer) -> catalog.Layer:
-        task, width, _ = self._wanted
-        is_binary, activation = task == "binary", stated.get("activation")
-        units = stated.get("units") or (1 if is_binary and activation == "sigmoid" else width)
+        units, activation = self._task.head(stated.get("units"), stated.get("activation"))
         if not units:
             raise OptionError(_NEEDS_DATA)
-        usual = "sigmoid" if is_binary and units == 1 else _FINAL_ACTIVATIONS.get(task)
-        return {"type": "Dense", "units": units, "activation": activation or usual}
+        return {"type": "Dense", "units": units, "activation": activation}
 
 
 def _call(layer: keras.Layer, others: list[KerasTensor], values: KerasTensor) -> Any:

@@ -9,12 +9,13 @@ import keras
 
 from hpcc_dl.errors import OptionError
 from hpcc_dl.networks import stems
-from hpcc_dl.networks.assembly import Assembled, Wanted, assemble
+from hpcc_dl.networks.assembly import Assembled, assemble
 from hpcc_dl.networks.description import Blueprint, at, from_layers
 from hpcc_dl.networks.ending import final_activation
 from hpcc_dl.networks.graph import trace
 from hpcc_dl.preprocessing.encoders.base import Feed
-from hpcc_dl.tasks.targets import Target, fits, suitable_endings
+from hpcc_dl.tasks import registry
+from hpcc_dl.tasks.base import Task
 
 
 def choose(feeds: Mapping[str, Feed], rows: int) -> Blueprint:
@@ -35,7 +36,7 @@ def choose(feeds: Mapping[str, Feed], rows: int) -> Blueprint:
     return from_layers([{"type": "mlp", "hidden": hidden}])
 
 
-def build(blueprint: Blueprint, feeds: Sequence[Mapping[str, Feed]], target: Target) -> keras.Model:
+def build(blueprint: Blueprint, feeds: Sequence[Mapping[str, Feed]], task: Task) -> keras.Model:
     """`feeds` has those of each of the blueprint's inputs."""
     every = {name: feed for group in feeds for name, feed in group.items()}
     inputs = stems.inputs_for(every)
@@ -44,11 +45,10 @@ def build(blueprint: Blueprint, feeds: Sequence[Mapping[str, Feed]], target: Tar
         codes = sum(feed.codes for feed in feeds[number].values())
         return stems.attach(opening, feeds[number], inputs), codes
 
-    wanted = Wanted(target.task, target.width, [field.name for field in target.fields])
-    model = _model(list(inputs.values()), assemble(blueprint, opened, wanted))
+    model = _model(list(inputs.values()), assemble(blueprint, opened, task))
     last = blueprint.steps[-1] if blueprint.steps else None
     with at(last.position, last.kind) if last else nullcontext():
-        check_output(model, target)
+        check_output(model, task)
     _check_embeddings(model, list(every.values()))
     return model
 
@@ -66,7 +66,7 @@ def alone(blueprint: Blueprint) -> keras.Model:
 
     if blueprint.is_empty:
         raise needs_data
-    return _model(inputs, assemble(blueprint, opened, Wanted("multiclass", 0, [])))
+    return _model(inputs, assemble(blueprint, opened, registry.WITHOUT_DATA))
 
 
 def _model(inputs: list[keras.KerasTensor], assembled: Assembled) -> keras.Model:
@@ -95,18 +95,18 @@ def _check_embeddings(model: keras.Model, feeds: list[Feed]) -> None:
                 )
 
 
-def check_output(model: keras.Model, target: Target) -> None:
-    shape, activation, task = model.outputs[0].shape[1:], final_activation(model), target.task
-    if not fits(shape, target):
+def check_output(model: keras.Model, task: Task) -> None:
+    shape, activation = model.outputs[0].shape[1:], final_activation(model)
+    if not task.fits(shape):
         hint = " Flatten before the last dense layer." if len(shape) > 1 else ""
         raise OptionError(
-            f"The network gives rows of shape {list(shape)}, but the {task} target needs "
-            f"[{target.width}].{hint}"
+            f"The network gives rows of shape {list(shape)}, but the {task.name} target needs "
+            f"[{task.width}].{hint}"
         )
-    is_always_one, suitable = activation == "softmax" and shape == (1,), suitable_endings(target)
+    is_always_one, suitable = activation == "softmax" and shape == (1,), task.endings
     if is_always_one or activation not in (suitable or [activation]):
         expected = " or ".join(suitable or ["sigmoid"])
         raise OptionError(
-            f"The network's last activation: expected {expected} for a {task} target of "
+            f"The network's last activation: expected {expected} for a {task.name} target of "
             f"{shape[0]} output{'s' * (shape[0] > 1)}, received {activation}."
         )

@@ -16,7 +16,6 @@ from hpcc_dl.networks.interface import Network
 from hpcc_dl.networks.keras_network import KerasNetwork
 from hpcc_dl.networks.tensorflow.remote import TensorFlowNetwork
 from hpcc_dl.preprocessing.pipeline import Preprocessing, Reader
-from hpcc_dl.tasks.targets import works_on_logits
 
 TENSORFLOW = "tensorflow"
 
@@ -74,7 +73,7 @@ def restore(
 ) -> Network:
     """A stored network's layers, ready to be given their weights."""
     if framework == "keras":
-        return KerasNetwork(stored, device, works_on_logits(preprocessing.target))
+        return KerasNetwork(stored, device, bool(preprocessing.task.links))
     if framework == TENSORFLOW:
         return TensorFlowNetwork(stored, preprocessing, device)
     if framework not in FOREIGN:
@@ -103,7 +102,7 @@ def on_backend(framework: str, stored: Mapping[str, Any], backend: str) -> str:
 
 
 def _configuration(blueprint: Blueprint, preprocessing: Preprocessing) -> dict[str, Any]:
-    model = build.build(blueprint, preprocessing.feeds_by_group, preprocessing.target)
+    model = build.build(blueprint, preprocessing.feeds_by_group, preprocessing.task)
     return keras_network.configuration(model)
 
 

@@ -43,8 +43,8 @@ def with_codes(
     return _rebuilt(described), grown
 
 
-def with_outputs(stored: Mapping[str, Any], width: int, are_exclusive: bool) -> dict[str, Any]:
-    """The network with a head of this width. Classes are exclusive, and labels are not."""
+def with_outputs(stored: Mapping[str, Any], width: int, activation: str | None) -> dict[str, Any]:
+    """The network with a head of this width. `activation` is the task's for such a head."""
     model = _load(stored)
     calls = trace(model)
     ending = [calls[-1]]
@@ -56,10 +56,10 @@ def with_outputs(stored: Mapping[str, Any], width: int, are_exclusive: bool) -> 
             "startFrom: new classes need a network that ends in a dense layer of its own, but "
             f'the starting model ends in "{head.name}" ({type(head).__name__}). Train a new model.'
         )
-    if head.units == 1 and are_exclusive:  # its logit becomes one of a softmax's
+    if head.units == 1:  # its logit may become one of a softmax's
         for call in ending:
             if getattr(call.layer, "activation", None) is keras.activations.sigmoid:
-                call.layer.activation = keras.activations.softmax
+                call.layer.activation = keras.activations.get(activation)
     head.units = width
     return _rebuilt(configuration(model))
 

@@ -19,7 +19,9 @@ from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Role, Selection, resolve
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.records.subset import Subset
-from hpcc_dl.tasks.targets import Reconstruction, Target, TargetField, target_from_json
+from hpcc_dl.tasks import registry
+from hpcc_dl.tasks.base import Task
+from hpcc_dl.tasks.targets import TargetField
 
 # Fields of these kinds lie side by side in one input. Any other field is an input of its own.
 _POOLED = ("numbers", "flags", "ids")
@@ -43,8 +45,18 @@ class Examples:
 @dataclass(frozen=True)
 class Preprocessing:
     features: list[Feature]
-    target: Target
+    tasks: list[Task]  # one, which is all that format 1 can store
     groups: list[list[str]] = dataclasses.field(default_factory=list)  # each input's, if several
+
+    @property
+    def task(self) -> Task:
+        (only,) = self.tasks
+        return only
+
+    @cached_property
+    def rebuilt(self) -> list[str]:
+        """The feeds that are the target too."""
+        return self.task.rebuilt([n for n, feed in self.feeds.items() if not feed.is_embedded])
 
     @cached_property
     def feeds(self) -> dict[str, Feed]:
@@ -86,21 +98,22 @@ class Preprocessing:
 
     def examples(self, chunk: Chunk, weight_field: str | None) -> Examples:
         """Encodes rows with their targets, refusing any bad one."""
-        problems, target = Problems(chunk.ordinals), self.target
+        problems = Problems(chunk.ordinals)
         return Examples(
             self.inputs(chunk, problems),
-            None if isinstance(target, Reconstruction) else target.encode(chunk, problems),
+            self.task.encode(chunk, problems),
             row_weights(weight_field, chunk, problems) if weight_field else None,
         )
 
     def to_json(self) -> dict[str, Any]:
-        return {"task": self.target.task, **dataclasses.asdict(self)}
+        features, (target,), groups = dataclasses.asdict(self).values()
+        return {"task": self.task.name, "features": features, "target": target, "groups": groups}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         features = [Feature.from_json(feature) for feature in stored["features"]]
-        target = target_from_json(stored["task"], stored["target"])
-        return cls(features, target, stored.get("groups", []))
+        task = registry.from_json(stored["task"], stored["target"])
+        return cls(features, [task], stored.get("groups", []))
 
 
 def fit_features(
@@ -134,26 +147,16 @@ def unknown_values(schema: pa.Schema, selection: Selection) -> dict[str, list[st
     return selection.unknown_by_field(list(_owners(schema)))
 
 
-def arrange(
-    features: list[Feature], target: Target, inputs: Sequence[Sequence[str]]
-) -> Preprocessing:
+def arrange(features: list[Feature], task: Task, inputs: Sequence[Sequence[str]]) -> Preprocessing:
     """`inputs` names the fields of each of the network's inputs."""
     groups = [resolve("input", names, [feature.name for feature in features]) for names in inputs]
     if groups:
         features = [
             feature for feature in features if any(feature.name in group for group in groups)
         ]
-    found = Preprocessing(features, target, groups)
-    if not isinstance(target, Reconstruction):
-        return found
-    width = sum(
-        math.prod(feed.network_shape) for feed in found.feeds.values() if not feed.is_embedded
-    )
-    if not width:
-        raise DataError(
-            "There is nothing to reconstruct: every feature is text or a large category."
-        )
-    return dataclasses.replace(found, target=Reconstruction([], width))
+    found = Preprocessing(features, [task], groups)
+    width = sum(math.prod(found.feeds[name].network_shape) for name in found.rebuilt)
+    return dataclasses.replace(found, tasks=[task.with_inputs(width)])
 
 
 def _feed_of(features: list[Feature]) -> Feed:

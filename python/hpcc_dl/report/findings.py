@@ -9,10 +9,9 @@ import pyarrow as pa
 
 from hpcc_dl.preprocessing.splits import random_keys
 from hpcc_dl.records.columns import Array
-from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.source import Chunk, Records
+from hpcc_dl.tasks.base import Answers, Task
 from hpcc_dl.tasks.metrics import Metrics
-from hpcc_dl.tasks.targets import Answers, Classes, Labels, Target, Values
 
 _MISTAKES = 12
 _SAMPLE_ROWS = 2_000
@@ -39,7 +38,7 @@ class Findings:
     worst: Chunk  # the most confident mistakes, or the largest errors, worst first
 
 
-def examine(scorer: Scorer, target: Target, data: Records) -> Findings:
+def examine(scorer: Scorer, task: Task, data: Records) -> Findings:
     sample, worst = _Lowest(), _Lowest()
 
     def watched() -> Iterator[Chunk]:
@@ -48,30 +47,11 @@ def examine(scorer: Scorer, target: Target, data: Records) -> Findings:
             row_bytes = 1 + chunk.columns.nbytes // len(chunk)
             size = int(np.clip(_SAMPLE_BYTES // row_bytes, 100, _SAMPLE_ROWS))
             sample.offer(chunk, random_keys(chunk.ordinals, seed=0), size)
-            badness = _badness(target, chunk, scorer.score(chunk).answers)
+            badness = task.badness(task.encode_all([chunk]), scorer.score(chunk).answers)
             worst.offer(chunk.filter(badness > 0), -badness[badness > 0], _MISTAKES)
 
     metrics = scorer.evaluate(replace(data, chunks=watched()))
     return Findings(metrics, sample.rows, worst.rows)
-
-
-def truth(target: Classes | Labels | Values, chunk: Chunk) -> Array:
-    """Each row's class number, its labels' flags, or its values in their own unit."""
-    encoded = target.encode(chunk, Problems(chunk.ordinals))
-    return target.restore(encoded) if isinstance(target, Values) else encoded
-
-
-def _badness(target: Target, chunk: Chunk, answers: Answers) -> Array:
-    """0 for a row that is right."""
-    if isinstance(target, Classes):
-        is_wrong = np.array(answers.prediction) != np.array(target.labels)[truth(target, chunk)]
-        return answers.confidence * is_wrong
-    if isinstance(target, Labels):
-        is_wrong = target.decide(answers.outputs) != truth(target, chunk)
-        return (np.abs(answers.outputs - truth(target, chunk)) * is_wrong).max(axis=1)
-    if isinstance(target, Values):
-        return (np.abs(answers.outputs - truth(target, chunk)) / target.deviations).max(axis=1)
-    return answers.value
 
 
 class _Lowest:

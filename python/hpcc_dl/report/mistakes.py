@@ -6,16 +6,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
 from PIL import Image
 
 from hpcc_dl.preprocessing.features import Feature
-from hpcc_dl.records.columns import Array
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.source import Chunk
-from hpcc_dl.report.findings import truth
-from hpcc_dl.tasks.targets import Answers, Classes, Labels, Target, Values
+from hpcc_dl.tasks.base import Answers, Task
 
 _LONGEST_VALUE = 240
 _THUMBNAIL = (192, 192)
@@ -32,19 +29,16 @@ class Mistake:
 
 
 def describe(
-    target: Target, features: Sequence[Feature], fields: list[str], rows: Chunk, answers: Answers
+    task: Task, features: Sequence[Feature], fields: list[str], rows: Chunk, answers: Answers
 ) -> list[Mistake]:
-    actual, figures = _against_truth(target, rows, answers)
-    predicted = answers.prediction
-    if isinstance(target, Values):
-        predicted = [_numbers(row) for row in answers.outputs]
+    actual, predicted, figures = task.mistakes(task.encode_all([rows]), answers)
     pictured = next(filter(picture_shape, features), None)
     pictures = _pictures(pictured, rows) if pictured else [""] * len(rows)
     return [
         Mistake(
             int(ordinal),
-            actual[n],
-            predicted[n],
+            _cut(actual[n]),
+            _cut(predicted[n]),
             float(figures[n]),
             [_worded(rows.column(name)[n]) for name in fields],
             pictures[n],
@@ -64,26 +58,6 @@ def picture_shape(feature: Feature) -> tuple[int, ...] | None:
         return (side, side, 1) if side * side == shape[0] else None
     shape = shape if len(shape) > 2 else (*shape, 1)
     return shape if len(shape) == 3 and shape[2] <= 4 else None
-
-
-def _against_truth(target: Target, rows: Chunk, answers: Answers) -> tuple[list[str], Array]:
-    if isinstance(target, Classes):
-        return [target.labels[code] for code in truth(target, rows)], answers.confidence
-    if isinstance(target, Labels):
-        flags, labels = truth(target, rows), np.array(target.labels, object)
-        is_wrong = target.decide(answers.outputs) != flags
-        surest = (np.abs(answers.outputs - flags) * is_wrong).max(axis=1)
-        return [",".join(labels[row]) for row in flags], surest
-    if isinstance(target, Values):
-        values = truth(target, rows)
-        errors = answers.outputs - values
-        worst = (np.abs(errors) / target.deviations).argmax(axis=1)
-        return [_numbers(row) for row in values], errors[np.arange(len(rows)), worst]
-    return [""] * len(rows), answers.value
-
-
-def _numbers(values: Array) -> str:
-    return _cut(", ".join(f"{value:.6g}" for value in values))
 
 
 def _worded(cell: pa.Scalar) -> str:

@@ -6,27 +6,25 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from hpcc_dl.models.combining import target_of
+from hpcc_dl.models.combining import task_of
 from hpcc_dl.models.model import Model
 from hpcc_dl.preprocessing.features import Feature
 from hpcc_dl.records.columns import Array
-from hpcc_dl.records.source import Chunk, Records
+from hpcc_dl.records.source import Records
 from hpcc_dl.report import charts, findings, importance, mistakes
 from hpcc_dl.report.findings import Scorer
 from hpcc_dl.tasks.metrics import Metrics
-from hpcc_dl.tasks.targets import Classes, Labels, Reconstruction, Values
 
 _CURVES = ("loss", "accuracy")
 _MOST_CLASSES_IN_A_MATRIX = 24
-_MOST_OUTPUTS_DRAWN = 4
 _FIELDS_OF_A_MISTAKE = 5
 
 
 def render(model: Model, scorer: Scorer, data: Records | None) -> str:
     """Without rows, the page has only what the model knows of its own training."""
-    target, provenance = target_of(model), model.provenance
+    task, provenance = task_of(model), model.provenance
     parts: dict[str, Any] = {
-        "target": target,
+        "task": task,
         "provenance": provenance,
         "members": len(model.members),
         "leaderboard": provenance.leaderboard,
@@ -50,13 +48,13 @@ def render(model: Model, scorer: Scorer, data: Records | None) -> str:
 
 
 def _of_rows(model: Model, scorer: Scorer, data: Records) -> dict[str, Any]:
-    target = target_of(model)
+    task = task_of(model)
     features: dict[str, Feature] = {
         feature.name: feature
         for member in model.members
         for feature in member.preprocessing.features
     }
-    found = findings.examine(scorer, target, data)
+    found = findings.examine(scorer, task, data)
     parts: dict[str, Any] = {"metrics": found.metrics, "sampled": len(found.sample)}
     fields = list(features)
     if len(fields) > 1:
@@ -67,43 +65,25 @@ def _of_rows(model: Model, scorer: Scorer, data: Records) -> dict[str, Any]:
         parts["fields"] = shown = worded[:_FIELDS_OF_A_MISTAKE]
         answers = scorer.score(found.worst).answers
         parts["mistakes"] = mistakes.describe(
-            target, list(features.values()), shown, found.worst, answers
+            task, list(features.values()), shown, found.worst, answers
         )
-    if isinstance(target, Classes):
-        parts |= _confusion(target, found.metrics)
-    elif not isinstance(target, Labels):
-        parts["residuals"] = _residuals(target, scorer, found.sample)
+    answers = scorer.score(found.sample).answers
+    parts["residuals"] = task.residuals(charts, task.encode_all([found.sample]), answers)
+    if cells := found.metrics.get("confusion"):
+        parts |= _confusion(task.classes, cells)
     return parts
 
 
-def _confusion(target: Classes, metrics: Metrics) -> dict[str, Any]:
-    cells = metrics["confusion"]
-    if target.width > _MOST_CLASSES_IN_A_MATRIX:
+def _confusion(classes: list[str], cells: list[Metrics]) -> dict[str, Any]:
+    if len(classes) > _MOST_CLASSES_IN_A_MATRIX:
         wrong = [cell for cell in cells if cell["actual"] != cell["predicted"]]
         return {"confusions": sorted(wrong, key=lambda cell: -cell["rows"])}
     counts = {(cell["actual"], cell["predicted"]): cell["rows"] for cell in cells}
     return {
         "matrix": {
-            actual: [counts.get((actual, predicted), 0) for predicted in target.labels]
-            for actual in target.labels
+            actual: [counts.get((actual, predicted), 0) for predicted in classes]
+            for actual in classes
         }
-    }
-
-
-def _residuals(
-    target: Values | Reconstruction, scorer: Scorer, rows: Chunk
-) -> dict[str, list[str]]:
-    """Charts, under the name of the output that they are about."""
-    answers = scorer.score(rows).answers
-    if isinstance(target, Reconstruction):
-        return {"": [charts.errors(answers.value)]}
-    names = [field.name for field in target.fields]
-    if len(names) < target.width:
-        names = [f"{names[0]}[{place + 1}]" for place in range(target.width)]
-    pairs = zip(findings.truth(target, rows).T, answers.outputs.T, strict=True)
-    return {
-        name: [charts.agreement(*pair), charts.residuals(*pair)]
-        for name, pair in zip(names[:_MOST_OUTPUTS_DRAWN], pairs, strict=False)
     }
 
 

@@ -11,22 +11,11 @@ import torch
 
 from hpcc_dl.communicator import Communicator
 from hpcc_dl.data.loader import Loader
-from hpcc_dl.inference import validate
+from hpcc_dl.inference import predict
 from hpcc_dl.inference.objective import Objective
 from hpcc_dl.networks.interface import Network
-from hpcc_dl.records.problems import Problems
-from hpcc_dl.records.source import Chunk
-from hpcc_dl.tasks.targets import Classes, Target
 
-_RARE_SHARE = 0.05
 _HALVINGS = 25
-
-
-def has_rare_class(target: Target, chunks: list[Chunk]) -> bool:
-    if not isinstance(target, Classes) or target.task != "binary":
-        return False
-    classes = np.concatenate([target.encode(chunk, Problems(chunk.ordinals)) for chunk in chunks])
-    return bool(0 < classes.mean() < _RARE_SHARE or 1 - _RARE_SHARE < classes.mean() < 1)
 
 
 def calibrate(
@@ -35,14 +24,15 @@ def calibrate(
     """Shifts a binary classifier's log-odds until it expects as many positives as there are."""
     if (bias := network.output_bias) is None:
         return
-    if (outcomes := validate.outcomes(network, objective, loaders, comm)) is None:
-        return  # only the first worker's network is kept
-    negative, positive = outcomes.outputs.astype(np.float64).clip(min=1e-30).T
-    log_odds, wanted = np.log(positive / negative), outcomes.weights @ outcomes.expected
+    parts = [predict.outcomes(network, objective, loader) for loader in loaders if len(loader)]
+    odds = [np.divide(*part.outputs.astype(np.float64).clip(min=1e-30).T) for part in parts]
     low, high = -10.0, 10.0
     for _ in range(_HALVINGS):
         shift = (low + high) / 2
-        expected = outcomes.weights @ (1 / (1 + np.exp(-log_odds - shift)))
-        low, high = (shift, high) if expected < wanted else (low, shift)
+        surplus = sum(
+            float(part.weights @ (1 / (1 + against * np.exp(-shift)) - part.targets))
+            for part, against in zip(parts, odds, strict=True)
+        )
+        low, high = (shift, high) if sum(comm.all_gather(surplus)) < 0 else (low, shift)
     with torch.no_grad():
         bias[-1] += shift

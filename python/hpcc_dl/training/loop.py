@@ -16,7 +16,6 @@ from hpcc_dl.data.sampler import Batches, Sampler
 from hpcc_dl.inference import predict
 from hpcc_dl.inference.validate import validate
 from hpcc_dl.progress import Epoch
-from hpcc_dl.tasks.targets import Target, works_on_logits
 from hpcc_dl.training.metrics import Sums
 from hpcc_dl.training.replica import Replica
 from hpcc_dl.training.state import EpochTotals, State
@@ -28,13 +27,12 @@ class Loop:
     def __init__(
         self,
         replica: Replica,
-        target: Target,
         run_steps: Callable[[range, Batches], Sums],
         sampler: Sampler,
         validation: Loader,
         save: Callable[[State], None] | None,
     ) -> None:
-        self._replica, self._target, self._run_steps = replica, target, run_steps
+        self._replica, self._run_steps = replica, run_steps
         self._sampler, self._validation, self._save = sampler, validation, save
         self._state, self._schedule = replica.state, replica.schedule
         self._options, self._comm = replica.options, replica.comm
@@ -110,11 +108,11 @@ class Loop:
         self._check_weights()
         started = time.perf_counter()
         measured = validate(
-            replica.network, replica.objective, self._target, self._validation, monitor, self._comm
+            replica.network, replica.objective, self._validation, monitor, self._comm
         )
         self._schedule.check_finite("validation loss", measured.get("loss", 0.0))
         seconds = max(self._comm.all_gather(time.perf_counter() - started))
-        has_hits = works_on_logits(self._target)
+        has_hits = "accuracy" in self._replica.objective.task.monitors
         epoch = state.totals.as_epoch(state.epoch, measured, monitor, rate, seconds, has_hits)
         state.history.append(epoch)
         state.totals = EpochTotals()

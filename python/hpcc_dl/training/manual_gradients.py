@@ -15,11 +15,6 @@ class ManualGradients:
         self._objective, self._run = objective, run
         self._names = [tensor.name for tensor in network.lowered_model.inputs]  # type: ignore[attr-defined]
         self._indices = {id(weight): index for index, weight in enumerate(network.parameters())}
-        recipe = objective.recipe
-        self._is_cross_entropy = recipe["task"] in ("binary", "multiclass") and not any(
-            [recipe["name"], recipe["is_own"], recipe["class_weights"]]
-        )
-        self._is_sigmoid = recipe["link"] == "sigmoid"
 
     @torch.no_grad()
     def __call__(self, batch: Batch, scale: float, on_gradient: GradientHook | None) -> PassResult:
@@ -35,15 +30,11 @@ class ManualGradients:
         return PassResult(gradients, raw)
 
     def _slope(self, raw: Tensor, batch: Batch, scale: float) -> Tensor:
-        classes, is_single = batch.targets, raw.shape[-1] == 1
-        if classes is None or not self._is_cross_entropy or (self._is_sigmoid and not is_single):
+        slope = self._objective.gradient(raw, batch.targets)
+        if slope is None:
             with torch.enable_grad():
                 leaf = raw.detach().requires_grad_()
                 loss = mean_loss(self._objective, leaf, batch) * scale
                 return torch.autograd.grad(loss, leaf)[0].contiguous()
-        if is_single:
-            slope = raw.sigmoid().sub_(classes[:, None])
-        else:
-            slope = raw.softmax(1).scatter_(1, classes[:, None], -1.0, reduce="add")
         slope = slope if batch.weights is None else slope.mul_(batch.weights[:, None])
         return slope.mul_(scale / raw.shape[0])

@@ -1,4 +1,4 @@
-"""Fits a model's preprocessing: first its target and the split, then its inputs."""
+"""Fits a model's preprocessing: first its task and the split, then its inputs."""
 
 from dataclasses import replace
 
@@ -14,48 +14,46 @@ from hpcc_dl.preprocessing import extending, leakage, splits
 from hpcc_dl.preprocessing.departures import departures
 from hpcc_dl.preprocessing.pipeline import Preprocessing, arrange, fit_features, target_fields
 from hpcc_dl.records.columns import Array
-from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Selection, one_field
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.records.subset import Subset
-from hpcc_dl.tasks import fitting
-from hpcc_dl.tasks.fitting import check_same_target
-from hpcc_dl.tasks.targets import Classes, Labels, Reconstruction, Target, Values
+from hpcc_dl.tasks import registry
+from hpcc_dl.tasks.base import Task
 
 _VALIDATION_SHARE = 0.1
 
 
-def fit_target(
+def fit_task(
     chunks: list[Chunk],
     selection: Selection,
     options: FitOptions,
     blueprint: Blueprint,
     earlier: Member | None,
-) -> tuple[Target, Array, list[str]]:
-    """Gives the target, which rows are held out, and any warnings.
+) -> tuple[Task, Array, list[str]]:
+    """Gives the task, which rows are held out, and any warnings.
 
     `chunks` has every row in order, but may have only the fields to predict, weigh and split by.
     """
     warnings: list[str] = []
     if earlier is None:
-        target, codes, held_out = _new_target(chunks, selection, options, blueprint)
+        task, targets, held_out = _new_task(chunks, selection, options, blueprint)
     else:
-        check_same_target(earlier.preprocessing.target, selection)
-        target, warnings = fitting.with_new_classes(earlier.preprocessing.target, chunks, selection)
-        codes = _codes(target, chunks)
-        held_out = _split(chunks, codes, options)
-    if isinstance(target, Labels):  # finds the first bad row, which a sample of the rows may not
-        _encoded(target, chunks)
-    trained = None if codes is None else codes[~held_out]
-    target = fitting.with_class_weights(target, options.class_weights, trained)
-    return fitting.with_threshold(target, options.threshold), held_out, warnings
+        registry.check_same_task(earlier.preprocessing.task, selection)
+        task, warnings = earlier.preprocessing.task.with_new_classes(chunks, selection)
+        targets = task.encode_all(chunks) if task.classes else np.zeros(0)
+        held_out = _split(chunks, task.strata(targets), options)
+    if options.class_weights:
+        task = task.with_class_weights(options.class_weights, targets, ~held_out)
+    if options.threshold is not None:
+        task = task.with_threshold(options.threshold)
+    return task, held_out, warnings
 
 
 def fit_inputs(
     chunks: list[Chunk],
     selection: Selection,
     training: Subset,
-    target: Target,
+    task: Task,
     blueprint: Blueprint,
     earlier: Member | None,
 ) -> tuple[Preprocessing, list[str]]:
@@ -64,62 +62,43 @@ def fit_inputs(
     `chunks` has every field, but may be a sample of the rows. Those to look at are `training`.
     """
     if earlier is not None:
-        return _carried_on(earlier, chunks, selection, training, target)
-    truth = None if isinstance(target, Reconstruction) else _encoded(target, chunks)
+        return _carried_on(earlier, chunks, selection, training, task)
+    truth = task.encode_all(chunks)
     features, warnings = [], []
     for feature, seen in fit_features(chunks, selection, training, frameworks.reader(blueprint)):
         features.append(feature)
         if warning := leakage.warning(feature, seen, truth):
             warnings.append(warning)
-    return arrange(features, target, blueprint.inputs), warnings
+    return arrange(features, task, blueprint.inputs), warnings
 
 
 def _carried_on(
-    earlier: Member, chunks: list[Chunk], selection: Selection, training: Subset, target: Target
+    earlier: Member, chunks: list[Chunk], selection: Selection, training: Subset, task: Task
 ) -> tuple[Preprocessing, list[str]]:
     before = earlier.preprocessing
     warnings = departures(before, chunks[0].columns.schema, selection)
     # An input that is reconstructed is an output too, so it keeps its size.
-    feeds = {
-        name: feed
-        for name, feed in before.feeds.items()
-        if feed.is_embedded or not isinstance(target, Reconstruction)
-    }
+    feeds = {name: feed for name, feed in before.feeds.items() if name not in before.rebuilt}
     is_keras = earlier.framework == "keras"
     growable = growth.growable_inputs(earlier.network, feeds) if is_keras else set()
     features, left_out = extending.with_new_values(before, chunks, selection, training, growable)
-    return replace(before, features=features, target=target), warnings + left_out
+    return replace(before, features=features, tasks=[task]), warnings + left_out
 
 
-def _new_target(
+def _new_task(
     chunks: list[Chunk], selection: Selection, options: FitOptions, blueprint: Blueprint
-) -> tuple[Target, Array | None, Array]:
-    fields, outputs = target_fields(chunks[0].columns.schema, selection), blueprint.outputs
-    fitting.check_one_task(blueprint.heads, fields, chunks, selection)
-    task = fitting.infer_task(fields, chunks, selection, outputs)
-    target: Target = Reconstruction([], 0)  # its width follows from the inputs
-    if task in ("binary", "multiclass"):
-        target = fitting.fit_classes(fields[0], chunks, selection, outputs)
-    elif task == "multilabel":
-        target = fitting.fit_labels(fields, chunks, selection)
-    codes = _codes(target, chunks)
-    held_out = _split(chunks, codes, options)
-    if codes is not None and not np.ptp(codes[~held_out]):
+) -> tuple[Task, Array, Array]:
+    fields, units = target_fields(chunks[0].columns.schema, selection), blueprint.outputs
+    registry.check_one_task(blueprint.heads, fields, chunks, selection)
+    task = registry.infer(fields, chunks, selection, units).fit(fields, chunks, selection, units)
+    strata = task.strata(targets := task.encode_all(chunks))
+    held_out = _split(chunks, strata, options)
+    if strata is not None and not np.ptp(strata[~held_out]):
         raise DataError(
             f'Field "{fields[0].name}": expected two classes or more to train on, but the split '
             "holds out all but one. Use the stratified split."
         )
-    if task == "regression":
-        target = fitting.fit_values(fields, chunks, ~held_out)
-    return target, codes, held_out
-
-
-def _codes(target: Target, chunks: list[Chunk]) -> Array | None:
-    return _encoded(target, chunks) if isinstance(target, Classes) else None
-
-
-def _encoded(target: Classes | Labels | Values, chunks: list[Chunk]) -> Array:
-    return np.concatenate([target.encode(chunk, Problems(chunk.ordinals)) for chunk in chunks])
+    return task.scaled(targets, ~held_out), targets, held_out
 
 
 def _split(chunks: list[Chunk], classes: Array | None, options: FitOptions) -> Array:

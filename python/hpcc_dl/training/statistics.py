@@ -28,9 +28,7 @@ from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Selection, one_field
 from hpcc_dl.records.source import Chunk, no_rows, ordinals_of
 from hpcc_dl.records.subset import Subset
-from hpcc_dl.tasks.fitting import check_same_target
-from hpcc_dl.training import calibration
-from hpcc_dl.training.preparation import fit_inputs, fit_target
+from hpcc_dl.training.preparation import fit_inputs, fit_task
 
 _SAMPLE_BYTES = 256 * 2**20
 _CHUNK_ROWS = 65_536
@@ -117,17 +115,17 @@ def _fit(
     # What is said of the features names fields that `every` may lack.
     schema = sample.chunks[0].columns.schema
     narrow = selection if every is sample.chunks else _of_targets(selection, schema)
-    target, held_out, warnings = fit_target(every, narrow, options, blueprint, earlier)
+    task, held_out, warnings = fit_task(every, narrow, options, blueprint, earlier)
     training = ordinals_of(every)[~held_out]
     preprocessing, advice = fit_inputs(
-        sample.chunks, selection, sample.among(training), target, blueprint, earlier
+        sample.chunks, selection, sample.among(training), task, blueprint, earlier
     )
     weights = _weights(every, selection)
     for rows, side in ((~held_out, "rows"), (held_out, "rows held out for validation")):
         if rows.any() and not weights[rows].any():
             raise _no_weight(selection, side)
     mean_weight = float(weights[~held_out].mean())
-    is_rare = calibration.has_rare_class(target, every)
+    is_rare = task.needs_calibration(every)
     return Statistics(
         preprocessing, training, len(held_out), mean_weight, is_rare, warnings + advice
     )
@@ -182,8 +180,8 @@ def _narrowed(
 ) -> Chunk:
     names = chunk.columns.schema.names
     if earlier:  # faults are found here, where a message can name the other fields
-        check_same_target(earlier.preprocessing.target, selection)
-        wanted = [field.name for field in earlier.preprocessing.target.fields]
+        earlier.preprocessing.task.check_target(selection)
+        wanted = [field.name for field in earlier.preprocessing.task.fields]
         for name in wanted:
             chunk.column(name)
     else:

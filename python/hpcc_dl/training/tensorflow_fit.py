@@ -71,7 +71,7 @@ class TensorFlowStep:
             for name in OPTIMIZERS[options.optimizer]
             if name in _HONOURED
         }
-        self._network.compile(options.optimizer, settings, replica.objective.recipe)
+        self._network.compile(options.optimizer, settings, options.loss)
 
     def run(self, span: range, batches: Batches) -> Sums:
         replica, schedule, rows = self._replica, self._replica.schedule, []

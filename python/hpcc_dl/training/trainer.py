@@ -10,7 +10,7 @@ import torch
 
 from hpcc_dl import devices
 from hpcc_dl.communicator import SINGLE_PROCESS, Communicator
-from hpcc_dl.config import CLASSIFICATION_METRICS, OPTIMIZERS, REGRESSION_METRICS, FitOptions
+from hpcc_dl.config import OPTIMIZERS, FitOptions
 from hpcc_dl.data.augmentation import Augmentation
 from hpcc_dl.data.loader import Loader
 from hpcc_dl.data.sampler import Sampler
@@ -23,7 +23,7 @@ from hpcc_dl.networks.frameworks import Built
 from hpcc_dl.networks.interface import Network
 from hpcc_dl.progress import Epoch, Listener, SilentListener
 from hpcc_dl.records import serialization
-from hpcc_dl.tasks.targets import Target, works_on_logits
+from hpcc_dl.tasks.base import Task
 from hpcc_dl.training import calibration, memory, warm_start
 from hpcc_dl.training.fast_paths import FastPaths
 from hpcc_dl.training.loop import Loop
@@ -55,7 +55,7 @@ class RunSpec:
 
     def settled(self, training_rows: int, is_validated: bool) -> FitOptions:
         """The options, with every default filled in."""
-        _check_monitor(self.options.monitor, self.statistics.preprocessing.target)
+        _check_monitor(self.options.monitor, self.statistics.preprocessing.task)
         options, whole = self.options, description.read(self.description).foreign or {}
         if whole.get("type") == "pretrained" and whole.get("tune"):
             usual_rate = OPTIMIZERS[options.optimizer]["learning_rate"]
@@ -136,7 +136,7 @@ def train(
     if len(workers) > 1:
         place = f"{len(workers)} workers ({options.strategy}), the first with {place}"
     listener.note(
-        f"Training a {preprocessing.target.task} model on {training_rows:,} rows, with "
+        f"Training a {preprocessing.task.name} model on {training_rows:,} rows, with "
         f"{validation_rows:,} for validation, in batches of {batch_size:,}, on {place}; "
         f"ready in {time.perf_counter() - listener.started:.2f} s"
     )
@@ -146,7 +146,7 @@ def train(
     is_tensorflow = built.framework == frameworks.TENSORFLOW
     step = TensorFlowStep(replica) if is_tensorflow else Step(replica, strategy, fast_paths)
     sampler = Sampler(training, batch_size, options.seed, comm, strategy.own_batch_size)
-    loop = Loop(replica, preprocessing.target, step.run, sampler, validation, save)
+    loop = Loop(replica, step.run, sampler, validation, save)
     devices.keep_freed_memory()
     with memory.explained(batch_size, device), fast_paths.threads():
         kept_epoch = loop.run(goes_on)
@@ -202,13 +202,10 @@ def _broadcast_weights(network: Network, comm: Communicator) -> None:
         predict.assign(network, {name: torch.tensor(weight) for name, weight in first.items()})
 
 
-def _check_monitor(monitor: str, target: Target) -> None:
-    possible = (
-        "loss",
-        *(CLASSIFICATION_METRICS if works_on_logits(target) else REGRESSION_METRICS),
-    )
+def _check_monitor(monitor: str, task: Task) -> None:
+    possible = ("loss", *task.monitors)
     if monitor not in possible:
         raise OptionError(
-            f"monitor: expected one of {', '.join(possible)} for a {target.task} task, "
+            f"monitor: expected one of {', '.join(possible)} for a {task.name} task, "
             f"received {monitor}."
         )

@@ -19,7 +19,7 @@ from hpcc_dl.options import items
 from hpcc_dl.preprocessing import extending
 from hpcc_dl.preprocessing.pipeline import Preprocessing
 from hpcc_dl.records.columns import Array
-from hpcc_dl.tasks.targets import Classes, Target
+from hpcc_dl.tasks.base import Task
 
 
 def restore(
@@ -27,14 +27,14 @@ def restore(
 ) -> Built:
     """The earlier network with its weights, enlarged for any new categories and classes."""
     framework, stored, weights = earlier.framework, earlier.network, earlier.weights
-    before, target = earlier.preprocessing.target, preprocessing.target
+    before, task = earlier.preprocessing.task, preprocessing.task
     if origins := extending.origins(earlier.preprocessing, preprocessing):
         stored, weights = growth.with_codes(stored, weights, origins)
-    if target.width == before.width:
+    if task.width == before.width:
         member = replace(earlier, network=stored, preprocessing=preprocessing, weights=weights)
         return Built(framework, stored, predict.restore(member, device))
     if framework == "keras":
-        stored = growth.with_outputs(stored, target.width, isinstance(target, Classes))
+        stored = growth.with_outputs(stored, task.width, task.activation)
     network = frameworks.restore(framework, stored, preprocessing, device)
     if _positions(network, options.freeze) & _head_positions(network):
         raise OptionError("freeze: the last layer has new classes to learn, so leave it out.")
@@ -68,7 +68,7 @@ def check_same_network(network_text: str, earlier: Member) -> None:
 
 
 def _widened(
-    weights: Mapping[str, Array], shapes: Mapping[str, tuple[int, ...]], before: Target
+    weights: Mapping[str, Array], shapes: Mapping[str, tuple[int, ...]], before: Task
 ) -> dict[str, Array]:
     """Starts a new class at the mean of the old ones, so that it changes no prediction yet."""
     refusal = OptionError(

@@ -98,7 +98,7 @@ def _work(loaded: _Loaded, options: _Options) -> Callable[[Chunk], tuple[Scored,
             return scorer.features(chunk, options.layer, keep), []
         scored = scorer.score(chunk, keep)
         if options.wanted == "one_hot":
-            answers = scored.answers._replace(outputs=scorer.one_hot(scored.answers.outputs))
+            answers = scored.answers._replace(outputs=scorer.task.one_hot(scored.answers.outputs))
             return Scored(answers, scored.problems), []
         return scored, []
 

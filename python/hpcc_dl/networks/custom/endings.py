@@ -10,7 +10,7 @@ from keras import ops
 from hpcc_dl.errors import OptionError
 from hpcc_dl.networks.custom.anatomy import Run
 from hpcc_dl.records.columns import Array
-from hpcc_dl.tasks.targets import Target, suitable_endings
+from hpcc_dl.tasks.base import Task
 
 _EPSILON = 1e-7  # where Keras clips a probability
 
@@ -38,15 +38,14 @@ def ending_of(run: Run, head: Sequence[Any]) -> str:
     return "softmax" if np.allclose(seen.sum(-1), 1, atol=1e-2) else "sigmoid"
 
 
-def check(ending: str, width: int, target: Target) -> None:
-    task, suitable = target.task, suitable_endings(target)
+def check(ending: str, width: int, task: Task) -> None:
+    suitable = task.endings
     if (ending == "softmax" and width == 1) or ending not in (suitable or [ending]):
-        why = ", whose values it learns standardised" if task == "regression" else ""
         found = "never negative" if ending == "relu" else f"those of a {ending}"
         raise OptionError(
             f"model.custom: expected a {' or '.join(suitable or ('sigmoid', 'linear'))} "
-            f"last layer for a {task} target of {width} output{'s' * (width > 1)}{why}, but its "
-            f"outputs are {found}."
+            f"last layer for a {task.name} target of {width} output{'s' * (width > 1)}"
+            f"{task.why_endings}, but its outputs are {found}."
         )
 
 

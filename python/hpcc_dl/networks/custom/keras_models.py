@@ -12,7 +12,6 @@ from hpcc_dl.networks.custom import anatomy, making
 from hpcc_dl.networks.custom.making import Draft, Made
 from hpcc_dl.preprocessing.encoders.base import Feed
 from hpcc_dl.preprocessing.pipeline import Preprocessing
-from hpcc_dl.tasks.targets import fits
 
 # Training never calls these, so a model that counts on its own would silently learn something else.
 _UNUSED = ("train_step", "compute_loss")
@@ -27,15 +26,15 @@ def assemble(
                 f"model.custom: {type(made.body).__name__}.{name} would never be called. Define "
                 "loss(y_true, y_pred) in the source, or call add_loss."
             )
-    model, target = _joined(made), preprocessing.target
-    if not making.is_new(stored) and not fits(model.outputs[0].shape[1:], target):
+    model, task = _joined(made), preprocessing.task
+    if not making.is_new(stored) and not task.fits(model.outputs[0].shape[1:]):
         place, _ = _head(model, made, preprocessing)
         # A subclassed model's layers can be changed only before it is first called.
         made = making.draft(stored, preprocessing)
-        model = _joined(made, _widened(made.body, place, target.width))
+        model = _joined(made, _widened(made.body, place, task.width))
     head = _head(model, made, preprocessing)[1]
     run = trial(model, preprocessing)
-    return model, making.finish(stored, made, target, run, head.weights if head else [])
+    return model, making.finish(stored, made, task, run, head.weights if head else [])
 
 
 def trial(model: keras.Model, preprocessing: Preprocessing) -> anatomy.Run:

@@ -18,10 +18,9 @@ from hpcc_dl.networks.custom.source import Source
 from hpcc_dl.preprocessing.encoders.base import Feed
 from hpcc_dl.preprocessing.pipeline import Preprocessing
 from hpcc_dl.records.columns import Array
-from hpcc_dl.tasks.targets import Target, fits, works_on_logits
+from hpcc_dl.tasks.base import Task
 
 _SAMPLE_ROWS = 3
-_LINKS = ("softmax", "sigmoid")
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,7 @@ def draft(stored: Mapping[str, Any], preprocessing: Preprocessing) -> Draft:
     }
     if len(joined) == 1:
         offered = {name: each[0] for name, each in offered.items()}
-    offered["outputs"] = preprocessing.target.width
+    offered["outputs"] = preprocessing.task.width
     taken = inspect.signature(build).parameters
     for name, one in taken.items():
         is_needed = one.default is one.empty and one.kind not in (
@@ -118,22 +117,22 @@ def is_new(stored: Mapping[str, Any]) -> bool:
 
 
 def finish(
-    stored: Mapping[str, Any], made: Draft, target: Target, run: anatomy.Run, head: Sequence[Any]
+    stored: Mapping[str, Any], made: Draft, task: Task, run: anatomy.Run, head: Sequence[Any]
 ) -> Made:
     """`run` gives the outputs for some rows, and `head` is the last layer's weights."""
     with made.source.blamed("a forward pass"):
         outputs = run()
-        if not fits(shape := list(outputs.shape[1:]), target):
+        if not task.fits(shape := list(outputs.shape[1:])):
             raise OptionError(
-                f"model.custom: the network gives rows of shape {shape}, but the {target.task} "
-                f"target needs [{target.width}]. build(outputs) is told that size."
+                f"model.custom: the network gives rows of shape {shape}, but the {task.name} "
+                f"target needs [{task.width}]. build(outputs) is told that size."
             )
         link = stored.get("link")
         if is_new(stored):
             ending = endings.ending_of(run, head)
-            endings.check(ending, outputs.shape[-1], target)
-            link = ending if ending in _LINKS and works_on_logits(target) else None
-    convention = Convention(made.source, target, link, isinstance(made.body, keras.Layer))
+            endings.check(ending, outputs.shape[-1], task)
+            link = ending if ending in task.links else None
+    convention = Convention(made.source, task, link, isinstance(made.body, keras.Layer))
     raw = endings.logits(outputs, link) if link else outputs
     measures = own_measures(made.names, made.body, convention, keras.ops.cast(raw, "float32"))
     return Made({**stored, "link": link}, link, *measures)

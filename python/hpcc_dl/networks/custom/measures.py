@@ -11,7 +11,7 @@ from keras import ops
 
 from hpcc_dl.errors import OptionError
 from hpcc_dl.networks.custom.source import Source
-from hpcc_dl.tasks.targets import Classes, Target, Values
+from hpcc_dl.tasks.base import Task
 
 _ALWAYS_GIVEN = ("accuracy", "acc")
 
@@ -21,20 +21,14 @@ class Convention:
     """How raw outputs and encoded targets become a measure's arguments."""
 
     source: Source
-    target: Target
+    task: Task
     link: str | None
     is_keras: bool
 
     def arguments(self, raw: Any, expected: Any, is_sparse: bool) -> tuple[Any, Any]:
-        target, width = self.target, raw.shape[-1]
         outputs = getattr(ops, self.link)(raw) if self.link else raw
-        if not isinstance(target, Classes) or width == 1:
-            expected = ops.reshape(ops.cast(expected, "float32"), (-1, *raw.shape[1:]))
-        elif self.is_keras and not is_sparse:
-            expected = ops.one_hot(expected, width)
-        if isinstance(target, Values):
-            scale, shift = (ops.array(own, "float32") for own in (target.deviations, target.means))
-            outputs, expected = outputs * scale + shift, expected * scale + shift
+        one_hot = self.is_keras and not is_sparse
+        outputs, expected = self.task.for_custom_loss(ops, outputs, expected, one_hot)
         return (expected, outputs) if self.is_keras else (outputs, expected)
 
 
@@ -49,8 +43,7 @@ class Measure:
             given.to(sample.device)  # a torch loss may hold class weights
         self._place, self._function, self._convention = place, _unreduced(given), convention
         self._is_sparse = "sparse" in _name(given)
-        is_classes, rows = isinstance(convention.target, Classes), len(sample)
-        expected = ops.arange(rows, dtype="int64") % 2 if is_classes else ops.ones_like(sample)
+        rows, expected = len(sample), convention.task.trial_targets(ops, sample)
         shape = tuple(self._given(sample, expected).shape)
         self.is_by_row = shape[:1] == (rows,)
         if shape and not self.is_by_row and place == "loss":

@@ -14,7 +14,6 @@ from hpcc_dl.networks.interface import Inputs, LayerSummary, Link, RowMeasure
 from hpcc_dl.networks.keras_network import KerasNetwork
 from hpcc_dl.networks.naming import position_of
 from hpcc_dl.preprocessing.pipeline import Preprocessing
-from hpcc_dl.tasks.targets import fits
 
 
 class ModuleNetwork:
@@ -39,13 +38,13 @@ class ModuleNetwork:
             n: torch.as_tensor(v, device=device)
             for n, v in making.sample(preprocessing.feeds).items()
         }
-        self._parts, target = self._listed(rows), preprocessing.target
+        self._parts, task = self._listed(rows), preprocessing.task
         head = next((part for part in reversed(self._parts) if part.weights), None)
-        if not making.is_new(stored) and not fits(self._outputs(rows).shape[1:], target):
-            _widen(head, target.width)
+        if not making.is_new(stored) and not task.fits(self._outputs(rows).shape[1:]):
+            _widen(head, task.width)
             self._parts = self._listed(rows)
         weights = list(head.unit.parameters(recurse=False)) if head else []
-        self.made = making.finish(stored, draft, target, lambda: self._outputs(rows), weights)
+        self.made = making.finish(stored, draft, task, lambda: self._outputs(rows), weights)
 
         self.link = cast(Link | None, self.made.link)
         self.optimisations: list[str] = []

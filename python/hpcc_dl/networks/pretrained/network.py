@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -12,7 +13,6 @@ from hpcc_dl.networks.naming import position_of
 from hpcc_dl.networks.pretrained import library
 from hpcc_dl.networks.pretrained.encoder import Encoder, masked_mean
 from hpcc_dl.preprocessing.pipeline import Preprocessing
-from hpcc_dl.tasks.targets import Classes, Labels
 
 _CODE_WIDTH = 16
 # A rate that is gentle enough for the encoder would hardly move a new head, so it steps this much
@@ -32,7 +32,7 @@ class PretrainedNetwork:
         tune: bool,
         device: torch.device,
     ) -> None:
-        target, feeds = preprocessing.target, preprocessing.feeds
+        task, feeds = preprocessing.task, preprocessing.feeds
         encoder.module.to(device).requires_grad_(tune)
         self._encoder, self._encoded, self._feeds = encoder, encoded, feeds
         self._gain = _HEAD_GAIN if tune else 1.0
@@ -54,23 +54,21 @@ class PretrainedNetwork:
             row |= dict(zip(map(_VECTORS.format, encoded), vectors, strict=True))
             width = self._head_input(row).shape[1]
         # A head of zeros sends the encoder no gradient until it has learnt something itself.
-        self._weight = torch.zeros(target.width, width, device=device)
-        self._bias = torch.zeros(target.width, device=device)
+        self._weight = torch.zeros(task.width, width, device=device)
+        self._bias = torch.zeros(task.width, device=device)
         head = [self._weight, self._bias, *self._tables.values()]
         for weight in head:
             weight.requires_grad_()
         self._weights_by_layer = [*(stage.weights for stage in encoder.stages), head]
         named = [*((stage.name, stage.kind) for stage in encoder.stages), ("head", "Dense")]
-        shapes = [*(list(output.shape[1:]) for output in outputs), [target.width]]
+        shapes = [*(list(output.shape[1:]) for output in outputs), [task.width]]
         self.layers = [
             LayerSummary(position, name, kind, shape, sum(math.prod(w.shape) for w in weights))
             for position, ((name, kind), shape, weights) in enumerate(
                 zip(named, shapes, self._weights_by_layer, strict=True), 1
             )
         ]
-        self.link: Link | None = None
-        if isinstance(target, Classes | Labels):
-            self.link = "softmax" if isinstance(target, Classes) else "sigmoid"
+        self.link = cast(Link | None, task.activation)
         self.optimisations: list[str] = []
         self.own_loss: RowMeasure | None = None
         self.own_metrics: Mapping[str, RowMeasure] = {}

@@ -13,7 +13,6 @@ from hpcc_dl.preprocessing.encoders.pictures import Picture
 from hpcc_dl.preprocessing.features import Feature, Wishes
 from hpcc_dl.preprocessing.pipeline import Preprocessing
 from hpcc_dl.records.selection import Role
-from hpcc_dl.tasks.targets import Reconstruction
 
 _IMAGE_ROLES = ("pixels", "image")
 
@@ -38,7 +37,7 @@ def encoded_feeds(preprocessing: Preprocessing, reads_text: bool) -> list[str]:
 
 
 def check(checkpoint: Checkpoint, preprocessing: Preprocessing) -> None:
-    if isinstance(preprocessing.target, Reconstruction):
+    if not preprocessing.task.fields:
         raise OptionError("target: expected a field for model.pretrained to predict, found none.")
     if not (encoded := encoded_feeds(preprocessing, checkpoint.reads_text)):
         kind, role = ("text", "text") if checkpoint.reads_text else ("images", "pixels[28, 28, 1]")

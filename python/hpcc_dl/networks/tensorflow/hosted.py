@@ -14,13 +14,12 @@ import tensorflow as tf
 from hpcc_dl.errors import DeepLearningError, ModelError, OptionError, TrainingError
 from hpcc_dl.networks import keras_json
 from hpcc_dl.networks.custom import anatomy, endings, keras_models, making
-from hpcc_dl.networks.custom.measures import Measure
 from hpcc_dl.networks.graph import named_weights, trace
 from hpcc_dl.networks.layer_fixes import mend
-from hpcc_dl.networks.tensorflow.losses import Recipe
 from hpcc_dl.preprocessing.pipeline import Preprocessing
 from hpcc_dl.records import serialization
 from hpcc_dl.records.columns import Array
+from hpcc_dl.tasks.criterion import Criterion
 
 Arrays = dict[str, Array]
 Reply = tuple[Arrays, Any]
@@ -75,6 +74,7 @@ class Hosted:
         self._device = f"GPU:{gpu}" if has_gpu else "CPU:0"
         self._made, self._source = making.Made(stored, link, None, {}), None
         fitted = Preprocessing.from_json(preprocessing)
+        self._task = fitted.task
         keras.utils.set_random_seed(seed)
         with tf.device(self._device):
             if "source" in stored:
@@ -161,9 +161,11 @@ class Hosted:
         return {}, None
 
     def _do_compile(
-        self, _: Arrays, optimizer: str, settings: dict[str, Any], recipe: dict[str, Any]
+        self, _: Arrays, optimizer: str, settings: dict[str, Any], loss: str | None
     ) -> Reply:
-        self._trainer = _Trainer(self, self._model, Recipe(**recipe), self._made.loss)
+        made = self._made
+        criterion = Criterion(self._task, keras.ops, made.link, loss, keras.losses.get, made.loss)
+        self._trainer = _Trainer(self, self._model, criterion)
         updater = keras.optimizers.get({"class_name": optimizer, "config": settings})
         updater.apply = partial(_apply_dense, updater.apply)
         self._trainer.compile(updater)
@@ -191,11 +193,9 @@ class Hosted:
 class _Trainer(keras.Model):  # type: ignore[misc]
     """Gives Keras's fit the runtime's loss. A batch has its targets, weights and rate in it."""
 
-    def __init__(
-        self, hosted: Hosted, model: keras.Model, recipe: Recipe, own: Measure | None
-    ) -> None:
+    def __init__(self, hosted: Hosted, model: keras.Model, criterion: Criterion) -> None:
         super().__init__(name="trainer")
-        self.model, self._raw, self._recipe, self._own = model, hosted.raw, recipe, own
+        self.model, self._raw, self._criterion = model, hosted.raw, criterion
         self._totals = [keras.metrics.Sum(name=name) for name in ("cost", "hits", "weight")]
         self.built = True
 
@@ -215,9 +215,10 @@ class _Trainer(keras.Model):  # type: ignore[misc]
     def compute_loss(
         self, x: Any, y: Any, y_pred: Any, sample_weight: Any, training: bool = True
     ) -> Any:
-        loss = tf.reduce_mean(self._recipe.losses(y_pred, y, self._own) * sample_weight)
+        loss = tf.reduce_mean(self._criterion.training_losses(y_pred, y) * sample_weight)
         loss += sum(tf.reduce_sum(tf.cast(extra, tf.float32)) for extra in self.losses)
-        hits = tf.cast(self._recipe.hits(y_pred, y), tf.float32) * sample_weight
+        hits = self._criterion.hits(y_pred, y)
+        hits = sample_weight * (1.0 if hits is None else tf.cast(hits, tf.float32))
         each = (loss * tf.cast(tf.size(hits), tf.float32), hits, sample_weight)
         for total, values in zip(self._totals, each, strict=True):
             total.update_state(values)

@@ -16,7 +16,6 @@ from hpcc_dl.networks.naming import position_of
 from hpcc_dl.networks.tensorflow import process
 from hpcc_dl.preprocessing.pipeline import Preprocessing
 from hpcc_dl.records.columns import Array
-from hpcc_dl.tasks.targets import works_on_logits
 
 _numbers = itertools.count()
 
@@ -33,13 +32,13 @@ class TensorFlowNetwork:
     ) -> None:
         """`stored` is Keras's JSON, or a user's source."""
         ending = None
-        if "source" not in stored and works_on_logits(preprocessing.target):
+        if "source" not in stored and preprocessing.task.links:
             ending = final_activation(keras_json.load(stored, ModelError, "The model's network"))
         self._number = next(_numbers)
         self._opening = {
             "stored": stored,
             "preprocessing": preprocessing.to_json(),
-            "link": ending if ending in ("softmax", "sigmoid") else None,
+            "link": ending if ending in preprocessing.task.links else None,
             "gpu": (device.index or 0) if device.type == "cuda" else None,
             "seed": seed,
         }
@@ -93,8 +92,8 @@ class TensorFlowNetwork:
     def reseed(self, seed: int) -> None:
         self._ask("reseed", {}, seed=seed)
 
-    def compile(self, optimizer: str, settings: dict[str, Any], recipe: dict[str, Any]) -> None:
-        self._ask("compile", {}, optimizer=optimizer, settings=settings, recipe=recipe)
+    def compile(self, optimizer: str, settings: dict[str, Any], loss: str | None) -> None:
+        self._ask("compile", {}, optimizer=optimizer, settings=settings, loss=loss)
 
     def fit_epoch(self, steps: Iterable[tuple[Inputs, Tensor, Tensor, float]]) -> list[float]:
         """Learns from each step's inputs, targets, row weights and rate.

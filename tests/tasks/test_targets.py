@@ -40,7 +40,7 @@ def table(y):
 )
 def test_the_task_follows_from_the_target_and_survives_json(prepared, y, given, task, labels):
     fitted = prepared(table(y), **given).preprocessing
-    assert (fitted.target.task, getattr(fitted.target, "labels", None)) == (task, labels)
+    assert (fitted.task.name, fitted.task.classes or None) == (task, labels)
     assert Preprocessing.from_json(json.loads(json.dumps(fitted.to_json()))) == fitted
 
 
@@ -61,7 +61,7 @@ def test_values_are_standardised_by_the_training_rows_and_restored(prepared):
     columns = {"x": [0] * 50, "a": y[:, 0], "b": y[:, 1]}
     fitted = prepared(columns, {"validation_share": 0.3}, target="a, b")
     assert_allclose(fitted.examples.targets, StandardScaler().fit(y[~fitted.held_out]).transform(y))
-    assert_allclose(fitted.preprocessing.target.answer(fitted.examples.targets).outputs, y)
+    assert_allclose(fitted.preprocessing.task.answer(fitted.examples.targets).outputs, y)
 
 
 MISSING = 'Field "y", row 3: expected a target, received a missing value.'
@@ -116,7 +116,7 @@ def test_balanced_weights_are_those_of_scikit_learn_on_the_training_rows(prepare
     y = np.repeat([0, 1, 2], [50, 13, 7])
     fitted = prepared(table(y), {"class_weights": "balanced", "validation_share": 0.2})
     expected = compute_class_weight("balanced", classes=np.arange(3), y=y[~fitted.held_out])
-    assert_allclose(fitted.preprocessing.target.weights, expected)
+    assert_allclose(fitted.preprocessing.task.weights, expected)
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def test_carrying_on_keeps_all_that_is_not_given_anew(prepared, options, weights
     earlier = prepared(first, {"class_weights": "'yes: sure': 3"}).preprocessing
     later = prepared({"x": [70, 90], "y": ["no", "no"]}, options, earlier=earlier).preprocessing
     assert later.features == earlier.features
-    assert (later.target.weights, later.target.threshold) == (weights, threshold)
+    assert (later.task.weights, later.task.threshold) == (weights, threshold)
 
 
 def test_carrying_on_with_another_target_is_refused(prepared):

@@ -1,0 +1,268 @@
+"""What a task owns. The rest of the runtime calls these methods, and never asks which it has."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from hpcc_dl.errors import DataError, OptionError
+from hpcc_dl.records.columns import Array
+from hpcc_dl.records.problems import Problems
+from hpcc_dl.records.selection import Selection
+from hpcc_dl.records.source import Chunk
+from hpcc_dl.tasks import losses
+from hpcc_dl.tasks.metrics import Errors, Metric
+from hpcc_dl.tasks.targets import TargetField
+
+# Arithmetic on tensors is written once, in the functions of `keras.ops`. TensorFlow and exports
+# pass that module itself, and the training loop passes `inference.objective.TorchOps`.
+Ops = Any
+Tensor = Any
+RowLoss = Callable[[Tensor, Tensor, Tensor], Tensor]  # of raw outputs, their logits, and targets
+Blend = Callable[[Sequence[Array]], Array]
+
+
+class Answers(NamedTuple):
+    """What a model says of each row, in the fields that scored rows have."""
+
+    prediction: list[str]
+    value: Array
+    confidence: Array
+    outputs: Array
+
+
+class KerasLoss(NamedTuple):
+    name: str
+    function: Callable[[Tensor, Tensor], Tensor]  # of targets and outputs
+    takes_logits: bool
+
+
+class Task(ABC):
+    """A frozen dataclass, whose fields are stored in the model as JSON.
+
+    A network gives *raw* outputs, without its *link*: a final softmax or sigmoid. The task makes
+    *logits* of them for the loss, and activates those into *outputs*: probabilities or
+    standardised values. The defaults suit a task that predicts numbers.
+    """
+
+    name: ClassVar[str]  # as in `selection.TASKS`
+    predicts: ClassVar[str]  # tasks that agree in this can be ensembled, or warm-start each other
+    meaning: ClassVar[str]  # of an exported file's outputs
+    activation: ClassVar[str | None] = None  # of a head that states none
+    links: ClassVar[tuple[str, ...]] = ()  # the final activations that are left to the loss
+    endings: ClassVar[tuple[str, ...]] = ()  # the final activations that suit it, unless all do
+    why_endings: ClassVar[str] = ""  # for the error that refuses another
+    own_losses: ClassVar[tuple[str, ...]] = losses.SQUARES  # Keras's names for `loss`
+    other_losses: ClassVar[tuple[str, ...]] = losses.GENERAL  # what the option `loss` may name
+    monitors: ClassVar[tuple[str, ...]] = ("mae", "rmse", "r2")  # among `config.METRICS`
+    why_no_ensemble: ClassVar[str | None] = None
+    # For the report's worst rows: a heading, then their figure's title, suffix and Jinja filter.
+    mistake_words: ClassVar[tuple[str, ...]] = ("Largest errors", "Error", "out", "number")
+
+    fields: list[TargetField]
+    width: int  # of a row of outputs
+
+    # The target
+
+    @staticmethod
+    @abstractmethod
+    def accepts(kinds: list[str]) -> bool:
+        """Whether fields of these kinds can be its target."""
+
+    @classmethod
+    @abstractmethod
+    def fit(
+        cls, fields: list[TargetField], chunks: list[Chunk], selection: Selection, units: int | None
+    ) -> Self:
+        """Learns what it must of all the rows. `units` is the head's, if the network states it."""
+
+    @abstractmethod
+    def encode(self, chunk: Chunk, problems: Problems) -> Array | None:
+        """The rows' targets as the loss takes them, or None if they are the rows' inputs."""
+
+    def encode_all(self, chunks: list[Chunk]) -> Any:
+        """The same for many chunks, refusing the first bad row."""
+        parts: list[Any] = [self.encode(chunk, Problems(chunk.ordinals)) for chunk in chunks]
+        return None if parts[0] is None else np.concatenate(parts)
+
+    def check_target(self, selection: Selection) -> None:
+        names = [field.name for field in self.fields]
+        with suppress(OptionError):
+            if not selection.target or set(selection.target_fields(names)) == set(names):
+                return
+        raise DataError(
+            f'target: the model predicts "{", ".join(names)}", but the data names '
+            f'"{selection.target}".'
+        )
+
+    @property
+    def classes(self) -> list[str]:
+        """The name of each output, if they are classes."""
+        return []
+
+    def strata(self, targets: Array) -> Array | None:
+        """Each row's place in `classes`, if a split can keep their shares."""
+        return None
+
+    def scaled(self, targets: Array, training: Array) -> Self:
+        """Fitted to the training rows' scale. `targets` were encoded with none."""
+        return self
+
+    def unscaled(self) -> Self:
+        """For a network from elsewhere, whose outputs are in the target's own units."""
+        return self
+
+    def with_inputs(self, width: int) -> Self:
+        """Once it is known how many numbers its `rebuilt` inputs hold."""
+        return self
+
+    def rebuilt(self, inputs: list[str]) -> list[str]:
+        """Which of these inputs, the ones that are not embedded, are its target too."""
+        return []
+
+    def with_new_classes(
+        self, chunks: list[Chunk], selection: Selection
+    ) -> tuple["Task", list[str]]:
+        """Puts the classes that a trained model lacks after its own. Gives any warnings too."""
+        return self, []
+
+    def with_class_weights(self, wanted: str, targets: Array, training: Array) -> Self:
+        """Applies `balanced` or `yes: 10, no: 1`."""
+        raise OptionError(f"class weights: expected a task with classes, received {self.name}.")
+
+    def with_threshold(self, threshold: float) -> Self:
+        raise OptionError(f"threshold: expected a binary or multilabel task, received {self.name}.")
+
+    def needs_calibration(self, chunks: list[Chunk]) -> bool:
+        """Whether `training.calibration` should move the head's bias after training."""
+        return False
+
+    # The head
+
+    def head(self, units: int | None, activation: str | None) -> tuple[int, str | None]:
+        """Fills in what the last dense layer leaves unsaid."""
+        return units or self.width, activation or self.activation
+
+    def fits(self, shape: Sequence[int]) -> bool:
+        """Whether rows of this shape can be a network's output."""
+        return list(shape) == [self.width]
+
+    def logits(self, ops: Ops, raw: Tensor, link: str | None) -> Tensor:
+        """`width` of them for each row, whichever shape `fits` let through."""
+        return raw
+
+    def activate(self, ops: Ops, logits: Tensor) -> Tensor:
+        return logits
+
+    # The loss. A CUDA graph captures these, so they must move nothing to or from the host.
+
+    @abstractmethod
+    def loss(self, ops: Ops, logits: Tensor, targets: Tensor) -> Tensor:
+        """Each row's loss, unless the user asks for another."""
+
+    def loss_gradient(self, raw: Tensor, targets: Tensor, link: str | None) -> Tensor | None:
+        """The gradient of `loss` by torch's raw outputs, where a closed form can spare autograd."""
+        return None
+
+    def is_own_loss(self, name: str, link: str | None) -> bool:
+        return name in self.own_losses
+
+    def named_loss(self, ops: Ops, loss: KerasLoss, link: str | None) -> RowLoss:
+        """One of `other_losses`, given what it expects."""
+        return lambda _, logits, targets: loss.function(
+            ops.cast(targets, "float32"),
+            logits if loss.takes_logits else self.activate(ops, logits),
+        )
+
+    def for_custom_loss(
+        self, ops: Ops, outputs: Tensor, targets: Tensor, one_hot: bool
+    ) -> tuple[Tensor, Tensor]:
+        """The outputs and targets as a loss or a metric that the user wrote takes them."""
+        return outputs, ops.reshape(ops.cast(targets, "float32"), (-1, *outputs.shape[1:]))
+
+    def trial_targets(self, ops: Ops, raw: Tensor) -> Tensor:
+        """Made-up targets to try such a function on."""
+        return ops.ones_like(raw)
+
+    @property
+    def class_weights(self) -> list[float] | None:
+        """None where all rows count alike."""
+        return None
+
+    def hits(self, ops: Ops, logits: Tensor, targets: Tensor, tilt: Tensor | None) -> Tensor | None:
+        """Which rows are right, for training's accuracy. `tilt` is the class weights' logarithm."""
+        return None
+
+    # Scoring and measuring
+
+    def scored(self, ops: Ops, outputs: Tensor, rebuilt: list[Tensor]) -> Tensor:
+        """All that `answer` needs from the device."""
+        return outputs
+
+    @abstractmethod
+    def answer(self, outputs: Array) -> Answers:
+        """From what `scored` gave, or an ensemble's blend of that."""
+
+    def restore(self, outputs: Array) -> Array:
+        """Outputs or targets in the user's own units."""
+        return outputs
+
+    def value_columns(self, outputs: Array) -> Array:
+        """Which of each row's outputs is its `value`, which explanations share out."""
+        return np.zeros(len(outputs), int)
+
+    def one_hot(self, outputs: Array) -> Array:
+        """A 1 for each row's class, or for each of its labels."""
+        raise OptionError(f"predict needs a classifier, received a {self.name}. Use score.")
+
+    def metrics(self, ranking: bool) -> list[Metric]:
+        """Empty states. `ranking` adds those that keep every row's outputs."""
+        return [Errors(self.restore)]
+
+    # Ensembles
+
+    @property
+    def scale(self) -> object:
+        """What must be equal for two networks' outputs to mean the same."""
+        return self.classes
+
+    def why_not_with(self, other: Any) -> str | None:
+        """Why another that `predicts` the same cannot join it."""
+        is_same = self.width == other.width
+        return None if is_same else f"it has {other.width} outputs, and not {self.width}."
+
+    def joined(self, members: Sequence[Any]) -> "Task":
+        """The task of an ensemble whose first member has this one."""
+        return self
+
+    def blend(self, members: Sequence[Any]) -> Blend:
+        """From the members' outputs to the ensemble's."""
+        raise NotImplementedError(self.why_no_ensemble)
+
+    def blended_loss(self, outputs: Array, targets: Array) -> Array:
+        """`loss` again, for an ensemble, which has outputs but no logits."""
+        return np.square(outputs - targets).mean(axis=1)
+
+    # The report and exports
+
+    @abstractmethod
+    def badness(self, targets: Array, answers: Answers) -> Array:
+        """Ranks the rows for the report's list of the worst. It is 0 for a row that is right."""
+
+    @abstractmethod
+    def mistakes(self, targets: Array, answers: Answers) -> tuple[list[str], list[str], Array]:
+        """The actual and the predicted in words, and a figure, for each of the worst rows."""
+
+    def residuals(self, charts: Any, targets: Array, answers: Answers) -> dict[str, list[str]]:
+        """Drawings by `report.charts`, under the name of the output that they are about."""
+        return {}
+
+    @abstractmethod
+    def exported(self, ops: Ops, given: Tensor, ending: str, rebuilt: list[Tensor]) -> list[Tensor]:
+        """An exported file's outputs. What the network has `given` has been through `ending`."""
+
+    def legend(self) -> dict[str, Any]:
+        """What a reader of that file needs beside `meaning`."""
+        return {}

@@ -1,0 +1,112 @@
+"""Lists the tasks, and finds the one for a stored model or for some target fields."""
+
+from typing import Any
+
+import pyarrow as pa
+
+from hpcc_dl.errors import OptionError, listing
+from hpcc_dl.records.columns import NUMERIC, holds_integers
+from hpcc_dl.records.selection import Selection, resolve
+from hpcc_dl.records.source import Chunk
+from hpcc_dl.tasks.base import Task
+from hpcc_dl.tasks.binary import Binary
+from hpcc_dl.tasks.multiclass import Multiclass
+from hpcc_dl.tasks.multilabel import Multilabel, flags_in_each
+from hpcc_dl.tasks.reconstruction import Reconstruction
+from hpcc_dl.tasks.regression import Regression
+from hpcc_dl.tasks.single_label import class_names
+from hpcc_dl.tasks.targets import TargetField, is_flag
+
+TASKS: dict[str, type[Task]] = {
+    task.name: task for task in (Binary, Multiclass, Multilabel, Regression, Reconstruction)
+}
+WITHOUT_DATA: Task = Multiclass([], [], [])  # for a network that is built from its own sizes
+
+# Integers are classes when there are this few different ones and each is seen often enough.
+_MOST_INTEGER_CLASSES, _ROWS_A_CLASS = 50, 5
+
+
+def from_json(name: str, stored: dict[str, Any]) -> Task:
+    """The reverse of `dataclasses.asdict`."""
+    return TASKS[name](**{**stored, "fields": [TargetField(**f) for f in stored["fields"]]})
+
+
+def needs_target(selection: Selection) -> bool:
+    return not (selection.task and TASKS[selection.task].accepts([]))
+
+
+def infer(
+    fields: list[TargetField], chunks: list[Chunk], selection: Selection, units: int | None
+) -> type[Task]:
+    """`units` is the network's own output size, where it states one."""
+    if not fields and needs_target(selection):
+        raise OptionError("target: expected the field to predict, or the task reconstruction.")
+    task = TASKS[selection.task] if selection.task else _likely(fields, chunks, selection, units)
+    if not task.accepts([field.kind for field in fields]):
+        described = listing(f'"{field.name}" (a {field.kind})' for field in fields)
+        raise OptionError(f"The task {task.name} cannot have {described} as its target.")
+    if task is Regression and selection.classes:
+        raise OptionError("classes: a regression has none.")
+    if task is Multiclass:
+        labels = class_names(fields[0], fields[0].read_all(chunks), selection, units)
+        return Binary if len(labels) == 2 else Multiclass
+    return task
+
+
+def check_same_task(task: Task, selection: Selection) -> None:
+    """For a warm start."""
+    task.check_target(selection)
+    if selection.task and TASKS[selection.task].predicts != task.predicts:
+        raise OptionError(
+            f"task: expected {task.name}, which is the starting model's, received {selection.task}."
+        )
+
+
+def check_one_task(
+    heads: list[list[str]], fields: list[TargetField], chunks: list[Chunk], selection: Selection
+) -> None:
+    """Several heads share one loss, so a class among them would be learnt as a number."""
+    if len(heads) < 2 or selection.task:
+        return
+    names = [field.name for field in fields]
+
+    def predicted(head: list[str]) -> str:
+        own = [fields[names.index(name)] for name in resolve("targets", head, names)]
+        columns = [field.read_all(chunks) for field in own]
+        if any(field.kind not in NUMERIC for field in own):
+            return "classes"
+        if all(map(is_flag, columns)):
+            return "flags"
+        are_real = all(pa.types.is_floating(column.type) for column in columns)
+        is_regression = are_real or _likely(own, chunks, selection, None) is Regression
+        return "numbers" if is_regression else "classes"
+
+    tasks = {", ".join(head): predicted(head) for head in heads}
+    if set(tasks.values()) not in ({"numbers"}, {"flags"}):
+        found = listing(f'{kind} for "{head}"' for head, kind in tasks.items())
+        raise OptionError(
+            "The network's heads: expected all of them to predict numbers, or all of them flags, "
+            f"received {found}. Train a model for each, or give the task regression."
+        )
+
+
+def _likely(
+    fields: list[TargetField], chunks: list[Chunk], selection: Selection, units: int | None
+) -> type[Task]:
+    field = fields[0]
+    if len(fields) > 1:
+        are_flags = all(f.kind in NUMERIC and is_flag(f.read_all(chunks)) for f in fields)
+        return Multilabel if are_flags else Regression
+    column = field.read_all(chunks)
+    if field.kind.startswith("set"):
+        are_values = pa.types.is_floating(column.type.value_type) and not flags_in_each(column)
+        return Regression if are_values else Multilabel
+    if field.kind != "number" or selection.classes or is_flag(column):
+        return Multiclass
+    if not holds_integers(column):
+        return Regression
+    distinct = len(column.drop_null().unique())
+    if units:
+        return Multiclass if units > 1 or distinct <= 2 else Regression
+    most = min(_MOST_INTEGER_CLASSES, len(column) // _ROWS_A_CLASS)
+    return Multiclass if distinct <= max(2, most) else Regression

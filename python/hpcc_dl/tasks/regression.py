@@ -1,0 +1,133 @@
+"""Numbers, from several fields or from one set. The network learns them standardised."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from hpcc_dl.errors import DataError
+from hpcc_dl.records.columns import NUMERIC, Array, elements
+from hpcc_dl.records.problems import Problems
+from hpcc_dl.records.selection import Selection
+from hpcc_dl.records.source import Chunk
+from hpcc_dl.tasks.base import Answers, Blend, KerasLoss, Ops, RowLoss, Task, Tensor
+from hpcc_dl.tasks.losses import DIFFERENCES, RATIOS
+from hpcc_dl.tasks.targets import TargetField
+
+_MOST_OUTPUTS_DRAWN = 4
+
+
+@dataclass(frozen=True)
+class Regression(Task):
+    name = "regression"
+    predicts = "numbers"
+    meaning = "The targets, in their own units."
+    endings = ("linear",)
+    why_endings = ", whose values it learns standardised"
+    other_losses = DIFFERENCES + RATIOS
+
+    fields: list[TargetField]
+    means: list[float]
+    deviations: list[float]
+
+    @cached_property
+    def width(self) -> int:  # type: ignore[override]
+        return len(self.means)
+
+    @staticmethod
+    def accepts(kinds: list[str]) -> bool:
+        return kinds == ["set of number"] or (bool(kinds) and all(k in NUMERIC for k in kinds))
+
+    @classmethod
+    def fit(
+        cls, fields: list[TargetField], chunks: list[Chunk], selection: Selection, units: int | None
+    ) -> Self:
+        width = len(fields)
+        if fields[0].kind.startswith("set"):
+            width = max(1, int(np.median(elements(fields[0].read_all(chunks))[1])))
+        return cls(fields, [0.0] * width, [1.0] * width)
+
+    def encode(self, chunk: Chunk, problems: Problems) -> Array:
+        values = [field.read_numbers(chunk, problems, self.width) for field in self.fields]
+        return (np.hstack(values) - self.means) / self.deviations
+
+    def scaled(self, targets: Array, training: Array) -> Self:
+        values = targets[training]
+        # Rounding leaves a constant with a tiny deviation, so it is the range that tells.
+        varies = np.ptp(values, axis=0) > 0
+        if not varies.any():
+            raise DataError(
+                f'Field "{self.fields[0].name}": expected a target that varies, but every training '
+                f"row is {values[0, 0]:g}."
+            )
+        deviations = np.where(varies, values.std(axis=0), 1)
+        return replace(self, means=values.mean(axis=0).tolist(), deviations=deviations.tolist())
+
+    def unscaled(self) -> Self:
+        return replace(self, means=[0.0] * self.width, deviations=[1.0] * self.width)
+
+    def loss(self, ops: Ops, logits: Tensor, targets: Tensor) -> Tensor:
+        return ops.mean(ops.square(logits - targets), 1)
+
+    def named_loss(self, ops: Ops, loss: KerasLoss, link: str | None) -> RowLoss:
+        if loss.name not in RATIOS:
+            return super().named_loss(ops, loss, link)
+        # Ratios mean nothing on standardised values.
+        scale, shift = ops.array(self.deviations, "float32"), ops.array(self.means, "float32")
+        return lambda raw, _, targets: loss.function(targets * scale + shift, raw * scale + shift)
+
+    def for_custom_loss(
+        self, ops: Ops, outputs: Tensor, targets: Tensor, one_hot: bool
+    ) -> tuple[Tensor, Tensor]:
+        scale, shift = ops.array(self.deviations, "float32"), ops.array(self.means, "float32")
+        return outputs * scale + shift, ops.cast(targets, "float32") * scale + shift
+
+    def answer(self, outputs: Array) -> Answers:
+        values = self.restore(outputs)
+        prediction = [",".join(f"{value:.7g}" for value in row) for row in values.tolist()]
+        return Answers(prediction, values[:, 0], np.zeros(len(values)), values)
+
+    def restore(self, outputs: Array) -> Array:
+        return outputs * np.array(self.deviations) + np.array(self.means)
+
+    @property
+    def scale(self) -> object:
+        return self.means, self.deviations
+
+    def blend(self, members: Sequence[Self]) -> Blend:
+        def mean(outputs: Sequence[Array]) -> Array:
+            values = [own.restore(part) for own, part in zip(members, outputs, strict=True)]
+            return (np.mean(values, axis=0) - self.means) / self.deviations
+
+        return mean
+
+    def badness(self, targets: Array, answers: Answers) -> Array:
+        return (np.abs(answers.outputs - self.restore(targets)) / self.deviations).max(axis=1)
+
+    def mistakes(self, targets: Array, answers: Answers) -> tuple[list[str], list[str], Array]:
+        errors = answers.outputs - (values := self.restore(targets))
+        worst = (np.abs(errors) / self.deviations).argmax(axis=1)
+        return _worded(values), _worded(answers.outputs), errors[np.arange(len(errors)), worst]
+
+    def residuals(self, charts: Any, targets: Array, answers: Answers) -> dict[str, list[str]]:
+        names = [field.name for field in self.fields]
+        if len(names) < self.width:
+            names = [f"{names[0]}[{place + 1}]" for place in range(self.width)]
+        pairs = zip(self.restore(targets).T, answers.outputs.T, strict=True)
+        return {
+            name: [charts.agreement(*pair), charts.residuals(*pair)]
+            for name, pair in zip(names[:_MOST_OUTPUTS_DRAWN], pairs, strict=False)
+        }
+
+    def exported(self, ops: Ops, given: Tensor, ending: str, rebuilt: list[Tensor]) -> list[Tensor]:
+        deviations, means = np.array([self.deviations, self.means], np.float32)
+        return [ops.add(ops.multiply(given, deviations), means)]
+
+    def legend(self) -> dict[str, Any]:
+        return {"means": self.means, "deviations": self.deviations}
+
+
+def _worded(rows: Array) -> list[str]:
+    return [", ".join(f"{value:.6g}" for value in row) for row in rows]

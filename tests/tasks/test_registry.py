@@ -1,0 +1,28 @@
+"""Only tasks/ knows which tasks there are. import-linter keeps their classes in there."""
+
+import re
+from pathlib import Path
+
+import hpcc_dl
+from hpcc_dl import config
+from hpcc_dl.records import selection
+from hpcc_dl.tasks.registry import TASKS
+
+
+def test_the_options_offer_every_task_and_every_metric():
+    assert tuple(TASKS) == selection.TASKS
+    monitors = {name for task in TASKS.values() for name in task.monitors}
+    assert {"loss", *monitors} == set(config.METRICS)
+
+
+def test_nothing_else_names_a_task_or_compares_its_name():
+    root = Path(hpcc_dl.__file__).parent
+    asking = re.compile(rf"""["']({"|".join(TASKS)})["']|task(\.name)? (==|!=|in|not in) [("']""")
+    found = [
+        (str(path.relative_to(root)), line.split()[0])
+        for path in [*root.rglob("*.py"), *root.rglob("*.html")]
+        if path.parent != root / "tasks"
+        for line in path.read_text().splitlines()
+        if asking.search(line)
+    ]
+    assert found == [("records/selection.py", "TASKS")]
