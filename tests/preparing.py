@@ -54,7 +54,7 @@ def prepared():
             preprocessing=found.preprocessing,
             warnings=found.warnings,
             mean_weight=found.mean_weight,
-            held_out=found.share(chunks, data.selection).held_out,
+            held_out=found.shard(chunks, data.selection).held_out,
             examples=encode_all(found.preprocessing, chunks, data.selection),
         )
 

@@ -1,58 +1,36 @@
-"""The workers that train one model together, as each of them sees the others."""
+"""How a worker talks to the others that train the same model."""
 
+import json
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 
-class Communicator(Protocol):
-    """Every worker must make the same calls, in the same order."""
+class Communicator:
+    """Every worker must make the same calls, in the same order.
 
-    @property
-    def rank(self) -> int: ...
+    As it stands this is a lone process's. `cluster.ProcessGroup` is the one for several.
+    """
 
-    @property
-    def size(self) -> int: ...
-
-    @property
-    def hosts(self) -> list[str]:
-        """By rank. Workers of one host share its memory and can see each other's processes."""
-
-    @property
-    def waited(self) -> float:
-        """The seconds that this worker has spent waiting for the others."""
+    rank, size = 0, 1
+    hosts: Sequence[str] = ("",)  # by rank; workers of one host share its memory and its processes
+    waited = 0.0  # the seconds that this worker has spent waiting for the others
 
     def all_to_all(self, contents: Sequence[bytes]) -> list[bytes]:
         """Sends each worker its own bytes, and gives those that each has sent this one."""
-
-    def all_gather(self, value: Any) -> list[Any]:
-        """Gives every worker's value, by rank. A value is anything that JSON holds."""
-
-    def gather(self, content: bytes, to: int = 0) -> list[bytes]:
-        """Gives one worker everybody's bytes, by rank, and the others nothing."""
+        return list(contents)
 
     def broadcast(self, content: bytes, by: int = 0) -> bytes:
         """Gives everybody one worker's bytes."""
-
-
-class _SingleProcess:
-    rank, size = 0, 1
-    waited = 0.0
-
-    @property
-    def hosts(self) -> list[str]:
-        return [""]
-
-    def all_to_all(self, contents: Sequence[bytes]) -> list[bytes]:
-        return list(contents)
-
-    def all_gather(self, value: Any) -> list[Any]:
-        return [value]
-
-    def gather(self, content: bytes, to: int = 0) -> list[bytes]:
-        return [content]
-
-    def broadcast(self, content: bytes, by: int = 0) -> bytes:
         return content
 
+    def all_gather(self, value: Any) -> list[Any]:
+        """Gives every worker's value, by rank. A value is anything that JSON holds."""
+        return list(map(json.loads, self.all_to_all([json.dumps(value).encode()] * self.size)))
 
-SINGLE_PROCESS: Communicator = _SingleProcess()
+    def gather(self, content: bytes) -> list[bytes]:
+        """Gives the first worker everybody's bytes, by rank, and the others nothing."""
+        received = self.all_to_all([content, *[b""] * (self.size - 1)])
+        return [] if self.rank else received
+
+
+SINGLE_PROCESS = Communicator()

@@ -41,7 +41,7 @@ class Listener(Protocol):
     started: float  # when the job was asked for, by `time.perf_counter`
 
     def step(self, done: int, total: int) -> None:
-        """Called after every step."""
+        """Called at every step."""
 
     def note(self, text: str) -> None: ...
 
@@ -52,7 +52,7 @@ class Listener(Protocol):
 
 
 class SilentListener:
-    """The `Listener` of a worker that leaves the telling to another."""
+    """That of a worker that leaves the telling to another."""
 
     def __init__(self, abandon: Callable[[str], NoReturn]) -> None:
         self.started, self._abandon = time.perf_counter(), abandon
@@ -63,8 +63,12 @@ class SilentListener:
     def note(self, text: str) -> None:
         pass
 
-    def warn(self, text: str) -> None:
-        pass
+    warn = note
 
     def abandon(self, fault: str) -> NoReturn:
         self._abandon(fault)
+
+
+def only_first(listener: Listener, rank: int) -> Listener:
+    """What all the workers know, the first one tells."""
+    return SilentListener(listener.abandon) if rank else listener

@@ -122,7 +122,7 @@ def _memory_alone(path: Path, mode: str, comm: Communicator = SINGLE_PROCESS) ->
         found = compute_statistics(
             received, data.selection, options, read(""), None, SINGLE_PROCESS
         )
-        share = found.share(received, data.selection)
+        share = found.shard(received, data.selection)
         rows = store.hold(found.preprocessing, share, options, torch.device("cpu"), comm)
         sum(1 for _ in in_order(rows.training, 64))
         return rows

@@ -98,7 +98,7 @@ def held(data, **settings):
     options, skipped = FitOptions(**settings), Skipped()
     chunks = store.receive(data, options, skipped)
     found = compute_statistics(chunks, data.selection, options, read(""), None, SINGLE_PROCESS)
-    share = found.share(chunks, data.selection)
+    share = found.shard(chunks, data.selection)
     return store.hold(found.preprocessing, share, options, CPU, SINGLE_PROCESS, skipped)
 
 
@@ -318,7 +318,7 @@ def held_together(make, hosts, wanted, **settings):
 
         comm = SimpleNamespace(rank=rank, size=len(hosts), hosts=hosts, all_gather=all_gather)
         own = [chunk.filter(wanted[rank](chunk.ordinals)) for chunk in chunks]
-        share = found.share(store.receive(Records(data.selection, own), options), data.selection)
+        share = found.shard(store.receive(Records(data.selection, own), options), data.selection)
         result = store.hold(found.preprocessing, share, options, CPU, comm)
         return result, result.warnings(comm)
 

@@ -8,8 +8,8 @@ from hpcc_dl.cli.main import main
 from hpcc_dl.embed import wire
 from hpcc_dl.embed.wire import Kind
 from hpcc_dl.installer import hpcc
-from hpcc_dl.jobs import doctor
 from hpcc_dl.worker.caller import Caller
+from hpcc_dl.worker.doctor import answer
 
 
 def test_each_problem_is_printed_with_its_remedy(tmp_path, monkeypatch, capsys):
@@ -50,7 +50,7 @@ def test_a_worker_that_cannot_meet_the_others_still_gives_its_row(rank, fault):
             wire.send(ours, Kind.END)
         world = [rank, 2, *held.getsockname()]
 
-        doctor.answer(Caller(theirs), {"options": {"timeout": 0.5}, "world": world})
+        answer(Caller(theirs), {"options": {"timeout": 0.5}, "world": world})
 
         row = json.loads(wire.receive(ours).payload)
         assert wire.receive(ours).kind == Kind.END

@@ -1,7 +1,6 @@
 """A `Communicator` over torch.distributed. It carries tensors, JSON and bytes, never a pickle."""
 
 import fcntl
-import json
 import os
 import socket
 import time
@@ -16,6 +15,7 @@ from torch import Tensor, distributed
 from torch.distributed import PrefixStore, ProcessGroupGloo, Store, Work
 
 from hpcc_dl.cluster.heartbeat import Heartbeat
+from hpcc_dl.communicator import Communicator
 
 # It is the heartbeat that decides when a wait has been too long.
 FOR_EVER = timedelta(days=365)
@@ -58,7 +58,7 @@ def _starting_patient_threads() -> Iterator[None]:
         adopt(os.SCHED_OTHER)
 
 
-class ProcessGroup:
+class ProcessGroup(Communicator):
     def __init__(
         self,
         store: Store,
@@ -70,7 +70,7 @@ class ProcessGroup:
     ) -> None:
         self.store, self.address, self.heartbeat = store, address, heartbeat
         self.rank, self.hosts, self.names = rank, hosts, names
-        self.size, self.waited = len(hosts), 0.0
+        self.size = len(hosts)
         self.home = torch.device("cpu")  # where tensors must be to be summed
         self._gloo: Any = None
         self._reducer: Any = None
@@ -133,13 +133,6 @@ class ProcessGroup:
         sent = as_tensor(b"".join(contents))
         self.wait(self._gloo.alltoall_base(received, sent, counts, sizes.tolist()))
         return [part.numpy().tobytes() for part in received.split(counts)]
-
-    def all_gather(self, value: Any) -> list[Any]:
-        return list(map(json.loads, self.all_to_all([json.dumps(value).encode()] * self.size)))
-
-    def gather(self, content: bytes, to: int = 0) -> list[bytes]:
-        received = self.all_to_all([content if rank == to else b"" for rank in range(self.size)])
-        return received if self.rank == to else []
 
     def broadcast(self, content: bytes, by: int = 0) -> bytes:
         size = torch.tensor([len(content)])

@@ -23,7 +23,7 @@ from hpcc_dl.cluster.strategies import STRATEGIES
 from hpcc_dl.communicator import SINGLE_PROCESS, Communicator
 from hpcc_dl.config import FitOptions
 from hpcc_dl.data.loader import Batch, Wrapper
-from hpcc_dl.progress import Listener, SilentListener
+from hpcc_dl.progress import Listener, SilentListener, only_first
 from hpcc_dl.records.columns import Array
 from hpcc_dl.training.trainer import Worker
 
@@ -128,7 +128,7 @@ class Workers:
                     group.use_nccl(device)
                 yield Worker(
                     device,
-                    SilentListener(listener.abandon) if rank else listener,
+                    only_first(listener, rank),
                     group,
                     partial(STRATEGIES[options.strategy], group),
                     partial(_Monitored, heartbeat=group.heartbeat),

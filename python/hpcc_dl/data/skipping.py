@@ -1,16 +1,22 @@
-"""Leaves bad rows out of training, and remembers why."""
+"""Leaves bad rows out of training, remembers why, and tells the user."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 
+from hpcc_dl.communicator import Communicator
+from hpcc_dl.errors import DataError
 from hpcc_dl.preprocessing.pipeline import row_weights, target_fields
 from hpcc_dl.records.columns import Array, as_floats, blank_out, elements, kind_of, positions
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk
+from hpcc_dl.tasks.targets import MISSING
+
+_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -37,12 +43,36 @@ class Skipped:
             row_weights(name, chunk, problems)
         return chunk.filter(~self.note(chunk, problems.found))
 
+    def warnings(self, comm: Communicator) -> list[str]:
+        """Of the rows that any worker has met since the last call. All call this together."""
+        reasons = dict(self.reasons)  # a thread may be adding to them
+        own = sorted(reasons.keys() - self.reported)
+        met = comm.all_gather([own, [reasons[ordinal] for ordinal in own[:_NAMED]]])
+        if not (ordinals := {ordinal for theirs, _ in met for ordinal in theirs}):
+            return []
+        self.reported.update(ordinals)
+        named = {n: why for theirs, whys in met for n, why in zip(theirs, whys, strict=False)}
+        first = [named[ordinal] for ordinal in sorted(named)[:_NAMED]]
+        count, rest = len(ordinals), len(ordinals) - len(first)
+        ending = f" And {rest:,} more." if rest else ""
+        return [f"Skipped {count:,} bad row{'s' * (count > 1)}. {' '.join(first)}{ending}"]
+
+    def check_some_are_good(self, is_bad: Array, comm: Communicator) -> None:
+        """Every worker calls this together."""
+        first = [why for _, why in sorted(dict(self.reasons).items())[:1]]
+        rows, bad, whys = zip(
+            *comm.all_gather([len(is_bad), int(is_bad.sum()), first]), strict=True
+        )
+        if sum(bad) == sum(rows) > 0:
+            why = next(chain.from_iterable(whys))
+            raise DataError(f"Expected some good rows, but all {sum(bad):,} are bad. {why}")
+
 
 def _flag_unusable(column: pa.Array, problems: Problems) -> None:
     kind, is_missing = kind_of(column.type), np.asarray(column.is_null(nan_is_null=True))
     if kind == "string":
         is_missing = positions(column, pa.array([""])) >= 0
-    problems.flag(is_missing, lambda _: "expected a target, received a missing value.")
+    problems.flag(is_missing, lambda _: MISSING)
     problems.flag_infinite(column)
     if kind == "set of number" and pa.types.is_floating(column.type.value_type):
         content, lengths = elements(column)

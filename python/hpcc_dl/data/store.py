@@ -12,7 +12,7 @@ import torch
 from hpcc_dl import machine
 from hpcc_dl.communicator import Communicator
 from hpcc_dl.config import FitOptions
-from hpcc_dl.data import bad_rows, shared_memory
+from hpcc_dl.data import shared_memory
 from hpcc_dl.data.encoding import (
     IS_BAD,
     Arrays,
@@ -59,8 +59,8 @@ class Held:
     def warnings(self, comm: Communicator) -> list[str]:
         """Tells of the bad rows met since the last call. Every worker calls this together."""
         is_bad = np.isin(self.training.ordinals, list(self.skipped.reasons))
-        bad_rows.check_some_are_good(is_bad, self.skipped, comm)
-        return bad_rows.warnings(self.skipped, comm)
+        self.skipped.check_some_are_good(is_bad, comm)
+        return self.skipped.warnings(comm)
 
 
 class _Need(NamedTuple):
@@ -103,12 +103,10 @@ def hold(
     shapes = Shapes(next(filter(None, known)))
     mode, reason = _choose(options.hold, ordinals, shapes.row_bytes, comm)
     whole, is_bad, how = _loader(mode, chunks, ordinals, encoding, shapes, device, comm)
-    for side in (is_bad, is_bad[~shard.held_out]):
-        bad_rows.check_some_are_good(side, skipped, comm)
-    training, validation = (
-        whole.only(~shard.held_out & ~is_bad),
-        whole.only(shard.held_out & ~is_bad),
-    )
+    held_out = shard.held_out
+    for side in (is_bad, is_bad[~held_out]):
+        skipped.check_some_are_good(side, comm)
+    training, validation = (whole.only(side & ~is_bad) for side in (~held_out, held_out))
     return Held(training, validation, f"{mode}: {how} ({reason})", skipped)
 
 
@@ -181,10 +179,8 @@ def _loader(
         loader, how = Resident(held, feeds, device, rows, ordinals), "one copy of the data a node"
     elif mode == "cache":
         cache = Cache(Unencoded(list(chunks), encoding, shapes), shapes, count)
-        loader, how = (
-            Streamed(cache, feeds, device, rows, ordinals),
-            "rows kept from their first use",
-        )
+        loader = Streamed(cache, feeds, device, rows, ordinals)
+        how = "rows kept from their first use"
     elif shapes.row_bytes > max(_BULKY_ROW_BYTES, 2 * size_of(chunks) / max(1, count)):
         unencoded = Unencoded(list(chunks), encoding, shapes)
         loader = Streamed(unencoded, feeds, device, rows, ordinals, unencoded.row_bytes)

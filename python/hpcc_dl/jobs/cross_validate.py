@@ -10,21 +10,18 @@ import pyarrow as pa
 from hpcc_dl import devices
 from hpcc_dl.cluster import spawn
 from hpcc_dl.cluster.rendezvous import World
-from hpcc_dl.communicator import SINGLE_PROCESS
 from hpcc_dl.config import EvaluateOptions, FitOptions
 from hpcc_dl.errors import DataError, OptionError
 from hpcc_dl.inference.scorer import Scorer
-from hpcc_dl.jobs import prepare
-from hpcc_dl.jobs.prepare import Received
+from hpcc_dl.jobs.training_job import Received, TrainingJob
 from hpcc_dl.preprocessing import folds
 from hpcc_dl.preprocessing.folds import Fold
-from hpcc_dl.progress import Listener, SilentListener
+from hpcc_dl.progress import Listener, only_first
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.selection import one_field
-from hpcc_dl.records.source import Chunk, Records
+from hpcc_dl.records.source import Chunk, Records, ordinals_of
 from hpcc_dl.tasks.base import Task
-from hpcc_dl.training import trainer
-from hpcc_dl.training.trainer import RunSpec, Worker
+from hpcc_dl.training.trainer import Worker
 from hpcc_dl.tuning.settings import FoldOptions
 
 
@@ -38,13 +35,11 @@ def cross_validate(
 ) -> list[dict[str, Any]] | None:
     """Each process calls this with all the rows. One is given each fold's metrics."""
     devices.ready()
-    options, _ = prepare.checked(network_text, options, False, None)
-    (whole,) = prepare.received(data, None, options)
-    first = SilentListener(listener.abandon) if world and world.rank else listener
+    job = TrainingJob(network_text, data, options)
+    (whole,), options = job.received, job.options
     # This finds the classes, and any fault in the rows. No fold trains with its encoders.
-    unsplit = dataclasses.replace(options, validation_share=0)
-    found = prepare.surveyed(network_text, [whole], unsplit, None, SINGLE_PROCESS, first)
-    cuts = _folds(whole.chunks, found.preprocessing.task, settings.folds, options)
+    spec = job.fit_preprocessing(only_first(listener, world.rank if world else 0), split=False)
+    cuts = _folds(whole.chunks, spec.statistics.preprocessing.task, settings.folds, options)
     with spawn.connected(world, options, listener) as comm:
         workers = spawn.for_independent_runs(options, settings.folds, comm)
 
@@ -64,7 +59,7 @@ def cross_validate(
 
 
 def _folds(chunks: list[Chunk], task: Task, count: int, options: FitOptions) -> list[Fold]:
-    order = np.argsort(np.concatenate([chunk.ordinals for chunk in chunks]))
+    order = np.argsort(ordinals_of(chunks))
     if options.split_by:
         name, column = options.split_by, _values(chunks, options.split_by).take(order)
         if options.split == "time":
@@ -82,13 +77,11 @@ def _measured(
     network_text: str, whole: Received, fold: Fold, options: FitOptions, worker: Worker
 ) -> dict[str, Any]:
     """What `fit` and `evaluate` would give, if they were handed the fold's rows alone."""
-    parts = [Received(whole.selection).take(_only(whole.chunks, fold.training), options)]
-    if options.split_by and len(_values(parts[0].chunks, options.split_by).unique()) == 1:
-        options = dataclasses.replace(options, split=None, split_by=None)  # one period or group
-    found = prepare.surveyed(network_text, parts, options, None, SINGLE_PROCESS, worker.listener)
-    spec = RunSpec(network_text, options, found)
-    rows = prepare.DataStore(parts, found, options, worker).rows
-    model = trainer.train(spec, spec.build(worker.device), rows, worker)
+    training = Records(whole.selection, _only(whole.chunks, fold.training))
+    job = TrainingJob(network_text, training, options)
+    if options.split_by and len(_values(job.chunks[0], options.split_by).unique()) == 1:
+        job.options = dataclasses.replace(options, split=None, split_by=None)  # one period or group
+    model = job.train_alone(worker)
     scorer = Scorer(model, EvaluateOptions(device="gpu" if worker.device.type == "cuda" else "cpu"))
     metrics = scorer.evaluate(Records(whole.selection, _only(whole.chunks, fold.testing)))
     figures = {name: value for name, value in metrics.items() if not isinstance(value, list)}
@@ -102,7 +95,7 @@ def _values(chunks: list[Chunk], split_by: str) -> pa.Array:
 
 def _only(chunks: list[Chunk], wanted: Array) -> Iterator[Chunk]:
     """`wanted` has a flag for each row, in the order of their ordinals."""
-    kept = np.sort(np.concatenate([chunk.ordinals for chunk in chunks]))[wanted]
+    kept = np.sort(ordinals_of(chunks))[wanted]
     for chunk in chunks:
         places = np.searchsorted(kept, chunk.ordinals)
         is_kept = kept[np.minimum(places, len(kept) - 1)] == chunk.ordinals

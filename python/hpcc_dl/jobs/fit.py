@@ -12,11 +12,12 @@ from hpcc_dl.cluster.spawn import Workers
 from hpcc_dl.communicator import SINGLE_PROCESS
 from hpcc_dl.config import FitOptions
 from hpcc_dl.data import store
-from hpcc_dl.jobs import prepare
-from hpcc_dl.models.model import Model, with_provenance
+from hpcc_dl.data.streaming import size_of
+from hpcc_dl.jobs.training_job import TrainingJob
+from hpcc_dl.models.model import Model
 from hpcc_dl.networks import build, description, frameworks, keras_network
 from hpcc_dl.networks.interface import LayerSummary
-from hpcc_dl.progress import Listener, SilentListener
+from hpcc_dl.progress import Listener, only_first
 from hpcc_dl.records.source import Records
 from hpcc_dl.training import trainer
 from hpcc_dl.training.statistics import compute_statistics
@@ -35,34 +36,36 @@ def fit(
 ) -> Model | None:
     """Each process of a job calls this with its own rows. One of them is given the model."""
     devices.ready()
-    options, start_from = prepare.checked(network_text, options, validation is not None, start_from)
-    parts = prepare.received(data, validation, options)
+    job = TrainingJob(network_text, data, options, validation, start_from, workunit)
+    options, checkpointing = job.options, None
 
+    # First the processes that hold the rows agree on what to train, and where.
     with spawn.connected(world, options, listener) as comm:
-        first = SilentListener(listener.abandon) if comm.rank else listener
-        found = prepare.surveyed(network_text, parts, options, start_from, comm, first)
-        spec = RunSpec(network_text, options, found, start_from, data.layout, workunit)
-        checkpointing = None
+        reporter = only_first(listener, comm.rank)
+        spec = job.fit_preprocessing(reporter, comm)
         if options.checkpoint:
-            checkpointing = Checkpointing(spec, data, [part.chunks for part in parts], comm, first)
+            checkpointing = Checkpointing(spec, data, job.chunks, comm, reporter)
             spec = checkpointing.spec
-        offers, size = spawn.offers(comm), sum(chunk.columns.nbytes for chunk in parts[0].chunks)
-        workers = Workers.of(offers, world_size.slots(spec, offers, size, comm, first), comm)
-        for part in parts if workers.moves_rows else []:
-            part.take(sharding.redistribute(part.chunks, workers.slots, comm), options)
+
+        offers = spawn.offers(comm)
+        slots = world_size.slots(spec, offers, size_of(job.chunks[0]), comm, reporter)
+        workers = Workers.of(offers, slots, comm)
+        if workers.moves_rows:
+            for rows in job.received:
+                rows.take(sharding.redistribute(rows.chunks, workers.slots, comm))
         if checkpointing:
             checkpointing.link(comm, writer=workers.slots[0].process)
 
+    # Then each worker trains on its own shard. A process may have no worker, or several.
     def work(worker: Worker) -> Model:
-        for part in parts if len(workers.ranks) > 1 else []:
-            part.take(sharding.own(part.chunks, worker.comm.rank, len(workers.slots)), options)
-        built = spec.build(worker.device)
-        held = prepare.DataStore(parts, spec.statistics, options, worker)
-        resumed, save = (
-            (checkpointing.resumed, checkpointing.saver(worker)) if checkpointing else (None, None)
-        )
-        model = trainer.train(spec, built, held.rows, worker, resumed=resumed, save=save)
-        return with_provenance(model, warnings=held.warnings())
+        if len(workers.ranks) > 1:
+            for rows in job.received:
+                rows.take(sharding.own(rows.chunks, worker.comm.rank, worker.comm.size))
+        built, loaders = spec.build(worker.device), job.load(spec, worker)
+        resumed = checkpointing.resumed if checkpointing else None
+        save = checkpointing.saver(worker) if checkpointing else None
+        model = trainer.train(spec, built, loaders, worker, resumed=resumed, save=save)
+        return job.with_warnings(model, worker)
 
     with checkpointing.running() if checkpointing else nullcontext():
         return workers.run(work, options, listener)
@@ -74,7 +77,6 @@ def preview(network_text: str, data: Records | None) -> list[LayerSummary]:
     if data is None:
         return keras_network.summary(build.alone(blueprint))
     options = FitOptions(backend=frameworks.needed_backend(blueprint))
-    found = compute_statistics(
-        store.receive(data, options), data.selection, options, blueprint, None, SINGLE_PROCESS
-    )
+    chunks = store.receive(data, options)
+    found = compute_statistics(chunks, data.selection, options, blueprint, None, SINGLE_PROCESS)
     return RunSpec(network_text, options, found).build(torch.device("cpu")).network.layers

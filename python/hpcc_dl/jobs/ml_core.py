@@ -7,14 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from hpcc_dl import devices
-from hpcc_dl.communicator import SINGLE_PROCESS
 from hpcc_dl.config import EvaluateOptions, FitOptions
 from hpcc_dl.errors import DataError, DeepLearningError, ModelError, listing
 from hpcc_dl.inference.scorer import Scorer
-from hpcc_dl.jobs import prepare
+from hpcc_dl.jobs.training_job import TrainingJob, check_request
 from hpcc_dl.models import model as stored
 from hpcc_dl.models import work_item
-from hpcc_dl.models.model import Model
 from hpcc_dl.models.work_item import WorkItem
 from hpcc_dl.networks import description
 from hpcc_dl.progress import Listener, SilentListener
@@ -22,8 +20,7 @@ from hpcc_dl.records.columns import Array
 from hpcc_dl.records.ecl import cells
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk, Records, numbered
-from hpcc_dl.training import trainer
-from hpcc_dl.training.trainer import RunSpec, Worker
+from hpcc_dl.training.trainer import Worker
 
 _FEATURE, _TARGET = "independents", "dependent"
 _CHUNK_VALUES = 2**20
@@ -39,7 +36,7 @@ def learn(
 ) -> Iterator[Array]:
     """Gives each work item's model as cells, whose id is a value's place."""
     worker = Worker(devices.choose(options.device), SilentListener(listener.abandon))
-    options, _ = prepare.checked(network_text, options, False, None)
+    check_request(network_text, options)
     selection = Selection(_TARGET, roles=f"{_FEATURE}: vector", task=task)
     for wi, inputs, targets in _paired(independents, dependents):
         numbers, models = np.unique(inputs["number"]), {}
@@ -51,7 +48,7 @@ def learn(
             }
             data = Records(selection, numbered([pa.record_batch(columns)]))
             with _within(name):
-                model = _trained(network_text, data, options, worker)
+                model = TrainingJob(network_text, data, options).train_alone(worker)
             for warning in model.provenance.warnings:
                 listener.warn(f"{name}: {warning}")
             history = model.provenance.history
@@ -105,15 +102,6 @@ def _paired(independents: Array, dependents: Array) -> list[tuple[int, Array, Ar
                 "none in common."
             )
     return [(wi, inputs[wi], targets[wi]) for wi in inputs]
-
-
-def _trained(network_text: str, data: Records, options: FitOptions, worker: Worker) -> Model:
-    parts = prepare.received(data, None, options)
-    found = prepare.surveyed(network_text, parts, options, None, SINGLE_PROCESS, worker.listener)
-    spec = RunSpec(network_text, options, found)
-    held = prepare.DataStore(parts, found, options, worker)
-    model = trainer.train(spec, spec.build(worker.device), held.rows, worker)
-    return stored.with_provenance(model, warnings=held.warnings())
 
 
 def _scorer(content: bytes, network_text: str, wanted: str) -> Scorer:

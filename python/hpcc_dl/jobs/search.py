@@ -17,10 +17,10 @@ from hpcc_dl.cluster.process_group import ProcessGroup
 from hpcc_dl.cluster.rendezvous import World
 from hpcc_dl.communicator import SINGLE_PROCESS
 from hpcc_dl.errors import DeepLearningError, OptionError, TrainingError
-from hpcc_dl.jobs import prepare
+from hpcc_dl.jobs.training_job import TrainingJob
 from hpcc_dl.models import model as stored
 from hpcc_dl.models.model import Model
-from hpcc_dl.progress import Epoch, Listener, SilentListener
+from hpcc_dl.progress import Epoch, Listener, only_first
 from hpcc_dl.records.source import Records
 from hpcc_dl.training import trainer
 from hpcc_dl.training.checkpoints.folder import CheckpointFolder
@@ -48,19 +48,14 @@ def search(
     count = settings.trials or _TRIALS
     if settings.method == "grid":
         count = min(space.grid_size, settings.trials or space.grid_size)
-    network = space.networks[0]
-    options, _ = prepare.checked(network, space.options, validation is not None, None)
-    parts = prepare.received(data, validation, options)
-    first = SilentListener(listener.abandon) if world and world.rank else listener
-    found = prepare.surveyed(network, parts, options, None, SINGLE_PROCESS, first)
-    if validation is None and len(found.training) == found.rows:
+    job = TrainingJob(space.networks[0], data, space.options, validation, workunit=workunit)
+    reporter = only_first(listener, world.rank if world else 0)
+    spec, options = job.fit_preprocessing(reporter), job.options
+    if validation is None and len(spec.statistics.training) == spec.statistics.rows:
         raise OptionError("A search compares trials on validation rows, and there are none.")
-    spec = RunSpec(network, options, found, None, data.layout, workunit)
     log = None
     if options.checkpoint:
-        identity = checkpointing.identity(
-            spec, data, [part.chunks for part in parts], SINGLE_PROCESS
-        )
+        identity = checkpointing.identity(spec, data, job.chunks, SINGLE_PROCESS)
         searched = json.dumps([settings.method, *map(dataclasses.astuple, space.dimensions)])
         also = {"space": zlib.crc32(searched.encode()), "epochs": options.epochs}
         identity = dataclasses.replace(identity, options=identity.options | also)
@@ -70,14 +65,12 @@ def search(
         earlier = list({one["number"]: Trial(**one) for own in known for one in own}.values())
         workers = spawn.for_independent_runs(options, count, comm)
     if earlier:
-        first.note(f'Resuming the search "{options.checkpoint}" after {len(earlier)} trials')
+        reporter.note(f'Resuming the search "{options.checkpoint}" after {len(earlier)} trials')
 
     def work(worker: Worker) -> Model:
-        holding = prepare.DataStore(parts, found, options, worker)
         store = worker.comm.store if isinstance(worker.comm, ProcessGroup) else HashStore()
-        searcher = _Searcher(space, settings, spec, holding.rows, worker)
-        best = searcher.search(TrialStore(store, earlier, count), log)
-        return stored.with_provenance(best, warnings=holding.warnings())
+        searcher = _Searcher(space, settings, spec, job.load(spec, worker), worker)
+        return job.with_warnings(searcher.search(TrialStore(store, earlier, count), log), worker)
 
     with log.folder.reserved() if log and 0 in workers.ranks else nullcontext():
         return workers.run(work, options, listener)

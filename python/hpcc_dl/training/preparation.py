@@ -62,7 +62,7 @@ def fit_inputs(
     `chunks` has every field, but may be a sample of the rows. Those to look at are `training`.
     """
     if earlier is not None:
-        return _carried_on(earlier, chunks, selection, training, task)
+        return _extended(earlier, chunks, selection, training, task)
     truth = task.encode_all(chunks)
     features, warnings = [], []
     for feature, seen in fit_features(chunks, selection, training, frameworks.reader(blueprint)):
@@ -72,7 +72,7 @@ def fit_inputs(
     return arrange(features, task, blueprint.inputs), warnings
 
 
-def _carried_on(
+def _extended(
     earlier: Member, chunks: list[Chunk], selection: Selection, training: Subset, task: Task
 ) -> tuple[Preprocessing, list[str]]:
     before = earlier.preprocessing

@@ -42,10 +42,10 @@ class Statistics:
     training: Array  # the ordinals of the rows to train on, ascending
     rows: int  # with those that are held out
     mean_weight: float
-    has_rare_class: bool
+    calibrates: bool  # whether the task wants its probabilities calibrated after training
     warnings: list[str]
 
-    def share(self, chunks: list[Chunk], selection: Selection) -> Shard:
+    def shard(self, chunks: list[Chunk], selection: Selection) -> Shard:
         held_out = ~np.isin(ordinals_of(chunks), self.training)
         return Shard(chunks, selection, held_out, self.mean_weight)
 
@@ -71,7 +71,7 @@ def compute_statistics(
     earlier: Member | None,
     comm: Communicator,
 ) -> Statistics:
-    """`earlier` is a trained network, to be carried on with."""
+    """`earlier` is a trained network, to start from."""
     rows = sum(comm.all_gather(sum(map(len, chunks))))
     if not rows:
         raise no_rows("train on")
@@ -82,18 +82,13 @@ def compute_statistics(
     message = b""
     if comm.rank == 0:
         found = _fit(every, sample, selection, options, blueprint, earlier)
-        facts = [
-            found.preprocessing.to_json(),
-            found.mean_weight,
-            found.has_rare_class,
-            found.warnings,
-        ]
+        facts = [found.preprocessing.to_json(), found.mean_weight, found.calibrates, found.warnings]
         message = serialization.of_arrays({"training": found.training}, facts)
     arrays, (stored, *facts) = serialization.arrays_in(comm.broadcast(message))
     return Statistics(Preprocessing.from_json(stored), arrays["training"], rows, *facts)
 
 
-def validation_share(chunks: list[Chunk], selection: Selection, comm: Communicator) -> Shard:
+def validation_shard(chunks: list[Chunk], selection: Selection, comm: Communicator) -> Shard:
     """Rows that were given to validate on."""
     weights = _weights(chunks, selection)
     rows, total = map(sum, zip(*comm.all_gather([len(weights), float(weights.sum())]), strict=True))
@@ -121,14 +116,12 @@ def _fit(
         sample.chunks, selection, sample.among(training), task, blueprint, earlier
     )
     weights = _weights(every, selection)
-    for rows, side in ((~held_out, "rows"), (held_out, "rows held out for validation")):
-        if rows.any() and not weights[rows].any():
+    for among, side in ((~held_out, "rows"), (held_out, "rows held out for validation")):
+        if among.any() and not weights[among].any():
             raise _no_weight(selection, side)
     mean_weight = float(weights[~held_out].mean())
-    is_rare = task.needs_calibration(every)
-    return Statistics(
-        preprocessing, training, len(held_out), mean_weight, is_rare, warnings + advice
-    )
+    calibrates, rows = task.needs_calibration(every), len(held_out)
+    return Statistics(preprocessing, training, rows, mean_weight, calibrates, warnings + advice)
 
 
 def _of_targets(selection: Selection, schema: pa.Schema) -> Selection:

@@ -51,15 +51,6 @@ def is_wanted(options: FitOptions, earlier: Member | None) -> bool:
     return True
 
 
-def moved(earlier: Member | None, to_tensorflow: bool) -> Member | None:
-    """A trained network on the backend that is to train it further."""
-    if earlier is None:
-        return None
-    backend = frameworks.TENSORFLOW if to_tensorflow else "torch"
-    framework = frameworks.on_backend(earlier.framework, earlier.network, backend)
-    return dataclasses.replace(earlier, framework=framework)
-
-
 class TensorFlowStep:
     """Stands in for `Step`, and hands Keras a whole span at a time."""
 

@@ -154,7 +154,7 @@ def train(
     has_two_sigmoids = network.link == "sigmoid" and network.layers[-1].shape != [1]
     # Two sigmoids, or a loss of the user's choosing, do not give log-odds.
     gives_log_odds = not (options.loss or network.own_loss or has_two_sigmoids)
-    if spec.statistics.has_rare_class and gives_log_odds:
+    if spec.statistics.calibrates and gives_log_odds:
         calibration.calibrate(network, objective, [training, validation], comm)
 
     earlier = spec.start_from

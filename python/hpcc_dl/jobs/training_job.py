@@ -1,0 +1,140 @@
+"""The stages that every job which trains goes through, from a request to a trained model."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from hpcc_dl.communicator import SINGLE_PROCESS, Communicator
+from hpcc_dl.config import FitOptions
+from hpcc_dl.data import store
+from hpcc_dl.data.augmentation import Augmentation
+from hpcc_dl.data.skipping import Skipped
+from hpcc_dl.errors import DataError, OptionError
+from hpcc_dl.models.model import Model, with_provenance
+from hpcc_dl.networks import description, frameworks
+from hpcc_dl.progress import Listener
+from hpcc_dl.records.source import Chunk, Records
+from hpcc_dl.tasks.losses import loss_name
+from hpcc_dl.training import tensorflow_fit, trainer, warm_start
+from hpcc_dl.training.statistics import compute_statistics, validation_shard
+from hpcc_dl.training.trainer import Loaders, RunSpec, Worker
+
+
+class Received:
+    """This process's rows of one set of records."""
+
+    def __init__(self, data: Records, options: FitOptions) -> None:
+        self.selection, self.skipped, self._options = data.selection, Skipped(), options
+        self.take(data.chunks)
+
+    def take(self, chunks: Iterable[Chunk]) -> None:
+        self.chunks = store.receive(Records(self.selection, chunks), self._options, self.skipped)
+
+
+class TrainingJob:
+    """One process's part in a job. Making it checks the request, and then receives the rows."""
+
+    def __init__(
+        self,
+        network_text: str,
+        data: Records,
+        options: FitOptions,
+        validation: Records | None = None,
+        start_from: Model | None = None,
+        workunit: str = "",
+    ) -> None:
+        if validation is not None and (options.split or options.validation_share is not None):
+            raise OptionError(
+                "split and validation share do not apply when validation rows are given."
+            )
+        self.options, self._start_from = check_request(network_text, options, start_from)
+        self._network_text, self._layout, self._workunit = network_text, data.layout, workunit
+        self.received = [Received(data, self.options)]  # and then any rows to validate on
+        if validation is not None:
+            with _in_validation():
+                self.received.append(Received(validation, self.options))
+        self._held: list[store.Held] = []
+        self._warnings: list[str] = []
+
+    @property
+    def chunks(self) -> list[list[Chunk]]:
+        return [rows.chunks for rows in self.received]
+
+    def fit_preprocessing(
+        self, listener: Listener, comm: Communicator = SINGLE_PROCESS, split: bool = True
+    ) -> RunSpec:
+        """Finds the task, the split and the encoders, from the rows of all of `comm`."""
+        skips = [warning for rows in self.received for warning in rows.skipped.warnings(comm)]
+        for warning in skips:
+            listener.warn(warning)
+        (own, *given), options, start_from = self.received, self.options, self._start_from
+        splitting = options if split and not given else replace(options, validation_share=0)
+        blueprint = description.read(self._network_text)
+        earlier = start_from.member if start_from else None
+        found = compute_statistics(own.chunks, own.selection, splitting, blueprint, earlier, comm)
+        for warning in found.warnings:
+            listener.warn(warning)
+        Augmentation.parse(options.augment).images_among(found.preprocessing.feeds)
+        for rows in given:
+            found.preprocessing.task.check_target(rows.selection)
+        found = replace(found, warnings=skips + found.warnings)
+        return RunSpec(self._network_text, options, found, start_from, self._layout, self._workunit)
+
+    def load(self, spec: RunSpec, worker: Worker) -> Loaders:
+        """Encodes a worker's rows, ready to train on. Every worker calls this together."""
+        (own, *given), found = self.received, spec.statistics
+        device, comm = worker.device, worker.comm
+
+        def hold(shard: store.Shard, skipped: Skipped) -> store.Held:
+            return store.hold(found.preprocessing, shard, spec.options, device, comm, skipped)
+
+        self._held = [hold(found.shard(own.chunks, own.selection), own.skipped)]
+        for rows in given:
+            with _in_validation():
+                shard = validation_shard(rows.chunks, rows.selection, comm)
+                self._held.append(hold(shard, rows.skipped))
+        first, last = self._held[0], self._held[-1]
+        worker.listener.note(f"Holding the rows by {first.choice}")
+        self._warnings = found.warnings + self._new_warnings(worker)
+        return Loaders(first.training, last.validation, first.choice)
+
+    def with_warnings(self, model: Model, worker: Worker) -> Model:
+        """Rows that are read as they are needed show their faults only in training."""
+        return with_provenance(model, warnings=self._warnings + self._new_warnings(worker))
+
+    def train_alone(self, worker: Worker) -> Model:
+        """All the remaining stages, for a worker that has every row."""
+        spec = self.fit_preprocessing(worker.listener)
+        model = trainer.train(spec, spec.build(worker.device), self.load(spec, worker), worker)
+        return self.with_warnings(model, worker)
+
+    def _new_warnings(self, worker: Worker) -> list[str]:
+        warnings = [warning for held in self._held for warning in held.warnings(worker.comm)]
+        for warning in warnings:
+            worker.listener.warn(warning)
+        return warnings
+
+
+def check_request(
+    network_text: str, options: FitOptions, start_from: Model | None = None
+) -> tuple[FitOptions, Model | None]:
+    """Finds what is wrong before any row is read, and puts both on the backend that will train."""
+    loss_name(options.loss)
+    Augmentation.parse(options.augment)
+    if not description.read(network_text).is_empty and start_from:
+        warm_start.check_same_network(network_text, start_from.member)
+    if tensorflow_fit.is_wanted(options, start_from.member if start_from else None):
+        options = replace(options, backend=frameworks.TENSORFLOW)
+    if start_from:
+        member, backend = start_from.member, options.backend or "torch"
+        framework = frameworks.on_backend(member.framework, member.network, backend)
+        start_from = replace(start_from, members=[replace(member, framework=framework)])
+    return options, start_from
+
+
+@contextmanager
+def _in_validation() -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"In the validation rows: {error}") from error
