@@ -10,7 +10,7 @@ import surface
 CHECKOUT = Path(__file__).parents[1]
 PAGES = {
     str(page.relative_to(CHECKOUT)): page.read_text()
-    for pattern in ("README.md", "[a-z]*/README.md", "docs/*.md")
+    for pattern in ("*.md", "[a-z]*/README.md", "docs/*.md")
     for page in sorted(CHECKOUT.glob(pattern))
 }
 REFERENCE = PAGES["docs/reference.md"]
