@@ -77,6 +77,20 @@ def test_a_bad_file_is_named_skipped_or_kept(run):
     ]
 
 
+def test_a_picture_without_a_suffix_is_never_passed_over(run):
+    run(f"train known --out m {QUICK} --epochs 1")
+    Path("unseen/coffee/000.png").rename("unseen/loose")
+    Path("unseen/coffee/001.jpg").rename("unseen/coffee/bare")
+    Path("unseen/LICENSE").write_text("Free to use.")
+
+    scored = [row["filename"] for row in rows(run("score m unseen")) if row["prediction"]]
+
+    assert len(scored) == 15
+    assert {"loose", "coffee/bare"} <= set(scored)
+    assert '"loose" is in none' in run("evaluate m unseen", status=1)
+    assert "unseen/loose: Expected the name of" in run("score m unseen/loose", status=1)
+
+
 def test_the_target_can_be_given_a_name(run):
     described = run("describe known --target species").replace("[", " [")
 

@@ -4,13 +4,13 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import pyarrow as pa
 
 from hpcc_dl.errors import DataError
 from hpcc_dl.records import limits
 from hpcc_dl.records.files.limits import BATCH_BYTES, check_names
+from hpcc_dl.records.images.formats import SIGNATURE_BYTES, format_of
 from hpcc_dl.records.selection import FILE_NAME
 
 # Few, since a small file may stand for many pixels.
@@ -19,15 +19,9 @@ _SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".gif", ".bmp", ".webp")
 
 
-class _Entry(NamedTuple):
-    name: str  # from the top folder down
-    label: str | None
-    path: str
-
-
 def holds_pictures(path: Path) -> bool:
     """True for a folder, and for a single picture."""
-    return path.is_dir() or (path.is_file() and _is_picture(path))
+    return path.is_dir() or (path.is_file() and path.suffix.lower() in _SUFFIXES)
 
 
 def read_pictures(
@@ -41,31 +35,29 @@ def read_pictures(
     check_names(names)
     schema = pa.schema(zip(names, [pa.string(), pa.string(), pa.binary()], strict=True))
     entries, rows, size = _entries(path, needs_labels), [], 0
-    for number, entry in enumerate(entries, 1):
-        content = _content(entry.path)
-        rows.append((entry.name, entry.label, content))
+    for number, (name, file) in enumerate(entries, 1):
+        content = _content(file)
+        rows.append((name, name.partition("/")[0] if "/" in name else None, content))
         size += len(content or b"")
         if len(rows) == _BATCH_FILES or size >= BATCH_BYTES or number == len(entries):
             yield pa.record_batch(list(zip(*rows, strict=True)), schema)
             rows, size = [], 0
 
 
-def _entries(top: Path, needs_labels: bool) -> list[_Entry]:
+def _entries(top: Path, needs_labels: bool) -> list[tuple[str, str]]:
+    """Each file's name from the top folder down, and its path."""
     try:
         found = list(_walk(top, "", ())) if top.is_dir() else [(_text(top.name), str(top))]
     except OSError as error:
         raise DataError(f"{error.filename}: {error.strerror}.") from error
-    entries = []
-    for name, path in found:
-        if "/" in name:
-            entries.append(_Entry(name, name.partition("/")[0], path))
-        elif _is_picture(Path(path)):  # beside the classes may lie a licence, or a list
-            if needs_labels:
-                raise DataError(
-                    f'{top}: expected each picture in a subfolder that names its class, but "{name}'
-                    '" is in none.'
-                )
-            entries.append(_Entry(name, None, path))
+    # Beside the classes may lie a licence, or a list.
+    entries = [(name, path) for name, path in found if "/" in name or _is_picture(Path(path))]
+    for name, _ in entries:
+        if needs_labels and "/" not in name:
+            raise DataError(
+                f'{top}: expected each picture in a subfolder that names its class, but "{name}" '
+                "is in none."
+            )
     if not entries:
         raise DataError(
             f"{top}: expected a file, or a folder of pictures with a subfolder for each class, "
@@ -92,7 +84,12 @@ def _text(name: str) -> str:
 
 
 def _is_picture(path: Path) -> bool:
-    return path.suffix.lower() in _SUFFIXES
+    """One that lacks its suffix still counts, as it does in a subfolder, or a row would be lost."""
+    if path.suffix.lower() in _SUFFIXES:
+        return True
+    with suppress(OSError), path.open("rb") as file:
+        return format_of(file.read(SIGNATURE_BYTES)) is not None
+    return False
 
 
 def _content(path: str) -> bytes | None:

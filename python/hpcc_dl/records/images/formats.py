@@ -18,6 +18,7 @@ _ANY = re.compile(
     b"|".join(b"(?P<%b>%b)" % (name.encode(), start) for name, start in _SIGNATURES.items()),
     re.DOTALL,
 )
+SIGNATURE_BYTES = 18
 NAMES = "JPEG, PNG, TIFF, GIF, BMP or WebP"
 
 
