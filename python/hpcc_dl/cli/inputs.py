@@ -85,7 +85,7 @@ def _open(
 ) -> Records:
     if layout:
         return Records(selection, numbered(read_fixed_file(path, layout)), layout)
-    dialect = files.Dialect(
+    hints = files.Hints(
         arguments.separator,
         arguments.decimal,
         arguments.encoding,
@@ -93,15 +93,11 @@ def _open(
         items(arguments.columns),
         arguments.date_order,
         arguments.format,
-    )
-    batches = files.read(
-        path,
         as_text=[name for name, kind in kinds.items() if kind == "string"],
         as_numbers=[name for name, kind in kinds.items() if kind in ("number", "boolean")],
         used=_used(selection, arguments, kinds),
-        dialect=dialect,
     )
-    return Records(selection, numbered(batches))
+    return Records(selection, numbered(files.read(path, hints)))
 
 
 def _used(

@@ -3,7 +3,7 @@
 import pytest
 
 from hpcc_dl.errors import DataError, OptionError
-from hpcc_dl.records.files import Dialect
+from hpcc_dl.records.files import Hints
 
 CLEAN = 'name,age,spent\n"Lee, Zoë",31,12.5\nBob,45,1234.75\n'
 ROWS = {"name": ["Lee, Zoë", "Bob"], "age": [31, 45], "spent": [12.5, 1234.75]}
@@ -147,4 +147,4 @@ def test_a_broken_file_is_refused_with_its_cause(load, content, message):
 @pytest.mark.parametrize("option", ["separator", "decimal", "encoding", "date_order"])
 def test_a_bad_override_names_its_flag(option):
     with pytest.raises(OptionError, match="--" + option.replace("_", "-")):
-        Dialect(**{option: "wrong"})
+        Hints(**{option: "wrong"})

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from hpcc_dl.errors import DataError
-from hpcc_dl.records.files import Dialect, read
+from hpcc_dl.records.files import Hints, read
 
 
 def parquet(**columns):
@@ -59,7 +59,7 @@ def test_a_pipe_is_read():
     outlet, inlet = os.pipe()
     os.write(inlet, b"a,b\n1,2\n")
     os.close(inlet)
-    (batch,) = read(Path(f"/dev/fd/{outlet}"), dialect=Dialect(format="csv"))
+    (batch,) = read(Path(f"/dev/fd/{outlet}"), Hints(format="csv"))
     os.close(outlet)
     assert batch.to_pylist() == [{"a": 1, "b": 2}]
 
@@ -77,11 +77,11 @@ def test_binary_records_are_pointed_to_layout(load):
 
 def test_a_path_must_be_a_file(tmp_path):
     with pytest.raises(DataError, match="is a folder"):
-        next(read(tmp_path))
+        next(read(tmp_path, Hints()))
     with pytest.raises(DataError, match=r"absent\.csv: No such file"):
-        next(read(tmp_path / "absent.csv"))
+        next(read(tmp_path / "absent.csv", Hints()))
     with pytest.raises(DataError, match="absent: No such file"):
-        next(read(tmp_path / "absent"))
+        next(read(tmp_path / "absent", Hints()))
 
 
 @pytest.mark.parametrize(
@@ -91,7 +91,7 @@ def test_a_path_must_be_a_file(tmp_path):
 def test_batches_are_bounded_and_never_absent(tmp_path, shape, sizes):
     path = tmp_path / "data.npz"
     path.write_bytes(npz(x=np.zeros(shape, np.uint8)))
-    assert [batch.num_rows for batch in read(path)] == sizes
+    assert [batch.num_rows for batch in read(path, Hints())] == sizes
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,12 @@
 """Chooses the reader for a file, and holds every reader to the same promises."""
 
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import pyarrow as pa
 
 from hpcc_dl.errors import DataError
-from hpcc_dl.records.files.dialect import Dialect
 from hpcc_dl.records.files.hints import Hints
 from hpcc_dl.records.files.limits import within_limits
 from hpcc_dl.records.files.npz import read_npz
@@ -27,23 +26,12 @@ _UNKNOWN = (
 )
 
 
-def read(
-    path: Path,
-    *,
-    as_text: Collection[str] = (),
-    as_numbers: Collection[str] = (),
-    used: Collection[str] | None = None,
-    dialect: Dialect = Dialect(),  # noqa: B008 (it is frozen)
-) -> Iterator[pa.RecordBatch]:
-    """Yields the file's rows as one or more batches of one schema.
-
-    Columns named in `as_text` stay text, and those in `as_numbers` must hold numbers. One that
-    `used` leaves out is text where it is unclear. A bad file raises `DataError` during iteration.
-    """
+def read(path: Path, hints: Hints) -> Iterator[pa.RecordBatch]:
+    """Yields one or more batches of one schema. A bad file raises `DataError` during iteration."""
     try:
         if path.is_dir():
             raise DataError("Expected a file, but this is a folder. Name a file inside it.")
-        if not (kind := dialect.format or format_of(path)):
+        if not (kind := hints.format or format_of(path)):
             path.stat()  # so that a missing file is reported as missing
             raise DataError(_UNKNOWN)
         with tempfile.TemporaryDirectory(prefix="hpcc-dl-") as scratch:
@@ -51,8 +39,8 @@ def read(
             if not source.stat().st_size:
                 raise DataError("The file is empty.")
             if kind in _TEXT_READERS:
-                source = decoding.in_utf8(source, dialect.encoding, Path(scratch))
-            for batch in _READERS[kind](source, Hints(as_text, as_numbers, used), dialect):
+                source = decoding.in_utf8(source, hints.encoding, Path(scratch))
+            for batch in _READERS[kind](source, hints):
                 yield from within_limits(batch)
     except OSError as error:
         raise DataError(f"{path}: {error.strerror or error}.") from error

@@ -13,14 +13,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from hpcc_dl.errors import DataError, listing
-from hpcc_dl.records.files.dialect import Dialect
 from hpcc_dl.records.files.hints import Hints
 from hpcc_dl.records.files.limits import rows_per_batch
 from hpcc_dl.records.files.simple_types import simplified
 from hpcc_dl.records.files.typed import tidied
 
 
-def read_npz(path: Path, hints: Hints, dialect: Dialect) -> Iterator[pa.RecordBatch]:
+def read_npz(path: Path, hints: Hints) -> Iterator[pa.RecordBatch]:
     arrays = _load(path)
     lengths = {array.shape[:1] for array in arrays.values()}
     if len(lengths) != 1 or () in lengths:
@@ -32,7 +31,7 @@ def read_npz(path: Path, hints: Hints, dialect: Dialect) -> Iterator[pa.RecordBa
     [(rows,)] = lengths
     step = rows_per_batch(rows, sum(array.nbytes for array in arrays.values()))
     starts = range(0, max(1, rows), step)
-    return tidied(lambda: (_batch(arrays, slice(i, i + step)) for i in starts), hints, dialect)
+    return tidied(lambda: (_batch(arrays, slice(i, i + step)) for i in starts), hints)
 
 
 def _load(path: Path) -> dict[str, NDArray[Any]]:

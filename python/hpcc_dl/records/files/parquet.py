@@ -8,14 +8,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hpcc_dl.errors import DataError
-from hpcc_dl.records.files.dialect import Dialect
 from hpcc_dl.records.files.hints import Hints
 from hpcc_dl.records.files.limits import rows_per_batch
 from hpcc_dl.records.files.typed import tidied
 
 
-def read_parquet(path: Path, hints: Hints, dialect: Dialect) -> Iterator[pa.RecordBatch]:
-    return tidied(partial(_batches, path), hints, dialect)
+def read_parquet(path: Path, hints: Hints) -> Iterator[pa.RecordBatch]:
+    return tidied(partial(_batches, path), hints)
 
 
 def _batches(path: Path) -> Iterator[pa.RecordBatch]:

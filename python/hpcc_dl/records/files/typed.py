@@ -6,7 +6,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from hpcc_dl.records.files.dialect import Dialect
 from hpcc_dl.records.files.hints import Hints
 from hpcc_dl.records.files.limits import check_names
 from hpcc_dl.records.files.simple_types import are_whole_days, simplified
@@ -15,7 +14,7 @@ from hpcc_dl.records.files.text.numbers import Numbers
 
 
 def tidied(
-    batches: Callable[[], Iterable[pa.RecordBatch]], hints: Hints, dialect: Dialect
+    batches: Callable[[], Iterable[pa.RecordBatch]], hints: Hints
 ) -> Iterator[pa.RecordBatch]:
     """Flattens structs, simplifies types and applies the hints."""
     days = _columns_of_days(batches())
@@ -29,7 +28,7 @@ def tidied(
             elif name in days and not hints.is_number(name):
                 values = values.cast(pa.timestamp(values.type.unit)).cast(pa.date32())
             if b"shape" not in (field.metadata or {}):
-                values = _hinted(name, simplified(values), first_row, hints, dialect)
+                values = _hinted(name, simplified(values), first_row, hints)
             fields.append(field.with_type(values.type).with_nullable(True))
             columns.append(values)
         check_names(field.name for field in fields)
@@ -59,14 +58,12 @@ def _columns_of_days(batches: Iterable[pa.RecordBatch]) -> set[str]:
     return {name for name, whole in days.items() if whole}
 
 
-def _hinted(
-    name: str, values: pa.Array, first_row: int, hints: Hints, dialect: Dialect
-) -> pa.Array:
+def _hinted(name: str, values: pa.Array, first_row: int, hints: Hints) -> pa.Array:
     if types.is_floating(values.type):
         values = pc.if_else(pc.is_nan(values), None, values)
     if hints.is_text(name) and types.is_primitive(values.type):
         return values.cast(pa.string())
     if hints.is_number(name) and types.is_string(values.type):
-        column = Column(name, pa.float64(), dialect.missing, Numbers(dialect.decimal or "."))
+        column = Column(name, pa.float64(), hints.missing, Numbers(hints.decimal or "."))
         return column.read(values, first_row, lambda row: f"row {row + 1:,}")
     return values

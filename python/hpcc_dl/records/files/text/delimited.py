@@ -7,6 +7,7 @@ quote after a space as text, can only skip a row with a spare separator, and doe
 import csv
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -14,7 +15,6 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from hpcc_dl.errors import DataError
-from hpcc_dl.records.files.dialect import Dialect
 from hpcc_dl.records.files.formulas import unescaped
 from hpcc_dl.records.files.hints import Hints
 from hpcc_dl.records.files.limits import BATCH_BYTES, check_names
@@ -32,30 +32,28 @@ class _Irregular(Exception):
     """The file needs the parser that is slower, but forgives more and counts lines."""
 
 
-def read_delimited(path: Path, hints: Hints, dialect: Dialect) -> Iterator[pa.RecordBatch]:
+def read_delimited(path: Path, hints: Hints) -> Iterator[pa.RecordBatch]:
     csv.field_size_limit(4 * BATCH_BYTES)
-    header = find_header(path, dialect)
+    header = find_header(path, hints)
     names = unescaped(pa.array(header.names, pa.string())).to_pylist()
     unnamed = {i: f"column_{i + 1}" for i, name in enumerate(names) if _UNNAMED.fullmatch(name)}
     names = [unnamed.get(place, name) for place, name in enumerate(names)]
     check_names(names)
 
-    def rows() -> Iterator[Row]:
-        return _rows(path, header, names)
-
+    rows = partial(_rows, path, header, names)
     try:
         cells = Cells(names, lambda: map(_unescaped, _blocks(path, header, names)), rows)
-        statistics = collect_statistics(cells, dialect)
+        statistics = collect_statistics(cells, hints)
     except _Irregular:
         cells = Cells(names, lambda: map(_unescaped, gathered(rows())), rows)
-        statistics = collect_statistics(cells, dialect)
+        statistics = collect_statistics(cells, hints)
 
     for place, name in unnamed.items():
         stats = statistics[name]
         numbers_the_rows = place == 0 and stats.types.get(Numbers()) == pa.int64()
         if not stats.count or (numbers_the_rows and stats.is_uniform()):
             del statistics[name]
-    return converted(cells, infer(statistics.values(), hints, dialect, header.separator))
+    return converted(cells, infer(statistics.values(), hints, header.separator))
 
 
 def _blocks(path: Path, header: Header, names: list[str]) -> Iterator[pa.RecordBatch]:

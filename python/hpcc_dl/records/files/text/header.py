@@ -9,7 +9,7 @@ from itertools import islice, pairwise
 from pathlib import Path
 
 from hpcc_dl.errors import DataError, listing
-from hpcc_dl.records.files.dialect import Dialect
+from hpcc_dl.records.files.hints import Hints
 from hpcc_dl.records.files.text.missing import missing_words
 from hpcc_dl.records.files.text.numbers import Numbers
 
@@ -34,13 +34,13 @@ class _Row:
     end: int
 
 
-def find_header(path: Path, dialect: Dialect) -> Header:
+def find_header(path: Path, hints: Hints) -> Header:
     with path.open(encoding="utf-8-sig") as file:
         lines = list(islice(file, _LINES_EXAMINED))
     declared = re.fullmatch(r'"?sep=([ -~\t])"?\W*', lines[0], re.IGNORECASE) if lines else None
     if declared:
         lines[0] = ""
-    marks = dialect.separator or (declared[1] if declared else _SEPARATORS)
+    marks = hints.separator or (declared[1] if declared else _SEPARATORS)
     splits = {mark: list(_rows(lines, mark)) for mark in marks}
     separator = max(splits, key=lambda mark: _merit(mark, splits[mark]))
     rows = splits[separator]
@@ -48,7 +48,7 @@ def find_header(path: Path, dialect: Dialect) -> Header:
         raise DataError("The file is empty.")
     padded = any(f'{separator} "' in line for line in lines)
 
-    if names := dialect.columns:
+    if names := hints.columns:
         first = next((row for row in rows if 2 * len(row.cells) > len(names)), rows[0])
         repeats_names = first.cells == list(names)
         return Header(separator, names, first.end if repeats_names else first.start, padded)

@@ -4,7 +4,6 @@ from collections.abc import Collection
 
 import pyarrow as pa
 
-from hpcc_dl.records.files.dialect import Dialect
 from hpcc_dl.records.files.hints import Hints
 from hpcc_dl.records.files.text.column import Column
 from hpcc_dl.records.files.text.dates import MOMENT
@@ -14,19 +13,21 @@ from hpcc_dl.records.files.text.statistics import ColumnStatistics
 
 
 def infer(
-    statistics: Collection[ColumnStatistics], hints: Hints, dialect: Dialect, separator: str = ","
+    statistics: Collection[ColumnStatistics], hints: Hints, separator: str = ","
 ) -> list[Column]:
     # One column's 12,5 or 31/01/2024 shows how to read another's 1,234 or 01/02/2024.
     winners = [stats.best() for stats in statistics if stats.is_uniform()]
     shown = {best[0].convention for best in winners if len(best) == 1}
-    stated = {dialect.decimal, dialect.date_order}
+    stated = {hints.decimal, hints.date_order}
     columns = []
     for stats in statistics:
         parsers = stats.best()
         for conventions in stated, shown, _customary(stats, separator):
             parsers = [one for one in parsers if one.convention in conventions] or parsers
-        choose = _column if hints.is_used(stats.name) else _unused_column
-        columns.append(choose(stats, parsers, hints, dialect))
+        column = _column(stats, parsers, hints)
+        if (column.has_invalid_cells or column.alternative) and not hints.is_used(stats.name):
+            column = Column(stats.name, pa.string(), hints.missing)
+        columns.append(column)
     return columns
 
 
@@ -39,18 +40,8 @@ def _customary(stats: ColumnStatistics, separator: str) -> set[str]:
     return {"."} if is_safe else set()
 
 
-def _unused_column(
-    stats: ColumnStatistics, parsers: list[Parser], hints: Hints, dialect: Dialect
-) -> Column:
-    column = _column(stats, parsers, hints, dialect)
-    is_unclear = column.has_invalid_cells or column.alternative is not None
-    return Column(stats.name, pa.string(), dialect.missing) if is_unclear else column
-
-
-def _column(
-    stats: ColumnStatistics, parsers: list[Parser], hints: Hints, dialect: Dialect
-) -> Column:
-    name, missing = stats.name, dialect.missing
+def _column(stats: ColumnStatistics, parsers: list[Parser], hints: Hints) -> Column:
+    name, missing = stats.name, hints.missing
     as_number = hints.is_number(name)
     text = Column(name, pa.string(), missing)
     numbers = Column(name, pa.float64(), missing, Numbers(), has_invalid_cells=stats.count > 0)

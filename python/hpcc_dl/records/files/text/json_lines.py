@@ -9,7 +9,6 @@ from typing import Any
 import pyarrow as pa
 
 from hpcc_dl.errors import DataError
-from hpcc_dl.records.files.dialect import Dialect
 from hpcc_dl.records.files.hints import Hints
 from hpcc_dl.records.files.text.cells import Cells, Row, gathered
 from hpcc_dl.records.files.text.conversion import converted
@@ -17,16 +16,16 @@ from hpcc_dl.records.files.text.inference import infer
 from hpcc_dl.records.files.text.statistics import collect_statistics
 
 
-def read_json_lines(path: Path, hints: Hints, dialect: Dialect) -> Iterator[pa.RecordBatch]:
+def read_json_lines(path: Path, hints: Hints) -> Iterator[pa.RecordBatch]:
     cells = Cells([], lambda: gathered(_rows(path)), lambda: _rows(path))
-    statistics = collect_statistics(cells, dialect)
+    statistics = collect_statistics(cells, hints)
     # An object that is null in some rows has left an empty column beside those of its members.
     kept = [
         stats
         for name, stats in statistics.items()
         if stats.count or not any(other.startswith(f"{name}.") for other in statistics)
     ]
-    return converted(cells, infer(kept, hints, replace(dialect, decimal=".")))
+    return converted(cells, infer(kept, replace(hints, decimal=".")))
 
 
 def _rows(path: Path) -> Iterator[Row]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import pyarrow as pa
 
 from hpcc_dl.errors import DataError
-from hpcc_dl.records.files.dialect import Dialect
+from hpcc_dl.records.files.hints import Hints
 from hpcc_dl.records.files.simple_types import are_whole_days
 from hpcc_dl.records.files.text.cells import Cells
 from hpcc_dl.records.files.text.dates import MOMENT, Dates
@@ -97,13 +97,13 @@ class ColumnStatistics:
         return fits
 
 
-def collect_statistics(cells: Cells, dialect: Dialect) -> dict[str, ColumnStatistics]:
-    statistics = {name: ColumnStatistics(name, dialect.missing) for name in cells.names}
+def collect_statistics(cells: Cells, hints: Hints) -> dict[str, ColumnStatistics]:
+    statistics = {name: ColumnStatistics(name, hints.missing) for name in cells.names}
     rows, labels = 0, None
     for block in cells.blocks():
         for name, column in zip(block.schema.names, block.columns, strict=True):
             if name not in statistics:
-                statistics[name] = ColumnStatistics(name, dialect.missing)
+                statistics[name] = ColumnStatistics(name, hints.missing)
             statistics[name].add(column)
         rows += block.num_rows
         labels = block[0] if block.num_rows and cells.names else labels
