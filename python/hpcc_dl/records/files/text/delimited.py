@@ -19,7 +19,7 @@ from hpcc_dl.records.files.formulas import unescaped
 from hpcc_dl.records.files.hints import Hints
 from hpcc_dl.records.files.limits import BATCH_BYTES, check_names
 from hpcc_dl.records.files.text.cells import BLOCK_BYTES, Cells, Row, gathered
-from hpcc_dl.records.files.text.conversion import converted
+from hpcc_dl.records.files.text.column import converted
 from hpcc_dl.records.files.text.header import Header, find_header
 from hpcc_dl.records.files.text.inference import infer
 from hpcc_dl.records.files.text.numbers import Numbers

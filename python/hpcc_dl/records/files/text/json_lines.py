@@ -11,7 +11,7 @@ import pyarrow as pa
 from hpcc_dl.errors import DataError
 from hpcc_dl.records.files.hints import Hints
 from hpcc_dl.records.files.text.cells import Cells, Row, gathered
-from hpcc_dl.records.files.text.conversion import converted
+from hpcc_dl.records.files.text.column import converted
 from hpcc_dl.records.files.text.inference import infer
 from hpcc_dl.records.files.text.statistics import collect_statistics
 
