@@ -8,7 +8,7 @@ import pytest
 
 from hpcc_dl.datasets import store
 from hpcc_dl.datasets.catalog import DataSet, SprayableFile
-from hpcc_dl.datasets.formats import Format
+from hpcc_dl.datasets.formats import NUMBERS
 from hpcc_dl.datasets.sources import Source
 from hpcc_dl.errors import DataError
 
@@ -21,7 +21,7 @@ def toy(publisher):
         summary="A line for each split",
         sources=(Source(publisher.url, hashlib.sha256(publisher.body).hexdigest()),),
         convert=lambda lines: iter(lines.splitlines(keepends=True)),
-        files=tuple(SprayableFile(f"toy::{split}", Format.NUMBERS) for split in ("train", "test")),
+        files=tuple(SprayableFile(f"toy::{split}", NUMBERS) for split in ("train", "test")),
     )
 
 

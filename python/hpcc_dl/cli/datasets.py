@@ -61,5 +61,5 @@ def _spray(arguments: argparse.Namespace) -> None:
     for data_set in data_sets:
         paths = store.get(data_set, arguments.origin, arguments.folder)
         for path, file in zip(paths, data_set.files, strict=True):
-            sprayer.spray(path, file)
+            sprayer.spray(path, file.logical_name, **file.format.spray_options)
             print(f"Sprayed {file.logical_name}", flush=True)

@@ -4,13 +4,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from hpcc_dl.datasets import idx, imdb, npz
-from hpcc_dl.datasets.formats import Format
+from hpcc_dl.datasets.formats import IMAGES, NUMBERS, TEXT, Format
 from hpcc_dl.datasets.sources import Source
 from hpcc_dl.errors import OptionError, unknown
 
 _KERAS_MIRROR = "https://storage.googleapis.com/tensorflow/tf-keras-datasets/"
 _MNIST_MIRROR = "https://ossci-datasets.s3.amazonaws.com/mnist/"
-_SUFFIXES = {Format.IMAGES: "", Format.NUMBERS: ".csv", Format.TEXT: ".tsv"}
 
 
 @dataclass(frozen=True)
@@ -20,7 +19,7 @@ class SprayableFile:
 
     @property
     def name(self) -> str:
-        return self.logical_name.replace("::", "_") + _SUFFIXES[self.format]
+        return self.logical_name.replace("::", "_") + self.format.suffix
 
 
 @dataclass(frozen=True)
@@ -38,45 +37,43 @@ def _splits(scope: str, format: Format) -> tuple[SprayableFile, ...]:
     return SprayableFile(f"{scope}::train", format), SprayableFile(f"{scope}::test", format)
 
 
-def _idx_sources(mirror: str, *checksums: str) -> tuple[Source, ...]:
-    names = (
+def _idx(name: str, summary: str, mirror: str, *checksums: str) -> DataSet:
+    files = (
         "train-images-idx3-ubyte",
         "train-labels-idx1-ubyte",
         "t10k-images-idx3-ubyte",
         "t10k-labels-idx1-ubyte",
     )
-    return tuple(
-        Source(f"{mirror}{name}.gz", sha256, idx.unpack, other_names=(name,))
-        for name, sha256 in zip(names, checksums, strict=True)
+    sources = tuple(
+        Source(f"{mirror}{file}.gz", sha256, idx.unpack, other_names=(file,))
+        for file, sha256 in zip(files, checksums, strict=True)
     )
+    return DataSet(name, summary, sources, idx.convert, _splits(name, IMAGES))
+
+
+def _npz(name: str, summary: str, file: str, sha256: str) -> DataSet:
+    source = Source(_KERAS_MIRROR + file, sha256)
+    return DataSet(name, summary, (source,), npz.convert, _splits(name, NUMBERS))
 
 
 DATA_SETS = (
-    DataSet(
-        name="mnist",
-        summary="Handwritten digits, 10 classes",
-        sources=_idx_sources(
-            _MNIST_MIRROR,
-            "ba891046e6505d7aadcbbe25680a0738ad16aec93bde7f9b65e87a2fc25776db",
-            "65a50cbbf4e906d70832878ad85ccda5333a97f0f4c3dd2ef09a8a9eef7101c5",
-            "0fa7898d509279e482958e8ce81c8e77db3f2f8254e26661ceb7762c4d494ce7",
-            "ff7bcfd416de33731a308c3f266cc351222c34898ecbeaf847f06e48f7ec33f2",
-        ),
-        convert=idx.convert,
-        files=_splits("mnist", Format.IMAGES),
+    _idx(
+        "mnist",
+        "Handwritten digits, 10 classes",
+        _MNIST_MIRROR,
+        "ba891046e6505d7aadcbbe25680a0738ad16aec93bde7f9b65e87a2fc25776db",
+        "65a50cbbf4e906d70832878ad85ccda5333a97f0f4c3dd2ef09a8a9eef7101c5",
+        "0fa7898d509279e482958e8ce81c8e77db3f2f8254e26661ceb7762c4d494ce7",
+        "ff7bcfd416de33731a308c3f266cc351222c34898ecbeaf847f06e48f7ec33f2",
     ),
-    DataSet(
-        name="fashionmnist",
-        summary="Pictures of clothes, 10 classes",
-        sources=_idx_sources(
-            _KERAS_MIRROR,
-            "c59f468a2f672dc815687fe0f83887768d799fd8a3f3276145d20f83aa44d888",
-            "bad3541b69d912435c50bb6ba87bec294ff4f6a2e1246121d8633921760443d9",
-            "5b4141f0afbad91edebe8549f8fcffe087ea10ca49f1dbef5c9a5cd8815ce37b",
-            "0402a96d92fd2663957122ceb108a494c5af83dab82d92729df917d7dec38c34",
-        ),
-        convert=idx.convert,
-        files=_splits("fashionmnist", Format.IMAGES),
+    _idx(
+        "fashionmnist",
+        "Pictures of clothes, 10 classes",
+        _KERAS_MIRROR,
+        "c59f468a2f672dc815687fe0f83887768d799fd8a3f3276145d20f83aa44d888",
+        "bad3541b69d912435c50bb6ba87bec294ff4f6a2e1246121d8633921760443d9",
+        "5b4141f0afbad91edebe8549f8fcffe087ea10ca49f1dbef5c9a5cd8815ce37b",
+        "0402a96d92fd2663957122ceb108a494c5af83dab82d92729df917d7dec38c34",
     ),
     DataSet(
         name="imdb",
@@ -94,31 +91,19 @@ DATA_SETS = (
             ),
         ),
         convert=imdb.convert,
-        files=_splits("imdb", Format.NUMBERS) + _splits("imdb::text", Format.TEXT),
+        files=_splits("imdb", NUMBERS) + _splits("imdb::text", TEXT),
     ),
-    DataSet(
-        name="reuters",
-        summary="News wires, 46 topics",
-        sources=(
-            Source(
-                f"{_KERAS_MIRROR}reuters.npz",
-                "d6586e694ee56d7a4e65172e12b3e987c03096cb01eab99753921ef915959916",
-            ),
-        ),
-        convert=npz.convert,
-        files=_splits("reuters", Format.NUMBERS),
+    _npz(
+        "reuters",
+        "News wires, 46 topics",
+        "reuters.npz",
+        "d6586e694ee56d7a4e65172e12b3e987c03096cb01eab99753921ef915959916",
     ),
-    DataSet(
-        name="bostonhousing",
-        summary="House prices, a regression",
-        sources=(
-            Source(
-                f"{_KERAS_MIRROR}boston_housing.npz",
-                "f553886a1f8d56431e820c5b82552d9d95cfcb96d1e678153f8839538947dff5",
-            ),
-        ),
-        convert=npz.convert,
-        files=_splits("bostonhousing", Format.NUMBERS),
+    _npz(
+        "bostonhousing",
+        "House prices, a regression",
+        "boston_housing.npz",
+        "f553886a1f8d56431e820c5b82552d9d95cfcb96d1e678153f8839538947dff5",
     ),
 )
 

@@ -5,6 +5,8 @@ import shutil
 import subprocess
 import time
 from dataclasses import dataclass, field
+from subprocess import PIPE, STDOUT, CompletedProcess
+from typing import Any
 
 from hpcc_dl.errors import DeepLearningError
 
@@ -24,6 +26,18 @@ def find_program(name: str = "dfuplus") -> str:
             "from `hpcc-dl datasets get`, and be sprayed in ECL Watch."
         )
     return program
+
+
+def run_program(
+    command: list[str], seconds: int, if_late: str, **options: Any
+) -> CompletedProcess[str]:
+    """All that the program prints is in `stdout`."""
+    try:
+        return subprocess.run(
+            command, stdout=PIPE, stderr=STDOUT, errors="replace", timeout=seconds, **options
+        )
+    except subprocess.TimeoutExpired as error:
+        raise DeepLearningError(if_late) from error
 
 
 @dataclass(frozen=True)
@@ -64,20 +78,13 @@ class Dfuplus:
 
     def _ask(self, **options: object) -> str:
         options |= {"server": self.server, "username": self.username}
-        try:
-            run = subprocess.run(
-                [self.program, *(f"{key}={value}" for key, value in options.items())],
-                # In a session of its own dfuplus has no terminal, and reads the password from here.
-                input=f"{self.password}\n",
-                start_new_session=True,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                errors="replace",
-                timeout=_ANSWER_SECONDS,
-            )
-        except subprocess.TimeoutExpired as error:
-            raise DeepLearningError(
-                f"The server {self.server} did not answer within {_ANSWER_SECONDS} seconds. "
-                "Is the platform running? Check --server."
-            ) from error
+        run = run_program(
+            [self.program, *(f"{key}={value}" for key, value in options.items())],
+            _ANSWER_SECONDS,
+            f"The server {self.server} did not answer within {_ANSWER_SECONDS} seconds. "
+            "Is the platform running? Check --server.",
+            # In a session of its own dfuplus has no terminal, and reads the password from here.
+            input=f"{self.password}\n",
+            start_new_session=True,
+        )
         return run.stdout.removeprefix(f"{self.username}'s password:").strip()

@@ -1,18 +1,27 @@
 """The formats of sprayable files."""
 
-from collections.abc import Iterable
-from enum import Enum, auto
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
 IMAGE_BYTES = 28 * 28
 
 
-class Format(Enum):
-    IMAGES = auto()
-    """Fixed-size records: a label byte, then the pixels."""
-    NUMBERS = auto()
-    """Lines of numbers with commas between them, the target first."""
-    TEXT = auto()
-    """Lines of a label, a tab and unquoted UTF-8."""
+@dataclass(frozen=True, eq=False)
+class Format:
+    suffix: str
+    spray_options: Mapping[str, object]
+
+
+# The longest line has 14 KB, and the default limit is 8 KB. An empty quote turns quoting off:
+# a review may open a quotation and never close it.
+_LINES = {"format": "csv", "maxrecordsize": 65536, "terminator": r"\n", "quote": ""}
+
+IMAGES = Format("", {"format": "fixed", "recordsize": 1 + IMAGE_BYTES})
+"""Fixed-size records: a label byte, then the pixels."""
+NUMBERS = Format(".csv", _LINES)
+"""Lines of numbers with commas between them, the target first."""
+TEXT = Format(".tsv", _LINES | {"separator": r"\t"})
+"""Lines of a label, a tab and unquoted UTF-8."""
 
 
 def number_lines(rows: Iterable[Iterable[float]]) -> bytes:

@@ -3,13 +3,12 @@
 import os
 import re
 import struct
-import subprocess
 import tempfile
 import uuid
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from hpcc_dl.datasets.dfuplus import Dfuplus, find_program
+from hpcc_dl.datasets.dfuplus import Dfuplus, find_program, run_program
 from hpcc_dl.datasets.spray import Sprayer
 from hpcc_dl.errors import DeepLearningError, ModelError, OptionError
 from hpcc_dl.models import model as stored
@@ -33,7 +32,7 @@ def put(sprayer: Sprayer, content: bytes, name: str, target: str) -> str:
         rows.write_bytes(_as_rows(content))
         program.write_text(_SAVE.format(staged=staged, name=name))
         # The rows differ in size, so the file must not be cut among the nodes.
-        sprayer.spray_as(rows, staged, format="fixed", recordsize=1, nosplit=1)
+        sprayer.spray(rows, staged, format="fixed", recordsize=1, nosplit=1)
         try:
             _run([ecl, "run", target, str(program)], sprayer.dfuplus, name)
         finally:
@@ -83,20 +82,8 @@ def _run(command: list[str], login: Dfuplus, name: str) -> None:
         "ECL_USER_NAME": login.username,
         "ECL_PASSWORD": login.password,
     }
-    try:
-        run = subprocess.run(
-            command,
-            env=os.environ | settings,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            errors="replace",
-            timeout=_SAVING_SECONDS,
-        )
-    except subprocess.TimeoutExpired as error:
-        raise DeepLearningError(
-            f'The workunit that saves "{name}" did not end within {_SAVING_SECONDS} seconds.'
-        ) from error
+    late = f'The workunit that saves "{name}" did not end within {_SAVING_SECONDS} seconds.'
+    run = run_program(command, _SAVING_SECONDS, late, env=os.environ | settings, input="")
     if run.returncode:
         said = "\n".join(re.findall("<Message>(.*?)</Message>", run.stdout, re.S)) or run.stdout
         raise DeepLearningError(

@@ -7,19 +7,8 @@ import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
-from hpcc_dl.datasets.catalog import SprayableFile
 from hpcc_dl.datasets.dfuplus import Dfuplus
-from hpcc_dl.datasets.formats import IMAGE_BYTES, Format
 from hpcc_dl.errors import DeepLearningError
-
-# The longest line has 14 KB, and the default limit is 8 KB. An empty quote turns quoting off:
-# a review may open a quotation and never close it.
-_LINES = {"format": "csv", "maxrecordsize": 65536, "terminator": r"\n", "quote": ""}
-_OPTIONS: dict[Format, dict[str, object]] = {
-    Format.IMAGES: {"format": "fixed", "recordsize": 1 + IMAGE_BYTES},
-    Format.NUMBERS: _LINES,
-    Format.TEXT: _LINES | {"separator": r"\t"},
-}
 
 
 @dataclass(frozen=True)
@@ -35,10 +24,7 @@ class Sprayer:
                 "Run this on the machine that has one, and name its folder with --drop-zone."
             )
 
-    def spray(self, path: Path, file: SprayableFile) -> None:
-        self.spray_as(path, file.logical_name, **_OPTIONS[file.format])
-
-    def spray_as(self, path: Path, name: str, **options: object) -> None:
+    def spray(self, path: Path, name: str, **options: object) -> None:
         """Makes the content of `path` the logical file, in place of any of that name."""
         try:
             with tempfile.NamedTemporaryFile(dir=self.drop_zone, prefix=f"{path.name}.") as staged:
