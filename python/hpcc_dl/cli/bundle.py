@@ -1,7 +1,5 @@
 """The `hpcc-dl bundle` command."""
 
-from __future__ import annotations
-
 import argparse
 import shutil
 import subprocess
@@ -9,10 +7,11 @@ import tempfile
 from pathlib import Path
 
 import hpcc_dl
+from hpcc_dl.cli import flags
 from hpcc_dl.errors import DeepLearningError
 
 
-def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+def register(commands: flags.Commands) -> None:
     bundle = commands.add_parser("bundle", help="install the ECL that matches this runtime")
     actions = bundle.add_subparsers(required=True, metavar="ACTION")
     install = actions.add_parser("install", help="for this user, in place of any other version")

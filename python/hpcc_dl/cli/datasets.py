@@ -1,15 +1,13 @@
 """The `hpcc-dl datasets` commands."""
 
-from __future__ import annotations
-
 import argparse
 from pathlib import Path
 
-from hpcc_dl.cli import platform
+from hpcc_dl.cli import flags, platform
 from hpcc_dl.datasets import catalog, store
 
 
-def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+def register(commands: flags.Commands) -> None:
     datasets = commands.add_parser("datasets", help="get the example data sets, and spray them")
     actions = datasets.add_subparsers(required=True, metavar="ACTION")
 

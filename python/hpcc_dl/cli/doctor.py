@@ -1,14 +1,13 @@
 """The `hpcc-dl doctor` command."""
 
-from __future__ import annotations
-
 import argparse
 
+from hpcc_dl.cli import flags
 from hpcc_dl.disk import megabytes
 from hpcc_dl.errors import DeepLearningError
 
 
-def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+def register(commands: flags.Commands) -> None:
     parser = commands.add_parser("doctor", help="check this node, and say how to mend it")
     parser.set_defaults(run=_doctor)
 

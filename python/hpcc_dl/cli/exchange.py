@@ -10,7 +10,7 @@ from hpcc_dl.errors import ModelError, OptionError
 from hpcc_dl.records.selection import Selection
 
 
-def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+def register(commands: flags.Commands) -> None:
     meaning = "write a model for Keras, ONNX Runtime or PyTorch"
     out = commands.add_parser("export", help=meaning, description=meaning, allow_abbrev=False)
     out.add_argument("model", type=Path, help="a file that train wrote")

@@ -3,10 +3,11 @@
 import argparse
 import dataclasses
 from collections.abc import Collection
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from hpcc_dl.options import Options
 
+Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 AnyOptions = TypeVar("AnyOptions", bound=Options)
 
 

@@ -11,12 +11,12 @@ from hpcc_dl.records.selection import Selection
 from hpcc_dl.tuning.settings import SearchOptions
 
 
-def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+def register(commands: flags.Commands) -> None:
     train = _command(commands, "train", "train a model on a file")
     train.add_argument("--start-from", type=Path, metavar="MODEL", help="a model to start from")
     _add_training_flags(train)
 
-    tune = _command(commands, "tune", "search for the best model", module="tune")
+    tune = _command(commands, "tune", "search for the best model")
     space = tune.add_argument_group("the space")
     for flag, words, meaning in (
         ("--choice", ("NAME", "VALUE"), "values to try, as in: --choice hidden 64 256,128"),
@@ -30,21 +30,18 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
     unused = ["strategy", "compress", "sync_every", "staleness"]
     _add_training_flags(tune, [*unused, "checkpoint_steps", "checkpoint_minutes"])
 
-    evaluate = _command(commands, "evaluate", "measure a model on labelled rows", takes_model=True)
+    evaluate = _command(commands, "evaluate", "measure a model on labelled rows")
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")
     evaluate.add_argument("--weight", help="a field that says how much each row counts")
     flags.add(evaluate, "evaluation", EvaluateOptions)
 
-    score = _command(
-        commands, "score", "print rows with their predictions, as CSV", takes_model=True
-    )
+    score = _command(commands, "score", "print rows with their predictions, as CSV")
     score.add_argument("--prefix", default="", help="put before the name of each added column")
     score.add_argument("--one-hot", action="store_true", help="print only each row's one-hot class")
     flags.add(score, "scoring", ScoreOptions)
 
-    flags.add(
-        _command(commands, "describe", "show how each field would be read"), "fields", Selection
-    )
+    describe = _command(commands, "describe", "show how each field would be read")
+    flags.add(describe, "fields", Selection)
 
 
 def _add_training_flags(parser: argparse.ArgumentParser, without: Collection[str] = ()) -> None:
@@ -62,26 +59,19 @@ def _add_training_flags(parser: argparse.ArgumentParser, without: Collection[str
     flags.add(parser, "training", FitOptions, without)
 
 
-def _command(
-    commands: "argparse._SubParsersAction[argparse.ArgumentParser]",
-    name: str,
-    meaning: str,
-    takes_model: bool = False,
-    module: str = "runs",
-) -> argparse.ArgumentParser:
+def _command(commands: flags.Commands, name: str, meaning: str) -> argparse.ArgumentParser:
     parser = commands.add_parser(
         name, help=meaning, description=meaning.capitalize() + ".", allow_abbrev=False
     )
-    if takes_model:
+    if name in ("evaluate", "score"):
         parser.add_argument("model", type=Path, help="a file that train wrote")
     kinds = "CSV, TSV, JSON Lines, Parquet, .npz, fixed-size records, or a folder of pictures"
     parser.add_argument("file", type=Path, help=kinds)
     if name not in ("describe", "tune"):
         parser.add_argument("--allow-code", action="store_true", help="let a model's source run")
     add_reading_flags(parser)
-    parser.set_defaults(
-        run=lambda given: getattr(importlib.import_module(f"hpcc_dl.cli.{module}"), name)(given)
-    )
+    module = "hpcc_dl.cli.tune" if name == "tune" else "hpcc_dl.cli.runs"
+    parser.set_defaults(run=lambda given: getattr(importlib.import_module(module), name)(given))
     return parser
 
 

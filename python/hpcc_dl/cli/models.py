@@ -1,11 +1,9 @@
 """The `hpcc-dl models` commands."""
 
-from __future__ import annotations
-
 import argparse
 from pathlib import Path
 
-from hpcc_dl.cli import platform
+from hpcc_dl.cli import flags, platform
 from hpcc_dl.datasets import saved_models
 from hpcc_dl.disk import write_whole
 from hpcc_dl.errors import ModelError, OptionError
@@ -13,7 +11,7 @@ from hpcc_dl.errors import ModelError, OptionError
 _NAME = "a logical file name, such as models::churn"
 
 
-def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+def register(commands: flags.Commands) -> None:
     models = commands.add_parser("models", help="move a model between a file and a cluster")
     actions = models.add_subparsers(required=True, metavar="ACTION")
 

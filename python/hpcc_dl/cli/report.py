@@ -8,7 +8,7 @@ from hpcc_dl.disk import write_whole
 from hpcc_dl.records.selection import Selection
 
 
-def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+def register(commands: flags.Commands) -> None:
     meaning = "write one HTML page about a model"
     parser = commands.add_parser("report", help=meaning, description=meaning, allow_abbrev=False)
     parser.add_argument("model", type=Path, help="a file that train wrote")

@@ -1,7 +1,5 @@
 """The `hpcc-dl submit` and `hpcc-dl job` commands."""
 
-from __future__ import annotations
-
 import argparse
 import errno
 import os
@@ -18,7 +16,7 @@ from hpcc_dl.errors import OptionError, TrainingError
 from hpcc_dl.records.selection import Selection
 
 
-def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+def register(commands: flags.Commands) -> None:
     submit = commands.add_parser(
         "submit", help="send a training to Grid Engine or Slurm", allow_abbrev=False
     )

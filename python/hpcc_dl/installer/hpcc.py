@@ -65,10 +65,8 @@ class Platform:
                 f"{self.conf} enables Python 2, which your other ECL may need. "
                 "If it does not, put python3 in its place in additionalPlugins."
             )
-        line, text = (
-            f"additionalPlugins={':'.join([*self._plugins(), 'python3'])}",
-            self._conf_text(),
-        )
+        line = f"additionalPlugins={':'.join([*self._plugins(), 'python3'])}"
+        text = self._conf_text()
         if found := list(_lines_setting("additionalPlugins", text)):
             text = text[: found[-1].start()] + line + text[found[-1].end() :]
         else:
@@ -129,10 +127,8 @@ def problems(platform: Platform) -> Iterator[tuple[str, str]]:
         disabled = f"The Python 3 plugin is not among additionalPlugins in {platform.conf}."
         yield disabled, "Run scripts/install --enable-python, then restart the platform."
     if not link:
-        yield (
-            f"The platform's Python has no {LINK}, to find the runtime by.",
-            "Run scripts/install.",
-        )
+        unlinked = f"The platform's Python has no {LINK}, to find the runtime by."
+        yield unlinked, "Run scripts/install."
     elif stale := started_before(link.stat().st_mtime):
         yield f"{stale} started before the runtime was last installed.", f"Restart {stale}."
 

@@ -68,7 +68,7 @@ def install(request: Request) -> None:
 
 def uninstall(folder: Path) -> None:
     prefix = Prefix(folder)
-    if not prefix.is_ours():
+    if not prefix.releases.exists():
         print(f"Nothing is installed in {folder}.")
         return
     _check_writable(folder)

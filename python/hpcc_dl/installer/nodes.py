@@ -50,7 +50,6 @@ def install(addresses: Sequence[str], flags: list[str], prefix: Path, wheels: Pa
                     stdin=files,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.STDOUT,
-                    text=True,
                     errors="replace",
                 )
             lines = (f"{_name(node)}: {line}\n" for line in finished.stdout.splitlines())

@@ -45,9 +45,6 @@ class Prefix:
         release = self.folder / link.readlink().parent if link.is_symlink() else self.folder
         return release if release.parent == self.releases else None
 
-    def is_ours(self) -> bool:
-        return self.releases.exists()
-
     @property
     def releases(self) -> Path:
         return self.folder / "hpcc-dl-releases"

@@ -57,21 +57,14 @@ def build(release: Path, wanted: Receipt, wheels: Path | None, seed: Path | None
 
 def prove(release: Path, user: User) -> None:
     """Trains a tiny model, as the platform's user."""
+    train = [str(release / "bin/python"), "-I", "-m", "hpcc_dl.cli", "train"]
     with tempfile.TemporaryDirectory() as name:
         rows = "".join(f"{number / 7},{'ab'[number % 2]}\n" for number in range(40))
         (Path(name) / "rows.csv").write_text(f"x,y\n{rows}")
         if user:
             os.chown(name, user.pw_uid, user.pw_gid)
-        command = [
-            str(release / "bin/python"),
-            "-I",
-            "-m",
-            "hpcc_dl.cli",
-            "train",
-            f"{name}/rows.csv",
-        ]
-        command += ["--target", "y", "--mlp", "4", "--epochs", "1", "--out", f"{name}/trial.model"]
-        trial = run(command, user, HOME=name, TMPDIR=name)
+        flags = ["--target", "y", "--mlp", "4", "--epochs", "1", "--out", f"{name}/trial.model"]
+        trial = run([*train, f"{name}/rows.csv", *flags], user, HOME=name, TMPDIR=name)
     if trial.returncode:
         raise Unproven(f"The runtime cannot train a model:\n{_output_tail(trial)}")
 
@@ -91,7 +84,6 @@ def run(
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            text=True,
             errors="replace",
         )
     except OSError as error:

@@ -52,8 +52,7 @@ def _gives_away(column: pa.Array, role: str, targets: Array) -> bool:
             return False
         if changes.sum() == classes - 1:
             return True
-    distinct = column.unique()
-    if len(distinct) > len(column) / 10:
+    if len(column.unique()) > len(column) / 10:
         return False
     labels, codes = distinct_labels(column)
     return len(np.unique(codes * len(counts) + targets)) == len(labels)

@@ -20,12 +20,10 @@ _NEARLY_ALL = 0.9
 def infer(seen: Seen) -> str:
     """Names the role for a field that the user has given none."""
     kind = seen.kind
-    if kind in ("number", "string") and _holds_dates(seen):
+    if kind == "date" or (kind in ("number", "string") and _holds_dates(seen)):
         return "date"
     if kind in ("number", "boolean"):
         return "number"
-    if kind == "date":
-        return "date"
     if kind == "string":
         return "text" if _holds_text(seen.sample) else "category"
     if kind == "data" and holds_images(seen):

@@ -24,7 +24,8 @@ def as_kind(expected: str, column: pa.Array, problems: Problems) -> pa.Array:
     is_blank = column.null_count == len(column)
     if expected in _TYPES and is_blank:
         return pa.nulls(len(column), _TYPES[expected])
-    if expected not in _TYPES and (is_blank or (received.startswith("set") and _all_empty(column))):
+    is_empty = is_blank or (received.startswith("set") and not len(column.flatten()))
+    if expected not in _TYPES and is_empty:
         offsets, nothing = np.zeros(len(column) + 1, np.int32), pa.array([], pa.float64())
         return pa.ListArray.from_arrays(offsets, nothing, mask=column.is_null())
     if (expected, received) == ("number", "boolean"):
@@ -45,10 +46,6 @@ def as_flags(values: Array, problems: Problems) -> Array:
         lambda i: f"expected 0 or 1, received {values[i]:g}.",
     )
     return values == 1
-
-
-def _all_empty(lists: pa.Array) -> bool:
-    return not len(lists.flatten())
 
 
 def as_matrix(

@@ -83,7 +83,6 @@ def ask(program: str, *arguments: str, folder: Path | None = None) -> str:
             cwd=folder,
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            text=True,
             errors="replace",
             timeout=_ANSWER_SECONDS,
         )

@@ -66,6 +66,8 @@ class Tokens:
     vocabulary: list[str]
     length: int
 
+    _split = staticmethod(elements)
+
     @classmethod
     def fit(cls, seen: Seen, role: Role) -> Self:
         tokens, lengths = cls._split(seen.values)
@@ -87,21 +89,9 @@ class Tokens:
         padded[owners(lengths)[kept], place[kept]] = codes[kept]
         return padded
 
-    @staticmethod
-    def _split(column: pa.Array) -> tuple[pa.Array, Array]:
-        return elements(column)
-
     @cached_property
     def _known(self) -> pa.Array:
         return pa.array(self.vocabulary, pa.string())
-
-
-class Text(Tokens):
-    """Tokens that are runs of letters and digits, in lower case."""
-
-    @staticmethod
-    def _split(column: pa.Array) -> tuple[pa.Array, Array]:
-        return words(column)
 
 
 def words(column: pa.Array) -> tuple[pa.Array, Array]:
@@ -124,6 +114,12 @@ def words(column: pa.Array) -> tuple[pa.Array, Array]:
     tokens, lengths = elements(pc.ascii_split_whitespace(text))
     is_word = pc.binary_length(tokens).to_numpy() > 0
     return tokens.filter(is_word), np.bincount(owners(lengths)[is_word], minlength=len(column))
+
+
+class Text(Tokens):
+    """Tokens that are runs of letters and digits, in lower case."""
+
+    _split = staticmethod(words)
 
 
 def covering_length(lengths: Array, most: int) -> int:

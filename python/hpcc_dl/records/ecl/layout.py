@@ -97,10 +97,9 @@ def _next(tokens: deque[str]) -> str:
     return tokens.popleft()
 
 
-def _expect(tokens: deque[str], *words: str) -> None:
-    for word in words:
-        if (found := _next(tokens)) != word:
-            raise _malformed(found)
+def _expect(tokens: deque[str], word: str) -> None:
+    if (found := _next(tokens)) != word:
+        raise _malformed(found)
 
 
 def _malformed(found: str) -> OptionError:
