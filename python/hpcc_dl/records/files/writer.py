@@ -5,20 +5,34 @@ from collections.abc import Iterable
 from typing import TextIO
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 from pyarrow import types
 
-from hpcc_dl.records.files.formulas import escaped
+# Text that already starts with apostrophes gains one too, so that unescaping is exact.
+_FORMULA = r"(['\s]*[-=+@\t\r])"
 
 
 def write_csv(batches: Iterable[pa.RecordBatch], out: TextIO) -> None:
     """Writes a header and then each batch as it arrives. Open `out` with `newline=""`."""
     for position, batch in enumerate(batches):
-        names = escaped(pa.array(batch.schema.names, pa.string())).to_pylist()
+        names = _escaped(pa.array(batch.schema.names, pa.string())).to_pylist()
         cells = pa.record_batch([_cells(column) for column in batch.columns], names)
         sink = pa.BufferOutputStream()
         pyarrow.csv.write_csv(cells, sink, pyarrow.csv.WriteOptions(include_header=position == 0))
         out.write(sink.getvalue().to_pybytes().decode())
+
+
+def _escaped(text: pa.Array) -> pa.Array:
+    """Puts an apostrophe before whatever starts like a formula."""
+    return pc.replace_substring_regex(text, f"^{_FORMULA}", r"'\1")
+
+
+def unescaped(text: pa.Array) -> pa.Array:
+    """Takes that apostrophe away again, for when such a file is read."""
+    if not pc.any(pc.starts_with(text, "'")).as_py():
+        return text
+    return pc.replace_substring_regex(text, f"^'{_FORMULA}", r"\1")
 
 
 def _cells(values: pa.Array) -> pa.Array:
@@ -35,7 +49,7 @@ def _cells(values: pa.Array) -> pa.Array:
         return pa.array(texts, pa.string())
     if types.is_binary(kind) or types.is_large_binary(kind) or types.is_fixed_size_binary(kind):
         return pa.array([None if v is None else v.hex() for v in values.to_pylist()], pa.string())
-    return escaped(values.cast(pa.string()))
+    return _escaped(values.cast(pa.string()))
 
 
 def _float32_as(replacement: pa.DataType, kind: pa.DataType) -> pa.DataType:

@@ -15,7 +15,6 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from hpcc_dl.errors import DataError
-from hpcc_dl.records.files.formulas import unescaped
 from hpcc_dl.records.files.hints import Hints
 from hpcc_dl.records.files.limits import BATCH_BYTES, check_names
 from hpcc_dl.records.files.text.cells import BLOCK_BYTES, Cells, Row, gathered
@@ -24,6 +23,7 @@ from hpcc_dl.records.files.text.header import Header, find_header
 from hpcc_dl.records.files.text.inference import infer
 from hpcc_dl.records.files.text.numbers import Numbers
 from hpcc_dl.records.files.text.statistics import collect_statistics
+from hpcc_dl.records.files.writer import unescaped
 
 _UNNAMED = re.compile(r"(Unnamed: \d+)?")
 
