@@ -25,8 +25,8 @@ FAULTS = {
 
 @pytest.fixture(autouse=True)
 def _short_waits(monkeypatch):
-    monkeypatch.setattr(heartbeat, "_INQUEST_SECONDS", 1.5)
-    monkeypatch.setattr(rendezvous, "_PARTING_SECONDS", 1.5)
+    monkeypatch.setattr(heartbeat, "_DIAGNOSIS_SECONDS", 1.5)
+    monkeypatch.setattr(rendezvous, "_LEAVING_SECONDS", 1.5)
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,7 @@ def test_a_worker_that_never_comes_is_named(training):
     ("moment", "ending"),
     [("joined", f"Worker 1 has not answered Worker 2 on {HOST} for 3 s."), ("finished", "left")],
 )
-def test_a_first_worker_that_freezes_at_the_door_holds_nobody(monkeypatch, moment, ending):
+def test_a_first_worker_that_freezes_in_the_rendezvous_holds_nobody(monkeypatch, moment, ending):
     real = rendezvous._count_in
 
     def count_in(store, key, *rest):
@@ -169,7 +169,7 @@ def test_a_worker_that_is_only_held_up_by_a_cut_link_is_not_blamed(monkeypatch):
             real(*arguments)
 
         monkeypatch.setattr(process_group.ProcessGroup, "open", open_late)
-        monkeypatch.setattr(heartbeat, "_INQUEST_SECONDS", 3)
+        monkeypatch.setattr(heartbeat, "_DIAGNOSIS_SECONDS", 3)
         with rendezvous.joined(world, 3, log.abandon):
             time.sleep(600)
 
