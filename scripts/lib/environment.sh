@@ -4,6 +4,8 @@ checkout=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 # Nothing is kept in the checkout, because `ecl bundle install` copies all that it finds there.
 cache=${HPCC_DL_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/hpcc-dl}
 export PYTHONPYCACHEPREFIX=$cache/bytecode
+# Many containers set this, and then every process spends 20 seconds compiling PyTorch and Keras.
+unset PYTHONDONTWRITEBYTECODE
 
 print_real_python='import os, sys; print(os.path.realpath(sys.executable))'
 
