@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops
 
 from hpcc_dl.errors import OptionError
-from hpcc_dl.networks.custom.anatomy import Run
+from hpcc_dl.networks.anatomy import Run
 from hpcc_dl.records.columns import Array
 from hpcc_dl.tasks.base import Task
 

@@ -7,8 +7,8 @@ from typing import Any
 import keras
 
 from hpcc_dl.errors import OptionError
-from hpcc_dl.networks import stems
-from hpcc_dl.networks.custom import anatomy, making
+from hpcc_dl.networks import anatomy, stems
+from hpcc_dl.networks.custom import making
 from hpcc_dl.networks.custom.making import Draft, Made
 from hpcc_dl.preprocessing.encoders.base import Feed
 from hpcc_dl.preprocessing.pipeline import Preprocessing

@@ -11,8 +11,8 @@ import numpy as np
 from keras.src.backend.common import global_state
 
 from hpcc_dl.errors import OptionError, unknown
-from hpcc_dl.networks import stems
-from hpcc_dl.networks.custom import anatomy, endings
+from hpcc_dl.networks import anatomy, stems
+from hpcc_dl.networks.custom import endings
 from hpcc_dl.networks.custom.measures import Convention, Measure, own_measures
 from hpcc_dl.networks.custom.source import Source
 from hpcc_dl.preprocessing.encoders.base import Feed

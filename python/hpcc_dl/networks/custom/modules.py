@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from hpcc_dl.errors import OptionError
-from hpcc_dl.networks.custom import anatomy, endings, making
+from hpcc_dl.networks import anatomy
+from hpcc_dl.networks.custom import endings, making
 from hpcc_dl.networks.custom.making import Draft, Stem
 from hpcc_dl.networks.interface import Inputs, LayerSummary, Link, RowMeasure
 from hpcc_dl.networks.keras_network import KerasNetwork

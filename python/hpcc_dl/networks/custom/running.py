@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from hpcc_dl.errors import OptionError
-from hpcc_dl.networks.custom import anatomy, endings, keras_models, making
+from hpcc_dl.networks import anatomy
+from hpcc_dl.networks.custom import endings, keras_models, making
 from hpcc_dl.networks.custom.making import Draft, Made
 from hpcc_dl.networks.custom.measures import Measure
 from hpcc_dl.networks.custom.modules import ModuleNetwork

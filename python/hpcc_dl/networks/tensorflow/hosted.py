@@ -12,8 +12,8 @@ import numpy as np
 import tensorflow as tf
 
 from hpcc_dl.errors import DeepLearningError, ModelError, OptionError, TrainingError
-from hpcc_dl.networks import keras_json
-from hpcc_dl.networks.custom import anatomy, endings, keras_models, making
+from hpcc_dl.networks import anatomy, keras_json
+from hpcc_dl.networks.custom import endings, keras_models, making
 from hpcc_dl.networks.graph import named_weights, trace
 from hpcc_dl.networks.layer_fixes import mend
 from hpcc_dl.preprocessing.pipeline import Preprocessing
