@@ -79,7 +79,7 @@ def test_neither_process_loads_the_other_s_framework(trained):
     def libraries(pid):
         return Path(f"/proc/{pid}/maps").read_text()
 
-    theirs = libraries(process.shared().pid)
+    theirs = libraries(process.shared().child.pid)
 
     assert "libtensorflow" in theirs
     assert "libtorch" not in theirs
@@ -195,7 +195,7 @@ def test_an_error_in_training_is_shown_at_its_line():
 @pytest.mark.long
 def test_a_loaded_model_outlives_tensorflow_s_process(trained):
     scorer = Scorer(trained, EvaluateOptions())
-    before, pid = scorer.evaluate(data()), process.shared().pid
+    before, pid = scorer.evaluate(data()), process.shared().child.pid
     os.kill(pid, signal.SIGKILL)
     os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
 

@@ -3,9 +3,7 @@
 import json
 import tempfile
 import zipfile
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import keras
 
@@ -17,22 +15,18 @@ from hpcc_dl.exchange.origin import Origin
 from hpcc_dl.models.model import Member
 from hpcc_dl.networks import keras_json
 from hpcc_dl.networks.ending import final_activation
-from hpcc_dl.networks.graph import named_weights
+from hpcc_dl.networks.graph import named_weights, unwrapped
 
 _LEGEND = f"{legend.KEY}.json"
 
 
-def bare(member: Member) -> keras.Model:
-    """The network with its weights, and without the changes that the training loop makes."""
+def whole(member: Member) -> keras.Model:
+    """A model of three parts, which goes from fields to outputs with Keras's own layers alone."""
+    preprocessing = member.preprocessing
+    # Loaded afresh, so that it is without the changes that the training loop makes.
     network = keras_json.load(member.network, ModelError, "The model's network")
     for name, variable in named_weights(network).items():
         variable.assign(member.weights[name])
-    return network
-
-
-def whole(member: Member) -> keras.Model:
-    """A model of three parts, which goes from fields to outputs with Keras's own layers alone."""
-    preprocessing, network = member.preprocessing, bare(member)
     network.name, inputs = NETWORK, inputs_of(preprocessing)
     names = [tensor.name for tensor in network.inputs]
 
@@ -41,15 +35,15 @@ def whole(member: Member) -> keras.Model:
     encoding = keras.Model(inner, [encoded[name] for name in names], name=ENCODING)
 
     outer = [_input(each, each.name) for each in inputs]
-    fed = keras.tree.flatten(encoding(_unwrapped(outer)))
-    given = network(_unwrapped(fed))
+    fed = keras.tree.flatten(encoding(unwrapped(outer)))
+    given = network(unwrapped(fed))
 
     taken = [given, *(fed[names.index(name)] for name in preprocessing.rebuilt)]
     result, *rebuilt = copies = [keras.Input(t.shape[1:], dtype=t.dtype) for t in taken]
     outputs = preprocessing.task.exported(keras.ops, result, final_activation(network), rebuilt)
-    answering = keras.Model(_unwrapped(copies), _unwrapped(outputs), name=ANSWER)
+    answering = keras.Model(unwrapped(copies), unwrapped(outputs), name=ANSWER)
     return keras.Model(
-        {tensor.name: tensor for tensor in outer}, answering(_unwrapped(taken)), name="hpcc-dl"
+        {tensor.name: tensor for tensor in outer}, answering(unwrapped(taken)), name="hpcc-dl"
     )
 
 
@@ -84,13 +78,9 @@ def read(path: Path) -> tuple[keras.Model, Origin | None]:
 
 def network_in(model: keras.Model) -> keras.Model | None:
     """The middle part of a model that `whole` made, which Keras may have trained further."""
-    parts: Mapping[str, Any] = {layer.name: layer for layer in model.layers}
+    parts = {layer.name: layer for layer in model.layers}
     return parts[NETWORK] if parts.keys() >= {ENCODING, NETWORK, ANSWER} else None
 
 
 def _input(each: Input, name: str) -> keras.KerasTensor:
     return keras.Input(each.shape, dtype=each.dtype, name=name)
-
-
-def _unwrapped(tensors: list[Any]) -> Any:
-    return tensors if len(tensors) > 1 else tensors[0]

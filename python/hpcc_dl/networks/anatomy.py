@@ -1,15 +1,15 @@
-"""Finds the layers of a network that is written as code, by watching it run."""
+"""Lists a network's layers and reads their outputs, on either backend."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
 import keras
 
 from hpcc_dl.errors import OptionError
-from hpcc_dl.networks.graph import flat_layers, heads
+from hpcc_dl.networks.graph import apply, flat_layers, heads
 
 # A unit is a Keras layer or a torch module, and values are tensors of whichever backend is loaded.
 Run = Callable[[], Any]
@@ -21,6 +21,11 @@ class Part:
     name: str
     shape: list[int]  # of one row of its output
     weights: list[Any]
+
+    @classmethod
+    def of(cls, layer: keras.Layer) -> "Part":
+        shape = [size or 0 for size in keras.tree.flatten(layer.output)[0].shape[1:]]
+        return cls(layer, layer.name, shape, layer.weights)
 
     def summary(self, position: int) -> dict[str, Any]:
         return {
@@ -63,23 +68,29 @@ def keras_parts(model: keras.Model, run: Run) -> list[Part]:
     seen = parts({f"{n}": unit for n, unit in enumerate(subclassed)}, run) if subclassed else []
     for layer, units in inside:
         if len(units) > 1:
-            listed += [
-                Part(part.unit, part.unit.name, part.shape, part.weights)
-                for part in seen
-                if part.unit in units
-            ]
+            listed += [replace(part, name=part.unit.name) for part in seen if part.unit in units]
         else:
-            shape = [size or 0 for size in keras.tree.flatten(layer.output)[0].shape[1:]]
-            listed.append(Part(layer, layer.name, shape, layer.weights))
+            listed.append(Part.of(layer))
     return listed
 
 
-def head_positions(listed: Sequence[Part], model: keras.Model | None = None) -> set[int]:
+def head_positions(listed: Sequence[Part], model: keras.Model) -> set[int]:
     """Those of the last layers with weights. A graph can have several."""
-    last = [call.layer for call in heads(model)] if model is not None else []
+    last = [call.layer for call in heads(model)]
     if last and not any(isinstance(layer, keras.Model) for layer in last):
         return {n for n, part in enumerate(listed, 1) if part.unit in last}
     return set([n for n, part in enumerate(listed, 1) if part.weights][-1:])
+
+
+def hidden(
+    listed: Sequence[Part], model: keras.Model, inputs: Mapping[str, Any], position: int | None
+) -> Any:
+    """The output of the part at `position` or, without one, what feeds the heads."""
+    places = [position] if position else sorted(head_positions(listed, model))
+    wanted = [listed[place - 1] for place in places]
+    if type(wanted[0].unit) is keras.layers.InputLayer:
+        return keras.ops.cast(inputs[wanted[0].name], "float32")
+    return watched(wanted, lambda: apply(model, inputs, training=False), takes=position is None)
 
 
 def watched(wanted: Sequence[Part], run: Run, takes: bool) -> Any:
@@ -114,6 +125,15 @@ def freeze(part: Part) -> None:
         weight.trainable = False
     if not isinstance(part.unit, keras.Model):
         part.unit.trainable = False  # which also stops a normalisation's statistics moving
+
+
+def seed_generators(model: keras.Model) -> list[keras.Variable]:
+    return [variable for variable in model.variables if variable.name == "seed_generator_state"]
+
+
+def reseed(generators: Sequence[keras.Variable], seed: int) -> None:
+    for index, generator in enumerate(generators):
+        generator.assign([(seed + 1_000_003 * index) % 2**31, 0])
 
 
 def _within(layer: keras.Layer) -> list[keras.Layer]:

@@ -203,11 +203,8 @@ def _through(
     misfit = f"{place} does not fit its input of shape {shapes}"
     try:
         result = layer(values)
-    except (
-        TypeError,
-        ValueError,
-        RuntimeError,
-    ) as error:  # the last is torch's, for too many weights
+    # A RuntimeError is torch's, for too many weights.
+    except (TypeError, ValueError, RuntimeError) as error:
         raise OptionError(f"{misfit}. {first_cause(error)}") from error
     if not keras.backend.is_keras_tensor(result):
         raise OptionError(f"{place}: expected one result, but it gives {len(result)}.")

@@ -7,15 +7,14 @@ from typing import Any
 import keras
 
 from hpcc_dl.errors import OptionError, unknown
+from hpcc_dl.networks.keras_json import CODE_CARRIERS
 from hpcc_dl.options import COUNT, SHARE, Rule, one_of
 
 Layer = dict[str, Any]
 
 # docs/networks.md lists these, with the reasons.
 LEFT_OUT = {
-    **dict.fromkeys(
-        ("FlaxLayer", "JaxLayer", "Lambda", "TFSMLayer", "TorchModuleWrapper"), "it carries code"
-    ),
+    **dict.fromkeys(CODE_CARRIERS, "it carries code"),
     **dict.fromkeys(
         ("HashedCrossing", "Hashing", "IntegerLookup", "StringLookup", "TextVectorization"),
         "it needs TensorFlow, and a field's role does its job",
@@ -31,6 +30,7 @@ _PARTS = {
     "constraint": keras.constraints,
 }
 _INNER_LAYERS = ("layer", "backward_layer", "layers", "cell", "cells")
+_ONE_FOR_ALL_AXES = ("kernel_size", "pool_size", "strides")
 
 ACTIVATION = one_of(
     *(
@@ -98,11 +98,7 @@ def _value(name: str, value: Any) -> Any:
     if any(isinstance(part, dict) for part in (value if isinstance(value, list) else [value])):
         # Keras would take it for a serialised object, and import whatever that names.
         raise OptionError(f"{name}: expected a number, text or a list, received {value!r}.")
-    if (
-        name in ("kernel_size", "pool_size", "strides")
-        and isinstance(value, list)
-        and len(value) == 1
-    ):
+    if name in _ONE_FOR_ALL_AXES and isinstance(value, list) and len(value) == 1:
         return value[0]
     return _RULES[name].check(name, value) if name in _RULES else _as_tuple(value)
 

@@ -8,7 +8,7 @@ import torch
 from keras import layers
 from torch import Tensor
 
-from hpcc_dl.networks.graph import Call, trace
+from hpcc_dl.networks.graph import is_shared, trace
 from hpcc_dl.networks.interface import Link
 
 _EPSILON = 1e-7  # where Keras clips a probability
@@ -28,7 +28,10 @@ _INVERSES: dict[Link, Callable[[Tensor], Tensor]] = {
 
 
 def final_activation(model: keras.Model) -> str:
-    layer = _final_call(trace(model)).layer
+    calls = trace(model)
+    last = calls[-1]
+    while isinstance(layer := last.layer, _PASSING):
+        last = calls[last.sources[0]]
     own = getattr(getattr(layer, "activation", None), "__name__", "linear")
     return _BY_TYPE.get(type(layer).__name__, own)
 
@@ -46,7 +49,7 @@ def detach_link(model: keras.Model) -> tuple[Link | None, Callable[[Tensor], Ten
     if (
         type(last.layer) not in (layers.Activation, layers.Dense, layers.Softmax)
         or last.layer.activity_regularizer is not None
-        or sum(call.layer is last.layer for call in calls) > 1
+        or is_shared(last.layer, calls)
         or not last.is_plain
     ):
         return link, _INVERSES[link]
@@ -61,11 +64,4 @@ def logit_bias(model: keras.Model) -> Tensor | None:
     """The bias of a final dense layer whose link has been taken off."""
     layer = trace(model)[-1].layer
     is_linear = type(layer) is layers.Dense and layer.activation is keras.activations.linear
-    return layer.bias.value if is_linear and layer.use_bias and layer.trainable else None
-
-
-def _final_call(calls: list[Call]) -> Call:
-    call = calls[-1]
-    while isinstance(call.layer, _PASSING):
-        call = calls[call.sources[0]]
-    return call
+    return layer.bias.value if is_linear and layer.use_bias else None

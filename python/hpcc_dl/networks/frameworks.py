@@ -2,16 +2,16 @@
 
 import importlib
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol, cast
+from types import ModuleType
+from typing import Any, NamedTuple
 
 import keras
 import torch
 
 from hpcc_dl.errors import ModelError, OptionError
 from hpcc_dl.networks import build, keras_network
-from hpcc_dl.networks.catalog import Layer
-from hpcc_dl.networks.custom import source
-from hpcc_dl.networks.description import FOREIGN, Blueprint
+from hpcc_dl.networks.custom import running, source
+from hpcc_dl.networks.description import Blueprint
 from hpcc_dl.networks.interface import Network
 from hpcc_dl.networks.keras_network import KerasNetwork
 from hpcc_dl.networks.tensorflow.remote import TensorFlowNetwork
@@ -26,24 +26,13 @@ class Built(NamedTuple):
     network: Network
 
 
-class _Foreign(Protocol):
-    """A package beside this module, imported only when it is needed."""
-
-    def reader(self, described: Layer) -> Reader | None:
-        """Checks the description, and says whether the network reads fields in its own way."""
-
-    def start(
-        self, described: Layer, preprocessing: Preprocessing, device: torch.device
-    ) -> tuple[dict[str, Any], Network]: ...
-
-    def restore(
-        self, stored: Mapping[str, Any], preprocessing: Preprocessing, device: torch.device
-    ) -> Network: ...
-
-
 def reader(blueprint: Blueprint) -> Reader | None:
-    described = blueprint.foreign
-    return _foreign(described["type"]).reader(described) if described else None
+    """Checks a whole network's description, and gives its own way to read fields, if any."""
+    if described := blueprint.foreign:
+        if described["type"] == "pretrained":
+            return _pretrained().reader(described)
+        source.check(described)
+    return None
 
 
 def start(
@@ -61,8 +50,9 @@ def start(
         return Built(TENSORFLOW, network.stored, network)
     if described := blueprint.foreign:
         keras.utils.set_random_seed(seed)
-        name = described["type"]
-        return Built(name, *_foreign(name).start(described, preprocessing, device))
+        if described["type"] == "pretrained":
+            return Built("pretrained", *_pretrained().start(described, preprocessing, device))
+        return Built("custom", *running.network(source.check(described), preprocessing, device))
     stored = _configuration(blueprint, preprocessing)
     keras.utils.set_random_seed(seed)
     return Built("keras", stored, restore("keras", stored, preprocessing, device))
@@ -76,12 +66,14 @@ def restore(
         return KerasNetwork(stored, device, bool(preprocessing.task.links))
     if framework == TENSORFLOW:
         return TensorFlowNetwork(stored, preprocessing, device)
-    if framework not in FOREIGN:
-        raise ModelError(
-            f'The model needs the framework "{framework}", which this runtime lacks. '
-            "Upgrade the runtime with scripts/install."
-        )
-    return _foreign(framework).restore(stored, preprocessing, device)
+    if framework == "custom":
+        return running.network(stored, preprocessing, device)[1]
+    if framework == "pretrained":
+        return _pretrained().restore(stored, preprocessing, device)
+    raise ModelError(
+        f'The model needs the framework "{framework}", which this runtime lacks. '
+        "Upgrade the runtime with scripts/install."
+    )
 
 
 def needed_backend(blueprint: Blueprint) -> str | None:
@@ -113,5 +105,6 @@ def _for_tensorflow(blueprint: Blueprint, preprocessing: Preprocessing) -> dict[
     return source.check(blueprint.foreign)
 
 
-def _foreign(name: str) -> _Foreign:
-    return cast(_Foreign, importlib.import_module(f"hpcc_dl.networks.{name}"))
+def _pretrained() -> ModuleType:
+    """Imported only when it is needed, since transformers is optional and slow to load."""
+    return importlib.import_module("hpcc_dl.networks.pretrained")

@@ -3,7 +3,7 @@
 Keras has no public way to tell, so this is the one place that reads its private records.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,6 +86,19 @@ def heads(model: keras.Model) -> list[Call]:
         if place in found or place in feeding:
             feeding.update(calls[place].sources)
     return [calls[place] for place in sorted(found - feeding)]
+
+
+def is_shared(layer: keras.Layer, calls: list[Call]) -> bool:
+    return sum(call.layer is layer for call in calls) > 1
+
+
+def apply(model: keras.Model, inputs: Mapping[str, Any], training: bool) -> Any:
+    return model(unwrapped([inputs[tensor.name] for tensor in model.inputs]), training=training)
+
+
+def unwrapped(tensors: list[Any]) -> Any:
+    """Keras tells one tensor from a list of one."""
+    return tensors if len(tensors) > 1 else tensors[0]
 
 
 def padding_mask(tensor: keras.KerasTensor) -> keras.KerasTensor | None:

@@ -9,7 +9,7 @@ from keras import layers
 
 from hpcc_dl.errors import ModelError, OptionError
 from hpcc_dl.networks import keras_json
-from hpcc_dl.networks.graph import Call, named_weights, trace
+from hpcc_dl.networks.graph import Call, is_shared, named_weights, trace
 from hpcc_dl.networks.keras_network import configuration
 from hpcc_dl.preprocessing.encoders.base import Feed
 from hpcc_dl.preprocessing.extending import NOWHERE
@@ -51,7 +51,7 @@ def with_outputs(stored: Mapping[str, Any], width: int, activation: str | None) 
     while isinstance(ending[-1].layer, _AFTER_A_HEAD):
         ending.append(calls[ending[-1].sources[0]])
     head = ending[-1].layer
-    if type(head) is not layers.Dense or _is_shared(head, calls):
+    if type(head) is not layers.Dense or is_shared(head, calls):
         raise OptionError(
             "startFrom: new classes need a network that ends in a dense layer of its own, but "
             f'the starting model ends in "{head.name}" ({type(head).__name__}). Train a new model.'
@@ -79,7 +79,7 @@ def _readers(model: keras.Model, origins: Mapping[str, Array]) -> list[tuple[ker
         kind, first = type(call.layer), call.sources[0]
         if kind.__name__ == "NotEqual":  # it marks the padding, whose code stays 0
             continue
-        if _is_shared(call.layer, calls):
+        if is_shared(call.layer, calls):
             return []
         # A model inside this one states its own input's size, which embedded codes leave alone.
         takes_flags = calls[first].result.dtype == "float32" and call.layer in model.layers
@@ -102,10 +102,6 @@ def _end_to_end(call: Call, calls: list[Call], moved: Mapping[int, Array]) -> Ar
         parts.append(np.where(part == NOWHERE, NOWHERE, start + part))
         start += width
     return np.concatenate(parts)
-
-
-def _is_shared(layer: keras.Layer, calls: list[Call]) -> bool:
-    return sum(call.layer is layer for call in calls) > 1
 
 
 def _rebuilt(described: Any) -> dict[str, Any]:

@@ -1,9 +1,10 @@
 """All that the training loop knows of a network."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from types import MappingProxyType
+from typing import Any, Literal, Protocol
 
 from torch import Tensor
 
@@ -23,19 +24,32 @@ class LayerSummary:
 
 
 class Network(Protocol):
+    """Each kind of network subclasses this, for its defaults."""
+
+    layers: list[LayerSummary]
     # The final activation that `forward` leaves off, so that a loss can work on logits.
     link: Link | None
     # What the network does faster than its plain form would, in words for the user.
-    optimisations: list[str]
-    layers: list[LayerSummary]
-    # The bias that is added straight to a classifier's logits, where there is one.
-    output_bias: Tensor | None
+    optimisations: Sequence[str] = ()
     # A loss and metrics that the network's author wrote.
-    own_loss: RowMeasure | None
-    own_metrics: Mapping[str, RowMeasure]
+    own_loss: RowMeasure | None = None
+    own_metrics: Mapping[str, RowMeasure] = MappingProxyType({})
     # The part before anything that is trained, where it is worth computing only once. `forward`
     # takes its result in place of the inputs.
-    fixed_part: Callable[[Inputs], dict[str, Tensor]] | None
+    fixed_part: Callable[[Inputs], dict[str, Tensor]] | None = None
+    lowered_model: Any = None  # a Keras model whose raw outputs are those of its direct calls
+    device_name: str | None = None  # where it runs, if that is not the job's own device
+    _bias: Tensor | None = None
+
+    @property
+    def output_bias(self) -> Tensor | None:
+        """The bias that is added straight to a classifier's logits, where one is trained."""
+        return next((weight for weight in self.parameters() if weight is self._bias), None)
+
+    @property
+    def head_positions(self) -> set[int]:
+        """Those of the last layers with weights. Only a graph can have several."""
+        return set([layer.position for layer in self.layers if layer.parameters][-1:])
 
     def forward(self, inputs: Inputs, training: bool) -> Tensor: ...
 
@@ -45,20 +59,23 @@ class Network(Protocol):
     def freeze(self, positions: set[int]) -> None:
         """Takes those of `layers` out of training."""
 
-    def extra_losses(self) -> list[Tensor]:
-        """Penalties from the last forward pass."""
-
-    def after_step(self) -> None:
-        """Runs after the optimizer has moved the parameters."""
-
     def parameters(self) -> list[Tensor]:
         """The weights that are trained."""
 
     def state(self) -> dict[str, Tensor]:
         """Every weight, live, under a name that is the same in every process."""
 
+    def extra_losses(self) -> list[Tensor]:
+        """Penalties from the last forward pass."""
+        return []
+
+    def after_step(self) -> None:
+        """Runs after the optimizer has moved the parameters."""
+        return
+
     def reseed(self, seed: int) -> None:
         """Restarts any random numbers that do not come from torch's own generator."""
+        return
 
 
 def operations_a_row(network: Network) -> float:

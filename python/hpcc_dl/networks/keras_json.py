@@ -14,14 +14,7 @@ _OWN_MODULES = re.compile(
     r"keras|keras(\.src)?"
     r"\.(activations|constraints|dtype_policies|initializers|layers|models|ops|regularizers)(\.\w+)*"
 )
-_CODE_CARRIERS = (
-    "Lambda",
-    "__lambda__",
-    "TorchModuleWrapper",
-    "TFSMLayer",
-    "JaxLayer",
-    "FlaxLayer",
-)
+CODE_CARRIERS = ("FlaxLayer", "JaxLayer", "Lambda", "TFSMLayer", "TorchModuleWrapper")
 _ENDS = ("input_layers", "output_layers")
 
 
@@ -90,7 +83,7 @@ def _code_in(described: Any) -> str | None:
         name = str(described.get("config") if kind == "function" else kind)
         # Keras joins the module to the name, so one with a dot would reach any other module.
         is_own = _OWN_MODULES.fullmatch(str(module)) and "." not in name
-        if kind and (name in _CODE_CARRIERS or not is_own):
+        if kind and (name in (*CODE_CARRIERS, "__lambda__") or not is_own):
             return f'"{name}"'
         described = list(described.values())
     parts = described if isinstance(described, list) else []

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
 from typing import Any
 
 import keras
@@ -10,46 +9,31 @@ import torch
 from torch import Tensor
 
 from hpcc_dl.errors import ModelError
-from hpcc_dl.networks import keras_json
+from hpcc_dl.networks import anatomy, keras_json
 from hpcc_dl.networks.ending import detach_link, logit_bias
-from hpcc_dl.networks.graph import flat_layers, heads, named_weights
-from hpcc_dl.networks.interface import Inputs, LayerSummary, RowMeasure
-from hpcc_dl.networks.layer_fixes import mend
+from hpcc_dl.networks.graph import apply, flat_layers, named_weights
+from hpcc_dl.networks.interface import Inputs, LayerSummary, Network
+from hpcc_dl.networks.layer_fixes import patch_layers
 from hpcc_dl.networks.lowering.layers import lower
 from hpcc_dl.networks.naming import position_of
 
 
 def configuration(model: keras.Model) -> dict[str, Any]:
     """The model's layers as plain JSON, without weights."""
-    described: dict[str, Any] = json.loads(model.to_json())
-    return described
+    return json.loads(model.to_json())
 
 
 def summary(model: keras.Model) -> list[LayerSummary]:
-    return [
-        LayerSummary(
-            position,
-            layer.name,
-            type(layer).__name__,
-            [size or 0 for size in keras.tree.flatten(layer.output)[0].shape[1:]],
-            layer.count_params(),
-        )
-        for position, layer in enumerate(flat_layers(model), 1)
-    ]
+    parts = map(anatomy.Part.of, flat_layers(model))
+    return [LayerSummary(**part.summary(n)) for n, part in enumerate(parts, 1)]
 
 
 def loss_function(name: str, device: torch.device) -> Callable[[Tensor, Tensor], Tensor]:
     """One of Keras's losses: from what was expected and what was given, to each row's loss."""
-    loss = keras.losses.get(name)
-
-    def on_device(expected: Tensor, outputs: Tensor) -> Tensor:
-        with keras.device(str(device)):
-            return loss(expected, outputs)
-
-    return on_device
+    return keras.device(str(device))(keras.losses.get(name))
 
 
-class KerasNetwork:
+class KerasNetwork(Network):
     def __init__(
         self,
         described: Mapping[str, Any] | keras.Model,
@@ -64,61 +48,42 @@ class KerasNetwork:
             if not isinstance(model, keras.Model):
                 model = keras_json.load(described, ModelError, "The model's network")
             self._model = model
-            mend(model)
+            patch_layers(model)
             # Fused kernels and safetensors read memory in order, and some initialisers transpose.
             for variable in model.weights:
                 variable.value.data = variable.value.data.contiguous()
             self.link, self._inverse = detach_link(model) if logits else (None, None)
-            self.layers = summary(model)
             self._direct = lower(model) if lowered else None
-        # A model whose raw outputs are those of its direct calls.
+        self._parts = [anatomy.Part.of(layer) for layer in flat_layers(model)]
+        self.layers = summary(model)
+        self._bias = None if self._inverse else logit_bias(model)
         self.lowered_model = model if self._direct and not self._inverse else None
         self.optimisations = ["layers as direct torch calls"] if self._direct else []
-        self.own_loss: RowMeasure | None = None
-        self.own_metrics: Mapping[str, RowMeasure] = {}
-        self.fixed_part: Callable[[Inputs], dict[str, Tensor]] | None = None
         self._names = [tensor.name for tensor in model.inputs]
-        self._heads = [call.layer for call in heads(model)]
-        variables = [] if self._direct else model.variables  # direct calls draw from torch
-        self._generators = [v for v in variables if v.name == "seed_generator_state"]
+        # Direct calls draw from torch.
+        self._generators = [] if self._direct else anatomy.seed_generators(model)
         self._note_what_is_trained()
 
     @property
     def head_positions(self) -> set[int]:
-        return {n for n, layer in enumerate(flat_layers(self._model), 1) if layer in self._heads}
+        return anatomy.head_positions(self._parts, self._model)
 
-    def forward(self, inputs: Mapping[str, Tensor], training: bool) -> Tensor:
-        given = [inputs[name] for name in self._names]
+    def forward(self, inputs: Inputs, training: bool) -> Tensor:
         with keras.device(self._device):
             if self._direct:
-                raw = self._direct(training, *given)
+                raw = self._direct(training, *[inputs[name] for name in self._names])
             else:
-                raw = self._model(given if len(given) > 1 else given[0], training=training).float()
+                raw = apply(self._model, inputs, training).float()
         return self._inverse(raw) if self._inverse else raw
 
     def hidden(self, inputs: Inputs, layer: str) -> Tensor:
-        every = list(flat_layers(self._model))
-        watched = [every[position_of(self.layers, layer, "layer") - 1]] if layer else self._heads
-        if type(watched[0]) is keras.layers.InputLayer:
-            return inputs[watched[0].name].float()
-        seen: dict[int, Tensor] = {}  # a shared layer's uses, or what several heads are given
-
-        def note(_: keras.Layer, taken: Any, result: Any) -> None:
-            values = keras.tree.flatten(result if layer else taken)[0]
-            seen[id(values)] = values
-
-        given = [inputs[name] for name in self._names]
-        with keras.device(self._device), ExitStack() as hooks:
-            for part in watched:
-                hooks.enter_context(part.register_forward_hook(note))
-            self._model(given if len(given) > 1 else given[0], training=False)
-        first, *others = (values.float() for values in seen.values())
-        return torch.cat([part.flatten(1) for part in (first, *others)], 1) if others else first
+        position = position_of(self.layers, layer, "layer") if layer else None
+        with keras.device(self._device):
+            return anatomy.hidden(self._parts, self._model, inputs, position)
 
     def freeze(self, positions: set[int]) -> None:
-        for position, layer in enumerate(flat_layers(self._model), 1):
-            if position in positions:
-                layer.trainable = False  # which also stops a normalisation's statistics moving
+        for position in positions:
+            anatomy.freeze(self._parts[position - 1])
         self._note_what_is_trained()
 
     def extra_losses(self) -> list[Tensor]:
@@ -141,12 +106,11 @@ class KerasNetwork:
         return {name: variable.value for name, variable in named_weights(self._model).items()}
 
     def reseed(self, seed: int) -> None:
-        for index, generator in enumerate(self._generators):
+        if self._generators:
             with keras.device(self._device):
-                generator.assign([(seed + 1_000_003 * index) % 2**31, 0])
+                anatomy.reseed(self._generators, seed)
 
     def _note_what_is_trained(self) -> None:
         trained = self._model.trainable_weights
         self._penalised = [v for v in trained if v.regularizer is not None]
         self._constrained = [v for v in trained if v.constraint is not None]
-        self.output_bias = None if self._inverse else logit_bias(self._model)

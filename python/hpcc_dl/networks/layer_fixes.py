@@ -1,4 +1,4 @@
-"""Mends a Keras model's layers where they would go wrong, on either backend."""
+"""Patches a Keras model's layers where they would go wrong, on either backend."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from keras import ops
 from hpcc_dl.networks.graph import flat_layers
 
 
-def mend(model: keras.Model) -> None:
+def patch_layers(model: keras.Model) -> None:
     for layer in flat_layers(model):
         is_mean = type(layer) is keras.layers.GlobalAveragePooling1D
         if is_mean and layer.data_format == "channels_last" and not layer.keepdims:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from hpcc_dl.networks.catalog import Layer
 
 _HEAD: Layer = {"type": "Head"}
+_CONVOLUTION: Layer = {"type": "Conv2D", "kernel_size": 3, "padding": "same", "activation": "relu"}
 
 
 def mlp(
@@ -25,7 +26,7 @@ def mlp(
 def cnn(filters: Sequence[int], hidden: Sequence[int] = (), dropout: float = 0.3) -> list[Layer]:
     layers: list[Layer] = []
     for count in filters:
-        layers.append(_convolution("Conv2D", count, 3))
+        layers.append({**_CONVOLUTION, "filters": count})
         layers.append({"type": "MaxPooling2D", "pool_size": [2, 2], "padding": "same"})
     layers += [{"type": "Flatten"}, {"type": "Dropout", "rate": dropout}]
     return [*layers, *_dense_layers(hidden or [128], "relu", dropout), _HEAD]
@@ -33,7 +34,7 @@ def cnn(filters: Sequence[int], hidden: Sequence[int] = (), dropout: float = 0.3
 
 def resnet(filters: Sequence[int] = (), blocks: int = 1) -> list[Layer]:
     filters = filters or [16, 32, 64]
-    layers = [_convolution("Conv2D", filters[0], 3)]
+    layers = [{**_CONVOLUTION, "filters": filters[0]}]
     for stage, count in enumerate(filters):
         for block in range(blocks):
             layers.append(
@@ -45,7 +46,7 @@ def resnet(filters: Sequence[int] = (), blocks: int = 1) -> list[Layer]:
 def text_classifier(width: int = 64, filters: int = 128, dropout: float = 0.3) -> list[Layer]:
     return [
         {"type": "Embedding", "output_dim": width},
-        _convolution("Conv1D", filters, 5),
+        {**_CONVOLUTION, "type": "Conv1D", "filters": filters, "kernel_size": 5},
         {"type": "GlobalMaxPooling1D"},
         {"type": "Dropout", "rate": dropout},
         _HEAD,
@@ -69,16 +70,6 @@ def autoencoder(hidden: Sequence[int]) -> list[Layer]:
         *({"type": "Dense", "units": units, "activation": "relu"} for units in reversed(outer)),
         _HEAD,
     ]
-
-
-def _convolution(kind: str, filters: int, size: int) -> Layer:
-    return {
-        "type": kind,
-        "filters": filters,
-        "kernel_size": size,
-        "padding": "same",
-        "activation": "relu",
-    }
 
 
 def _dense_layers(sizes: Sequence[int], activation: str, dropout: float) -> list[Layer]:

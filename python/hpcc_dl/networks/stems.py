@@ -55,13 +55,12 @@ def attach(
 ) -> keras.KerasTensor:
     """Brings the feeds together, in the shape that the first layer takes."""
     takes_steps = (len(opening.shape) or opening.rank or 1) > 1
+    is_ready = {"array": True, "steps": takes_steps, "tokens": opening.kind == "Embedding"}
     (name, feed), *others = feeds.items()
     if others:
         vectors = [_as_vector(part, feed, inputs[part]) for part, feed in feeds.items()]
         joined = layers.Concatenate(name=f"{name}_and_others")(vectors)
-    elif {"array": True, "steps": takes_steps, "tokens": opening.kind == "Embedding"}.get(
-        feed.kind
-    ):
+    elif is_ready.get(feed.kind):
         joined = inputs[name]
     elif feed.kind == "tokens" and takes_steps:
         skips_padding = opening.kind.endswith(_OF_STEPS)
@@ -72,11 +71,9 @@ def attach(
     else:
         joined = _as_vector(name, feed, inputs[name])
     shape = _wanted_shape(opening, joined.shape[1:])
-    return (
-        joined
-        if joined.shape[1:] == shape
-        else layers.Reshape(shape, name=f"{name}_shaped")(joined)
-    )
+    if joined.shape[1:] == shape:
+        return joined
+    return layers.Reshape(shape, name=f"{name}_shaped")(joined)
 
 
 def _as_vector(name: str, feed: Feed, values: keras.KerasTensor) -> keras.KerasTensor:

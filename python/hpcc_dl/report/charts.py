@@ -44,6 +44,7 @@ def curve(history: History, figure: str, kept_epoch: int) -> str | None:
     """`figure` is loss or accuracy. A task without it has no curve."""
     if history[0].get(figure) is None:
         return None
+    epochs = [epoch["epoch"] for epoch in history]
     is_alone = history[0].get("accuracy") is None
     with _axes("Epoch", figure.capitalize(), _WIDE if is_alone else _HALF) as axes:
         for key, label, colour in (
@@ -52,7 +53,8 @@ def curve(history: History, figure: str, kept_epoch: int) -> str | None:
         ):
             if history[0].get(key) is not None:
                 marker = "o" if len(history) <= _MOST_MARKED_EPOCHS else ""
-                axes.plot(*_series(history, "epoch", key), marker=marker, color=colour, label=label)
+                values = np.array([epoch.get(key) for epoch in history], float)
+                axes.plot(epochs, values, marker=marker, color=colour, label=label)
         axes.axvline(kept_epoch, color=_GREY, linestyle=":", linewidth=1, label="kept epoch")
         if figure == "accuracy":
             axes.yaxis.set_major_formatter(PercentFormatter(1))
@@ -97,10 +99,6 @@ def errors(values: Array) -> str:
 def _axes(across: str, up: str, inches: tuple[float, float] = _HALF) -> Iterator[Axes]:
     with matplotlib.style.context(["default", _STYLE]):
         yield Figure(inches, layout="constrained").add_subplot(xlabel=across, ylabel=up)
-
-
-def _series(history: History, *keys: str) -> list[Array]:
-    return [np.array([epoch.get(key) for epoch in history], float) for key in keys]
 
 
 def _scatter(axes: Axes, across: Array, up: Array) -> None:

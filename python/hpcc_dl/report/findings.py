@@ -2,33 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 
+from hpcc_dl.inference.scorer import Scorer
 from hpcc_dl.preprocessing.splits import random_keys
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.source import Chunk, Records
-from hpcc_dl.tasks.base import Answers, Task
+from hpcc_dl.tasks.base import Task
 from hpcc_dl.tasks.metrics import Metrics
 
 _MISTAKES = 12
 _SAMPLE_ROWS = 2_000
 _SAMPLE_BYTES = 32 * 2**20
-
-
-class _Scored(Protocol):
-    @property
-    def answers(self) -> Answers: ...
-
-
-class Scorer(Protocol):
-    """The part of the worker's scorer that a report needs."""
-
-    def evaluate(self, data: Records) -> Metrics: ...
-
-    def score(self, chunk: Chunk) -> _Scored: ...
 
 
 @dataclass(frozen=True)
@@ -71,4 +58,4 @@ class _Lowest:
 
 def _lowest(chunk: Chunk, keys: Array, most: int) -> tuple[Chunk, Array]:
     order = np.lexsort([chunk.ordinals, keys])[:most]
-    return Chunk(chunk.ordinals[order], chunk.columns.take(order)), keys[order]
+    return chunk.take(order), keys[order]

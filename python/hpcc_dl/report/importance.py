@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from hpcc_dl.inference.scorer import Scorer
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk, Records
-from hpcc_dl.report.findings import Scorer
 
 # Each pass encodes every field, so the cost grows as the square of their number.
 _PASSES = 150

@@ -76,11 +76,9 @@ def _pictures(feature: Feature, rows: Chunk) -> list[str]:
     pictures = []
     for pixels in feature.encode(rows.column(feature.name), Problems(rows.ordinals)):
         pixels = pixels.reshape(picture_shape(feature))
-        image, png = (
-            Image.fromarray(pixels if pixels.shape[2] > 1 else pixels[..., 0]),
-            io.BytesIO(),
-        )
+        image = Image.fromarray(pixels if pixels.shape[2] > 1 else pixels[..., 0])
         image.thumbnail(_THUMBNAIL)
+        png = io.BytesIO()
         image.save(png, "PNG")
         pictures.append(f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}")
     return pictures

@@ -6,13 +6,12 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from hpcc_dl.inference.scorer import Scorer
 from hpcc_dl.models.combining import task_of
 from hpcc_dl.models.model import Model
-from hpcc_dl.preprocessing.features import Feature
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.source import Records
 from hpcc_dl.report import charts, findings, importance, mistakes
-from hpcc_dl.report.findings import Scorer
 from hpcc_dl.tasks.metrics import Metrics
 
 _CURVES = ("loss", "accuracy")
@@ -23,12 +22,7 @@ _FIELDS_OF_A_MISTAKE = 5
 def render(model: Model, scorer: Scorer, data: Records | None) -> str:
     """Without rows, the page has only what the model knows of its own training."""
     task, provenance = task_of(model), model.provenance
-    parts: dict[str, Any] = {
-        "task": task,
-        "provenance": provenance,
-        "members": len(model.members),
-        "leaderboard": provenance.leaderboard,
-    }
+    parts: dict[str, Any] = {"task": task, "provenance": provenance, "members": len(model.members)}
     if history := provenance.history:
         drawn = {name: charts.curve(history, name, provenance.kept_epoch) for name in _CURVES}
         seconds = _seconds(history)
@@ -49,11 +43,7 @@ def render(model: Model, scorer: Scorer, data: Records | None) -> str:
 
 def _of_rows(model: Model, scorer: Scorer, data: Records) -> dict[str, Any]:
     task = task_of(model)
-    features: dict[str, Feature] = {
-        feature.name: feature
-        for member in model.members
-        for feature in member.preprocessing.features
-    }
+    features = {f.name: f for member in model.members for f in member.preprocessing.features}
     found = findings.examine(scorer, task, data)
     parts: dict[str, Any] = {"metrics": found.metrics, "sampled": len(found.sample)}
     fields = list(features)

@@ -36,7 +36,7 @@ class FastPaths:
     def choose(self, autograd: Callable[..., PassResult]) -> ForwardBackward:
         """The fastest equal of the step's `Autograd`."""
         replica, network = self._replica, self._replica.network
-        lowered, is_gpu = getattr(network, "lowered_model", None), replica.device.type == "cuda"
+        lowered, is_gpu = network.lowered_model, replica.device.type == "cuda"
         # Among several workers, a share of a batch varies in size, and leaves as it is computed.
         if is_gpu and lowered and replica.comm.size == 1:
             return self.attempt("CUDA graph", Graphed(autograd), autograd)
@@ -85,7 +85,7 @@ def precision_for(network: Network, batch_size: int, device: torch.device) -> st
 
     Sixteen bits are only for layers that are known to bear them. Any other network has to ask.
     """
-    if getattr(network, "lowered_model", None) is None:
+    if network.lowered_model is None:
         return "float32"
     if device.type == "cuda":
         generation = torch.cuda.get_device_capability(device)[0]

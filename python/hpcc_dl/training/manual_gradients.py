@@ -13,7 +13,7 @@ from hpcc_dl.training.gradients import GradientHook, PassResult, mean_loss
 class ManualGradients:
     def __init__(self, network: Network, objective: Objective, run: Pass) -> None:
         self._objective, self._run = objective, run
-        self._names = [tensor.name for tensor in network.lowered_model.inputs]  # type: ignore[attr-defined]
+        self._names = [tensor.name for tensor in network.lowered_model.inputs]
         self._indices = {id(weight): index for index, weight in enumerate(network.parameters())}
 
     @torch.no_grad()

@@ -79,5 +79,5 @@ class TensorFlowStep:
 
         position = [replica.options.seed, replica.state.epoch, replica.state.totals.steps]
         self._network.reseed(int(np.random.SeedSequence(position).generate_state(1)[0]))
-        loss, hits, weight = self._network.fit_epoch(steps())
+        loss, hits, weight = self._network.fit_steps(steps())
         return Sums(loss, hits, weight, sum(rows))

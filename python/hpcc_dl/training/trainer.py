@@ -120,7 +120,7 @@ def train(
     comm, device, listener = worker.comm, worker.device, worker.listener
     if not network.parameters():
         raise OptionError("network: expected a layer with weights to train, received none.")
-    place = getattr(network, "device_name", None) or devices.name(device)
+    place = network.device_name or devices.name(device)
     workers = comm.all_gather(
         {"host": socket.gethostname(), "device": place, "rows": len(rows.training)}
     )

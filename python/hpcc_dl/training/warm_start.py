@@ -36,7 +36,7 @@ def restore(
     if framework == "keras":
         stored = growth.with_outputs(stored, task.width, task.activation)
     network = frameworks.restore(framework, stored, preprocessing, device)
-    if _positions(network, options.freeze) & _head_positions(network):
+    if _positions(network, options.freeze) & network.head_positions:
         raise OptionError("freeze: the last layer has new classes to learn, so leave it out.")
     shapes = {name: tuple(weight.shape) for name, weight in network.state().items()}
     widened = _widened(weights, shapes, before)
@@ -96,7 +96,7 @@ def _positions(network: Network, wanted: str) -> set[int]:
     positions: set[int] = set()
     for name in items(wanted):
         if name.lower() == "body":
-            positions |= {layer.position for layer in network.layers} - _head_positions(network)
+            positions |= {layer.position for layer in network.layers} - network.head_positions
             continue
         layer = network.layers[position_of(network.layers, name, "freeze") - 1]
         if not layer.parameters:
@@ -107,9 +107,3 @@ def _positions(network: Network, wanted: str) -> set[int]:
             )
         positions.add(layer.position)
     return positions
-
-
-def _head_positions(network: Network) -> set[int]:
-    """A network that does not say where its head is has it as its last layer with weights."""
-    weighted = [layer.position for layer in network.layers if layer.parameters]
-    return set(getattr(network, "head_positions", weighted[-1:]))

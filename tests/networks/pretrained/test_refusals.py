@@ -46,7 +46,7 @@ def hub_socket(monkeypatch, tmp_path):
         monkeypatch.setattr(library.constants, "ENDPOINT", address)
         monkeypatch.setattr(library.hf_api.api, "endpoint", address)
         monkeypatch.setattr(library.constants, "HF_HUB_CACHE", str(tmp_path))
-        monkeypatch.setattr(hub, "_PATIENCE", 0.2)
+        monkeypatch.setattr(hub, "_TIMEOUT", 0.2)
         library.close_session()
         yield port
     library.close_session()

@@ -10,6 +10,7 @@ from hpcc_dl.errors import OptionError
 from hpcc_dl.networks import anatomy, stems
 from hpcc_dl.networks.custom import making
 from hpcc_dl.networks.custom.making import Draft, Made
+from hpcc_dl.networks.graph import apply, unwrapped
 from hpcc_dl.preprocessing.encoders.base import Feed
 from hpcc_dl.preprocessing.pipeline import Preprocessing
 
@@ -39,12 +40,7 @@ def assemble(
 
 def trial(model: keras.Model, preprocessing: Preprocessing) -> anatomy.Run:
     rows = making.sample(preprocessing.feeds)
-    return lambda: call(model, rows, training=False)
-
-
-def call(model: keras.Model, inputs: Mapping[str, Any], training: bool) -> Any:
-    given = [inputs[tensor.name] for tensor in model.inputs]
-    return model(given if len(given) > 1 else given[0], training=training)
+    return lambda: apply(model, rows, training=False)
 
 
 def _joined(made: Draft, body: keras.Layer | None = None) -> keras.Model:
@@ -61,7 +57,7 @@ def _joined(made: Draft, body: keras.Layer | None = None) -> keras.Model:
             for number, pair in enumerate(zip(values, stated, strict=True), 1)
         ]
     with made.source.blamed("a forward pass"):
-        output = body(values if len(values) > 1 else values[0])
+        output = body(unwrapped(values))
     if isinstance(output, list | tuple) and len(output) == 1:
         output = output[0]
     if not keras.backend.is_keras_tensor(output):

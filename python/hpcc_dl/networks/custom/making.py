@@ -15,6 +15,7 @@ from hpcc_dl.networks import anatomy, stems
 from hpcc_dl.networks.custom import endings
 from hpcc_dl.networks.custom.measures import Convention, Measure, own_measures
 from hpcc_dl.networks.custom.source import Source
+from hpcc_dl.networks.graph import unwrapped
 from hpcc_dl.preprocessing.encoders.base import Feed
 from hpcc_dl.preprocessing.pipeline import Preprocessing
 from hpcc_dl.records.columns import Array
@@ -69,11 +70,8 @@ def draft(stored: Mapping[str, Any], preprocessing: Preprocessing) -> Draft:
     offered["outputs"] = preprocessing.task.width
     taken = inspect.signature(build).parameters
     for name, one in taken.items():
-        is_needed = one.default is one.empty and one.kind not in (
-            one.VAR_KEYWORD,
-            one.VAR_POSITIONAL,
-        )
-        if is_needed and name not in offered:
+        is_variadic = one.kind in (one.VAR_KEYWORD, one.VAR_POSITIONAL)
+        if name not in offered and one.default is one.empty and not is_variadic:
             raise OptionError(unknown("model.custom: build()'s argument", name, offered))
     with source.blamed("build()"):
         body = build(**{name: value for name, value in offered.items() if name in taken})
@@ -81,8 +79,7 @@ def draft(stored: Mapping[str, Any], preprocessing: Preprocessing) -> Draft:
 
 
 def graph(inputs: Iterable[keras.KerasTensor], output: keras.KerasTensor) -> keras.Model:
-    first, *others = inputs
-    return keras.Model([first, *others] if others else first, output, name="network")
+    return keras.Model(unwrapped(list(inputs)), output, name="network")
 
 
 def reseed(seed: int) -> None:

@@ -1,6 +1,6 @@
 """A user's torch module behind the interface that the training loop uses."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, cast
 
 import keras
@@ -11,13 +11,13 @@ from hpcc_dl.errors import OptionError
 from hpcc_dl.networks import anatomy
 from hpcc_dl.networks.custom import endings, making
 from hpcc_dl.networks.custom.making import Draft, Stem
-from hpcc_dl.networks.interface import Inputs, LayerSummary, Link, RowMeasure
+from hpcc_dl.networks.interface import Inputs, LayerSummary, Link, Network
 from hpcc_dl.networks.keras_network import KerasNetwork
 from hpcc_dl.networks.naming import position_of
 from hpcc_dl.preprocessing.pipeline import Preprocessing
 
 
-class ModuleNetwork:
+class ModuleNetwork(Network):
     def __init__(
         self,
         stored: Mapping[str, Any],
@@ -48,19 +48,13 @@ class ModuleNetwork:
         self.made = making.finish(stored, draft, task, lambda: self._outputs(rows), weights)
 
         self.link = cast(Link | None, self.made.link)
-        self.optimisations: list[str] = []
-        self.own_loss: RowMeasure | None = None
-        self.own_metrics: Mapping[str, RowMeasure] = {}
-        self.fixed_part: Callable[[Inputs], dict[str, Tensor]] | None = None
-        self.layers = [
-            LayerSummary(n, name, "Embedding", stem.layers[-1].shape, _count(stem.parameters()))
-            for n, (name, stem) in enumerate(self._embedding.items(), 1)
-        ]
-        self.layers += [
-            LayerSummary(**part.summary(n))
-            for n, part in enumerate(self._parts, len(self.layers) + 1)
-        ]
-        self.output_bias = self._added_last(head, rows)
+        self.layers = []
+        for n, (name, stem) in enumerate(self._embedding.items(), 1):
+            count = sum(layer.parameters for layer in stem.layers)
+            self.layers.append(LayerSummary(n, name, "Embedding", stem.layers[-1].shape, count))
+        for n, part in enumerate(self._parts, len(self.layers) + 1):
+            self.layers.append(LayerSummary(**part.summary(n)))
+        self._bias = self._added_last(head, rows)
         # Fused kernels and safetensors read memory in order.
         for weight in self.state().values():
             weight.data = weight.data.contiguous()
@@ -80,8 +74,8 @@ class ModuleNetwork:
 
     def hidden(self, inputs: Inputs, layer: str) -> Tensor:
         self._set_mode(False)
-        weighted = [summary.position for summary in self.layers if summary.parameters]
-        index = (position_of(self.layers, layer, "layer") if layer else weighted[-1]) - 1
+        position = position_of(self.layers, layer, "layer") if layer else max(self.head_positions)
+        index = position - 1
         if index < len(self._embedding):
             return list(self._embedding.values())[index].forward(inputs, False)
         wanted = self._parts[index - len(self._embedding)]
@@ -99,11 +93,6 @@ class ModuleNetwork:
                     weight.requires_grad_(False)
                 if getattr(part.unit, "track_running_stats", False):
                     self._frozen.append(part.unit.eval())
-        if self.output_bias is not None and not self.output_bias.requires_grad:
-            self.output_bias = None
-
-    def extra_losses(self) -> list[Tensor]:
-        return []
 
     def after_step(self) -> None:
         # Code such as `self.mean = ...` replaces a buffer, and `state` has promised the first one.
@@ -138,7 +127,8 @@ class ModuleNetwork:
             inputs[stem] if isinstance(stem, str) else stem.forward(inputs, self._is_training)
             for stem in self._stems
         ]
-        with self._source.blamed(f"a forward pass on rows of shape {_shapes(given)}"):
+        shapes = " and ".join(str(list(values.shape[1:])) for values in given)
+        with self._source.blamed(f"a forward pass on rows of shape {shapes}"):
             outputs = self.module(*given)
         if not isinstance(outputs, Tensor):
             raise OptionError(
@@ -165,11 +155,10 @@ class ModuleNetwork:
 
     def _added_last(self, head: anatomy.Part | None, rows: Inputs) -> Tensor | None:
         """The bias of a linear layer whose result is the network's."""
-        bias = head.unit.bias if head and isinstance(head.unit, nn.Linear) else None
-        if head is None or bias is None or not bias.requires_grad:
+        if head is None or not isinstance(head.unit, nn.Linear):
             return None
         given = anatomy.watched([head], lambda: self._outputs(rows), takes=False)
-        return bias if torch.equal(given, self._outputs(rows)) else None
+        return head.unit.bias if torch.equal(given, self._outputs(rows)) else None
 
 
 def _joining(stem: Stem, device: torch.device) -> KerasNetwork | str:
@@ -185,11 +174,3 @@ def _widen(head: anatomy.Part | None, width: int) -> None:
         raise making.cannot_grow(width)
     wider = nn.Linear(linear.in_features, width, linear.bias is not None, linear.weight.device)
     linear.weight, linear.bias, linear.out_features = wider.weight, wider.bias, width
-
-
-def _shapes(given: list[Tensor]) -> str:
-    return " and ".join(str(list(values.shape[1:])) for values in given)
-
-
-def _count(weights: list[Tensor]) -> int:
-    return sum(weight.numel() for weight in weights)

@@ -1,6 +1,5 @@
 """Puts a source's network behind the interface that the training loop uses."""
 
-import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,12 +11,10 @@ from hpcc_dl.errors import OptionError
 from hpcc_dl.networks import anatomy
 from hpcc_dl.networks.custom import endings, keras_models, making
 from hpcc_dl.networks.custom.making import Draft, Made
-from hpcc_dl.networks.custom.measures import Measure
 from hpcc_dl.networks.custom.modules import ModuleNetwork
 from hpcc_dl.networks.ending import final_activation
-from hpcc_dl.networks.interface import Inputs, LayerSummary, Network, RowMeasure
+from hpcc_dl.networks.interface import Inputs, LayerSummary, Network
 from hpcc_dl.networks.keras_network import KerasNetwork
-from hpcc_dl.networks.naming import position_of
 from hpcc_dl.preprocessing.pipeline import Preprocessing
 
 
@@ -38,18 +35,10 @@ def network(
                 "model.custom: expected build() to return a Keras model or a torch.nn.Module, "
                 f"received {type(draft.body).__name__}."
             )
-    built.own_loss = _on(device, made.loss) if made.loss else None
-    built.own_metrics = {name: _on(device, metric) for name, metric in made.metrics.items()}
+    on_device = keras.device(str(device))  # as a decorator, it keeps a measure's `is_by_row`
+    built.own_loss = on_device(made.loss) if made.loss else None
+    built.own_metrics = {name: on_device(metric) for name, metric in made.metrics.items()}
     return made.stored, built
-
-
-def _on(device: torch.device, measure: Measure) -> RowMeasure:
-    @functools.wraps(measure)  # which keeps `is_by_row`
-    def measured(raw: Tensor, expected: Tensor) -> Tensor:
-        with keras.device(str(device)):
-            return measure(raw, expected)
-
-    return measured
 
 
 class _KerasCode(KerasNetwork):
@@ -63,36 +52,23 @@ class _KerasCode(KerasNetwork):
         preprocessing: Preprocessing,
         device: torch.device,
     ) -> None:
-        self.model, self._source = model, draft.source
-        self._parts = anatomy.keras_parts(model, keras_models.trial(model, preprocessing))
+        self._source = draft.source
+        parts = anatomy.keras_parts(model, keras_models.trial(model, preprocessing))
         if made.link and final_activation(model) != made.link:
             # The link is in the user's code. One that is a layer can be seen and taken off.
             undone = endings.Logits(made.link)(model.outputs[0])
             model = making.graph(model.inputs, keras.layers.Activation(made.link)(undone))
         super().__init__(model, device, logits=made.link is not None)
-        self.layers = [LayerSummary(**part.summary(n)) for n, part in enumerate(self._parts, 1)]
-
-    @property
-    def head_positions(self) -> set[int]:
-        return anatomy.head_positions(self._parts, self.model)
+        self._parts = parts
+        self.layers = [LayerSummary(**part.summary(n)) for n, part in enumerate(parts, 1)]
 
     def forward(self, inputs: Inputs, training: bool) -> Tensor:
         with self._source.blamed("a forward pass"):
             return super().forward(inputs, training)
 
     def hidden(self, inputs: Inputs, layer: str) -> Tensor:
-        places = [position_of(self.layers, layer, "layer")] if layer else self.head_positions
-        wanted = [self._parts[position - 1] for position in sorted(places)]
-        if type(wanted[0].unit) is keras.layers.InputLayer:
-            return inputs[wanted[0].name].float()
-        with keras.device(self._device), self._source.blamed("a forward pass"):
-            run = functools.partial(keras_models.call, self.model, inputs, training=False)
-            return anatomy.watched(wanted, run, takes=not layer)
-
-    def freeze(self, positions: set[int]) -> None:
-        for position in positions:
-            anatomy.freeze(self._parts[position - 1])
-        super().freeze(set())
+        with self._source.blamed("a forward pass"):
+            return super().hidden(inputs, layer)
 
     def extra_losses(self) -> list[Tensor]:
         with self._source.blamed("a regularizer"):

@@ -16,20 +16,16 @@ from torch.nn import functional
 
 from hpcc_dl.networks.graph import Call, trace
 from hpcc_dl.networks.lowering import kernels
-from hpcc_dl.networks.lowering.layers import window_of
+from hpcc_dl.networks.lowering.layers import Unsupported, window_of
 
 # Is told of each trained weight, and its gradient.
 Found = Callable[[Tensor, Tensor], None]
 # Takes the gradient of a layer's output, which it may overwrite, and gives those of its inputs.
-Back = Callable[[Tensor, Found], Sequence[Tensor | None]]
-Forth = Callable[..., tuple[Tensor, Back]]
+Backward = Callable[[Tensor, Found], Sequence[Tensor | None]]
+Forward = Callable[..., tuple[Tensor, Backward]]
 Pass = Callable[[Sequence[Tensor]], tuple[Tensor, Callable[[Tensor, Found], None]]]
 
 _aten = torch.ops.aten
-
-
-class _Unsupported(Exception):
-    """The model needs autograd."""
 
 
 class _Site:
@@ -53,26 +49,25 @@ def differentiate(model: keras.Model) -> Pass | None:
     if max(uses.values(), default=2) > 1:  # a branch or a shared layer, whose gradients add up
         return None
     try:
-        sites = [_Site(calls, position) for position in range(inputs, len(calls))]
         steps = [
-            (_LAYERS.get(type(site.layer), _unsupported)(site), call.sources, position)
-            for position, (site, call) in enumerate(zip(sites, calls[inputs:], strict=True), inputs)
+            (_LAYERS.get(type(call.layer), _unsupported)(_Site(calls, n)), call.sources, n)
+            for n, call in enumerate(calls[inputs:], inputs)
         ]
-    except _Unsupported:
+    except Unsupported:
         return None
     needed = [(n, s) for _, s, n in reversed(steps) if _is_after_training(calls, n)]
 
     def run(given: Sequence[Tensor]) -> tuple[Tensor, Callable[[Tensor, Found], None]]:
         values, backs = list(given), {}
-        for forth, sources, position in steps:
-            result, backs[position] = forth(*[values[source] for source in sources])
+        for forward, sources, position in steps:
+            result, backs[position] = forward(*[values[source] for source in sources])
             values.append(result)
 
-        def backward(slope: Tensor, found: Found) -> None:
-            slopes: dict[int, Any] = {len(values) - 1: slope}
+        def backward(grad: Tensor, found: Found) -> None:
+            grads: dict[int, Any] = {len(values) - 1: grad}
             for position, sources in needed:
                 back = backs.pop(position)
-                slopes.update(zip(sources, back(slopes.pop(position), found), strict=False))
+                grads.update(zip(sources, back(grads.pop(position), found), strict=False))
 
         return values[-1], backward
 
@@ -87,185 +82,185 @@ def _is_after_training(calls: Sequence[Call], position: int) -> bool:
     )
 
 
-def _unsupported(_: _Site) -> Forth:
-    raise _Unsupported
+def _unsupported(_: _Site) -> Forward:
+    raise Unsupported
 
 
-def _unchanged(values: Tensor) -> tuple[Tensor, Back]:
-    return values, lambda slope, _: [slope]
+def _unchanged(values: Tensor) -> tuple[Tensor, Backward]:
+    return values, lambda grad, _: [grad]
 
 
 def _is_relu(layer: Any) -> bool:
     if layer.activation not in (keras.activations.relu, keras.activations.linear):
-        raise _Unsupported
+        raise Unsupported
     return layer.activation is keras.activations.relu
 
 
-def _where_positive(slope: Tensor, result: Tensor) -> Tensor:
-    return _aten.threshold_backward.grad_input(slope, result, 0, grad_input=slope)
+def _where_positive(grad: Tensor, result: Tensor) -> Tensor:
+    return _aten.threshold_backward.grad_input(grad, result, 0, grad_input=grad)
 
 
-def _dense(site: _Site) -> Forth:
+def _dense(site: _Site) -> Forward:
     layer, is_relu = site.layer, _is_relu(site.layer)
     if len(site.sources[0].result.shape) != 2 or not layer.use_bias:
-        raise _Unsupported
+        raise Unsupported
     kernel, bias = layer.kernel.value, layer.bias.value
-    matrix, column, kernel_slope = kernel.detach(), bias.detach()[:, None], torch.empty_like(kernel)
+    matrix, column, kernel_grad = kernel.detach(), bias.detach()[:, None], torch.empty_like(kernel)
     transposed = matrix.t()
 
-    def forth(values: Tensor) -> tuple[Tensor, Back]:
+    def forward(values: Tensor) -> tuple[Tensor, Backward]:
         # A batch has fewer rows than a layer has weights, and MKL is faster with those on the left.
         by_feature = values.t()
         result = torch.addmm(column, transposed, by_feature).t()
 
-        def back(slope: Tensor, found: Found) -> Sequence[Tensor]:
-            slope = _where_positive(slope, result) if is_relu else slope
+        def backward(grad: Tensor, found: Found) -> Sequence[Tensor]:
+            grad = _where_positive(grad, result) if is_relu else grad
             if site.is_trained:
-                found(bias, slope.sum(0))
-                found(kernel, torch.mm(by_feature, slope, out=kernel_slope))
+                found(bias, grad.sum(0))
+                found(kernel, torch.mm(by_feature, grad, out=kernel_grad))
             if not site.passes_back:
                 return []
             if kernels.is_by_column(values):
-                return [torch.mm(matrix, slope.t()).t()]
-            return [torch.mm(slope, transposed)]
+                return [torch.mm(matrix, grad.t()).t()]
+            return [torch.mm(grad, transposed)]
 
-        return result.relu_() if is_relu else result, back
+        return result.relu_() if is_relu else result, backward
 
-    return forth
+    return forward
 
 
-def _dropout(site: _Site) -> Forth:
+def _dropout(site: _Site) -> Forward:
     if not (rate := site.layer.rate):
         return _unchanged
-    # A dense layer looks again only at its result's sign, where the slope is not already zero.
+    # A dense layer looks again only at its result's sign, where the gradient is not already zero.
     multiply = Tensor.mul_ if type(site.sources[0].layer) is layers.Dense else Tensor.mul
 
-    def forth(values: Tensor) -> tuple[Tensor, Back]:
+    def forward(values: Tensor) -> tuple[Tensor, Backward]:
         mask = kernels.dropout_mask(values, rate)
-        return multiply(values, mask), lambda slope, _: [slope.mul_(mask)]
+        return multiply(values, mask), lambda grad, _: [grad.mul_(mask)]
 
-    return forth
+    return forward
 
 
-def _reshaping(site: _Site) -> Forth:
+def _reshaping(site: _Site) -> Forward:
     if site.shape == site.sources[0].result.shape:
         return _unchanged
     shape = getattr(site.layer, "target_shape", [-1])
     return lambda values: (
         values.reshape(len(values), *shape),
-        lambda slope, _: [slope.reshape(values.shape)],
+        lambda grad, _: [grad.reshape(values.shape)],
     )
 
 
-def _concatenation(site: _Site) -> Forth:
+def _concatenation(site: _Site) -> Forward:
     axis = site.layer.axis
     sizes = [source.result.shape[axis] for source in site.sources]
-    return lambda *parts: (torch.cat(parts, axis), lambda slope, _: slope.split(sizes, axis))
+    return lambda *parts: (torch.cat(parts, axis), lambda grad, _: grad.split(sizes, axis))
 
 
-def _rescaling(site: _Site) -> Forth:
+def _rescaling(site: _Site) -> Forward:
     scale, offset = site.layer.scale, site.layer.offset
-    return lambda values: (values * scale + offset, lambda slope, _: [slope.mul_(scale)])
+    return lambda values: (values * scale + offset, lambda grad, _: [grad.mul_(scale)])
 
 
-def _embedding(site: _Site) -> Forth:
+def _embedding(site: _Site) -> Forward:
     table = site.layer.embeddings.value
-    table_slope, width = torch.empty_like(table), table.shape[1]
+    table_grad, width = torch.empty_like(table), table.shape[1]
 
-    def forth(ids: Tensor) -> tuple[Tensor, Back]:
+    def forward(ids: Tensor) -> tuple[Tensor, Backward]:
         flat = ids.reshape(-1).long()
 
-        def back(slope: Tensor, found: Found) -> Sequence[Tensor]:
-            found(table, table_slope.zero_().index_add_(0, flat, slope.reshape(-1, width)))
+        def backward(grad: Tensor, found: Found) -> Sequence[Tensor]:
+            found(table, table_grad.zero_().index_add_(0, flat, grad.reshape(-1, width)))
             return []
 
-        return table.index_select(0, flat).view(*ids.shape, width), back
+        return table.index_select(0, flat).view(*ids.shape, width), backward
 
-    def mean_of_words(ids: Tensor) -> tuple[Tensor, Back]:
+    def mean_of_words(ids: Tensor) -> tuple[Tensor, Backward]:
         words = kernels.Words.of(ids)
 
-        def back(slope: Tensor, found: Found) -> Sequence[Tensor]:
-            found(table, words.table_slope(slope, len(table)))
+        def backward(grad: Tensor, found: Found) -> Sequence[Tensor]:
+            found(table, words.table_grad(grad, len(table)))
             return []
 
-        return words.mean(table), back
+        return words.mean(table), backward
 
-    return mean_of_words if site.layer.mask_zero else forth
+    return mean_of_words if site.layer.mask_zero else forward
 
 
-def _mean(site: _Site) -> Forth:
+def _mean(site: _Site) -> Forward:
     if not getattr(site.sources[0].layer, "mask_zero", False):
-        raise _Unsupported
+        raise Unsupported
     return _unchanged  # the embedding has taken it
 
 
-def _convolution(site: _Site) -> Forth:
+def _convolution(site: _Site) -> Forward:
     layer = site.layer
     if not layer.use_bias or layer.groups > 1 or max(layer.dilation_rate) > 1:
-        raise _Unsupported
+        raise Unsupported
     kernel, bias = layer.kernel.value, layer.bias.value
     # The greatest of some relus is the relu of the greatest, and pooling leaves fewer to take.
     is_relu = _is_relu(layer) and type(site.user) is not layers.MaxPooling2D
     weights, window = kernel.detach().permute(3, 2, 0, 1), window_of(layer)
     fixed = (window.strides, window.padding, [1, 1])
 
-    def forth(values: Tensor) -> tuple[Tensor, Back]:
+    def forward(values: Tensor) -> tuple[Tensor, Backward]:
         images = values.movedim(-1, 1)
         result = functional.conv2d(images, weights, bias, *fixed).movedim(1, -1)
 
-        def back(slope: Tensor, found: Found) -> Sequence[Tensor]:
-            slope = _where_positive(slope, result) if is_relu else slope
-            by_onednn = site.is_trained and not kernels.suits_patches(slope, kernel)
+        def backward(grad: Tensor, found: Found) -> Sequence[Tensor]:
+            grad = _where_positive(grad, result) if is_relu else grad
+            by_onednn = site.is_trained and not kernels.suits_patches(grad, kernel)
             of_images, of_weights, _ = _aten.convolution_backward(
-                *(slope.movedim(-1, 1), images, weights, None, *fixed, False, [0, 0], 1),
+                *(grad.movedim(-1, 1), images, weights, None, *fixed, False, [0, 0], 1),
                 [site.passes_back, by_onednn, False],
             )
             if site.is_trained:
-                found(bias, slope.flatten(0, 2).sum(0))
+                found(bias, grad.flatten(0, 2).sum(0))
                 if by_onednn:
                     found(kernel, of_weights.permute(2, 3, 1, 0))
                 else:
-                    found(kernel, kernels.kernel_slope(values, slope, window))
+                    found(kernel, kernels.kernel_grad(values, grad, window))
             return [of_images.movedim(1, -1)] if site.passes_back else []
 
-        return result.relu_() if is_relu else result, back
+        return result.relu_() if is_relu else result, backward
 
-    def as_one_product(values: Tensor) -> tuple[Tensor, Back]:
+    def as_one_product(values: Tensor) -> tuple[Tensor, Backward]:
         result, patches = kernels.thin_convolution(values, kernel, bias, window)
 
-        def back(slope: Tensor, found: Found) -> Sequence[Tensor]:
-            slope = _where_positive(slope, result) if is_relu else slope
-            slopes = kernels.thin_slopes(patches, slope)
-            found(bias, slopes[-1])
-            found(kernel, slopes[:-1].view(kernel.shape))
+        def backward(grad: Tensor, found: Found) -> Sequence[Tensor]:
+            grad = _where_positive(grad, result) if is_relu else grad
+            grads = kernels.thin_grads(patches, grad)
+            found(bias, grads[-1])
+            found(kernel, grads[:-1].view(kernel.shape))
             return []
 
-        return result.relu_() if is_relu else result, back
+        return result.relu_() if is_relu else result, backward
 
-    return as_one_product if kernels.is_thin(kernel) and not site.passes_back else forth
+    return as_one_product if kernels.is_thin(kernel) and not site.passes_back else forward
 
 
-def _max_pooling(site: _Site) -> Forth:
+def _max_pooling(site: _Site) -> Forward:
     layer, source = site.layer, site.sources[0].layer
     is_relu = type(source) is layers.Conv2D and _is_relu(source)
     fixed = (layer.pool_size, layer.strides, [0, 0], [1, 1], layer.padding == "same")
 
-    def forth(values: Tensor) -> tuple[Tensor, Back]:
+    def forward(values: Tensor) -> tuple[Tensor, Backward]:
         images = values.movedim(-1, 1)
         result, places = _aten.max_pool2d_with_indices(images, *fixed)
 
-        def back(slope: Tensor, _: Found) -> Sequence[Tensor]:
-            slope = slope.movedim(-1, 1)
-            slope = _where_positive(slope, result) if is_relu else slope
-            of_images = _aten.max_pool2d_with_indices_backward(slope, images, *fixed, places)
+        def backward(grad: Tensor, _: Found) -> Sequence[Tensor]:
+            grad = grad.movedim(-1, 1)
+            grad = _where_positive(grad, result) if is_relu else grad
+            of_images = _aten.max_pool2d_with_indices_backward(grad, images, *fixed, places)
             return [of_images.movedim(1, -1)]
 
-        return (result.relu_() if is_relu else result).movedim(1, -1), back
+        return (result.relu_() if is_relu else result).movedim(1, -1), backward
 
-    return forth
+    return forward
 
 
-_LAYERS: dict[type, Callable[[_Site], Forth]] = {
+_LAYERS: dict[type, Callable[[_Site], Forward]] = {
     layers.Concatenate: _concatenation,
     layers.Conv2D: _convolution,
     layers.Dense: _dense,

@@ -82,11 +82,11 @@ class Words(NamedTuple):
     def mean(self, table: Tensor) -> Tensor:
         return _sums(table.detach(), self.ids, self.counts).div_(self.counts.clamp(min=1)[:, None])
 
-    def table_slope(self, slope: Tensor, size: int) -> Tensor:
+    def table_grad(self, grad: Tensor, size: int) -> Tensor:
         """A word's gradient sums over its rows, so it is a bag again."""
         keys = self.ids.numpy().astype("uint16" if size <= 2**16 else "uint32")  # sorts fastest
-        rows = np.arange(len(slope)).repeat(self.counts.numpy())[keys.argsort(kind="stable")]
-        shares = (slope / self.counts.clamp(min=1)[:, None]).contiguous()
+        rows = np.arange(len(grad)).repeat(self.counts.numpy())[keys.argsort(kind="stable")]
+        shares = (grad / self.counts.clamp(min=1)[:, None]).contiguous()
         return _sums(shares, torch.from_numpy(rows), torch.bincount(self.ids, minlength=size))
 
 
@@ -128,23 +128,23 @@ def thin_convolution(
     return torch.mm(patches.flatten(1).t(), matrix).view(*seen.shape[3:], -1), patches
 
 
-def thin_slopes(patches: Tensor, slope: Tensor) -> Tensor:
+def thin_grads(patches: Tensor, grad: Tensor) -> Tensor:
     """Those of the kernel's values, and last the bias's. One long product would keep to a core."""
-    return torch.bmm(patches.flatten(2).transpose(0, 1), slope.flatten(1, 2)).sum(0)
+    return torch.bmm(patches.flatten(2).transpose(0, 1), grad.flatten(1, 2)).sum(0)
 
 
-def suits_patches(slope: Tensor, kernel: Tensor) -> bool:
+def suits_patches(grad: Tensor, kernel: Tensor) -> bool:
     """oneDNN's gradient of a kernel runs at half its usual rate without AVX-512."""
-    _, height, width, filters = slope.shape
+    _, height, width, filters = grad.shape
     is_small = height * width * kernel.numel() // filters <= _PATCH_VALUES
     return not _WIDE_VECTORS and is_small and height * width >= 2 * filters
 
 
-def kernel_slope(images: Tensor, slope: Tensor, window: Window) -> Tensor:
-    seen, slopes = window.over(images), slope.flatten(1, 2)
+def kernel_grad(images: Tensor, grad: Tensor, window: Window) -> Tensor:
+    seen, grads = window.over(images), grad.flatten(1, 2)
     step = min(len(images), max(torch.get_num_threads(), _PATCH_VALUES // seen[0].numel()))
-    sums = torch.zeros(step, seen.shape[3:].numel(), slope.shape[-1])
-    for patches, own in zip(seen.split(step), slopes.split(step), strict=True):
+    sums = torch.zeros(step, seen.shape[3:].numel(), grad.shape[-1])
+    for patches, own in zip(seen.split(step), grads.split(step), strict=True):
         sums[: len(own)].baddbmm_(patches.reshape(*own.shape[:2], -1).mT, own)
     return sums.sum(0).view(*seen.shape[3:], -1)
 

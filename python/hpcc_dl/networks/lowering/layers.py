@@ -21,8 +21,8 @@ from hpcc_dl.networks.lowering import kernels
 Step = Callable[..., Tensor]
 
 
-class _Unsupported(Exception):
-    """The model holds something that only Keras can run."""
+class Unsupported(Exception):
+    """The model holds something that needs the plain path: Keras's own calls, or autograd."""
 
 
 def lower(model: keras.Model) -> Step | None:
@@ -30,7 +30,7 @@ def lower(model: keras.Model) -> Step | None:
     calls = trace(model)
     try:
         steps = [(_step(call, calls), call.sources) for call in calls[len(model.inputs) :]]
-    except _Unsupported:
+    except Unsupported:
         return None
 
     def run(training: bool, *inputs: Tensor) -> Tensor:
@@ -64,15 +64,15 @@ def _step(call: Call, calls: Sequence[Call]) -> Step:
         or getattr(layer, "keepdims", False)
         or getattr(layer, "data_format", "channels_last") != "channels_last"
     ):
-        raise _Unsupported
+        raise Unsupported
     source = calls[call.sources[0]]
     if source.result.dtype != "float32" and type(layer) is not layers.Embedding:
-        raise _Unsupported
+        raise Unsupported
     # A masked embedding and the mean that follows it are one operation, which skips the padding.
     if _is_masking(layer):
         users = [type(user.layer) for user in calls for n in user.sources if calls[n] is call]
         if users != [layers.GlobalAveragePooling1D]:
-            raise _Unsupported
+            raise Unsupported
         return partial(_mean_of_words, layer.embeddings.value)
     if _is_masking(source.layer):
         return lambda _, means: means
@@ -108,7 +108,7 @@ def _dense(layer: layers.Dense, shape: tuple[int, ...]) -> Step:
 
 def _dropout(layer: layers.Dropout, shape: tuple[int, ...]) -> Step:
     if layer.noise_shape is not None or layer.rate >= 1:
-        raise _Unsupported
+        raise Unsupported
     rate = layer.rate
     return lambda training, values: dropout(values, rate) if training and rate else values
 
@@ -116,7 +116,7 @@ def _dropout(layer: layers.Dropout, shape: tuple[int, ...]) -> Step:
 def _convolution(layer: layers.Conv1D | layers.Conv2D, shape: tuple[int, ...]) -> Step:
     is_symmetric = all(size % 2 for size in layer.kernel_size) and max(layer.strides) == 1
     if layer.padding != "valid" and not (layer.padding == "same" and is_symmetric):
-        raise _Unsupported
+        raise Unsupported
     kernel, activate = layer.kernel.value, _activation(layer)
     bias = layer.bias.value if layer.use_bias else None
     convolve = partial(
@@ -146,7 +146,7 @@ def _max_pooling(layer: layers.MaxPooling2D, shape: tuple[int, ...]) -> Step:
     is_of_four = tuple(layer.pool_size) == tuple(layer.strides) == (2, 2)
     # With windows of two side by side, Keras pads only at the end, as torch's ceil_mode does.
     if is_padded and not is_of_four:
-        raise _Unsupported
+        raise Unsupported
     pool = partial(
         functional.max_pool2d,
         kernel_size=layer.pool_size,
@@ -165,7 +165,7 @@ def _max_pooling(layer: layers.MaxPooling2D, shape: tuple[int, ...]) -> Step:
 
 def _rescaling(layer: layers.Rescaling, shape: tuple[int, ...]) -> Step:
     if not all(isinstance(number, int | float) for number in (layer.scale, layer.offset)):
-        raise _Unsupported
+        raise Unsupported
     return lambda _, values: values * layer.scale + layer.offset
 
 

@@ -39,16 +39,17 @@ def start(
     checkpoint = _checkpoint(described)
     reading.check(checkpoint, preprocessing)
     recipe, weights = checkpoint.load()
+    tune = bool(described.get("tune"))
     stored = {
         "format": _FORMAT,
-        "tune": bool(described.get("tune")),
+        "tune": tune,
         "transformers": library.VERSION,
         "encoder": dataclasses.asdict(recipe),
     }
     with library.reading(checkpoint.name, OptionError):
         encoder = Encoder(recipe)
         encoder.module.load_state_dict({key: weights[key] for key in encoder.module.state_dict()})
-        return stored, _network(encoder, stored, preprocessing, device)
+        return stored, PretrainedNetwork(encoder, preprocessing, tune, device)
 
 
 def restore(
@@ -60,14 +61,8 @@ def restore(
             f"{_FORMAT}. Upgrade the runtime with scripts/install."
         )
     with library.reading(f"made with transformers {stored['transformers']}", ModelError):
-        return _network(Encoder(Recipe.from_json(stored["encoder"])), stored, preprocessing, device)
-
-
-def _network(
-    encoder: Encoder, stored: Mapping[str, Any], preprocessing: Preprocessing, device: torch.device
-) -> Network:
-    encoded = reading.encoded_feeds(preprocessing, encoder.reads_text)
-    return PretrainedNetwork(encoder, encoded, preprocessing, stored["tune"], device)
+        encoder = Encoder(Recipe.from_json(stored["encoder"]))
+        return PretrainedNetwork(encoder, preprocessing, stored["tune"], device)
 
 
 def _checkpoint(described: Layer) -> Checkpoint:

@@ -76,7 +76,9 @@ class Checkpoint:
                     f"expected an encoder, received {config.model_type}'s decoder too."
                 )
             # Of a model such as CLIP, which has two towers, the one for images serves.
-            return library.settings_of(getattr(config, "vision_config", None) or config)
+            return library.without_code(
+                (getattr(config, "vision_config", None) or config).to_dict()
+            )
 
     @cached_property
     def _tokenizer(self) -> Any:

@@ -1,6 +1,7 @@
 """A transformers module that turns each text or image into one vector."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
@@ -82,13 +83,11 @@ class Encoder:
         def keep_output(_: nn.Module, __: Any, output: Any) -> None:
             outputs.append(output if isinstance(output, Tensor) else output[0])
 
-        hooks = [self._blocks[0].register_forward_pre_hook(keep_input, with_kwargs=True)]
-        hooks += [block.register_forward_hook(keep_output) for block in self._blocks]
-        try:
+        first = self._blocks[0]
+        with first.register_forward_pre_hook(keep_input, with_kwargs=True), ExitStack() as hooks:
+            for block in self._blocks:
+                hooks.enter_context(block.register_forward_hook(keep_output))
             pooled = self._pooled(values)
-        finally:
-            for hook in hooks:
-                hook.remove()
         # ALBERT calls one block many times, so the outputs can outnumber the blocks.
         return [outputs[0], *outputs[-len(self._blocks) :], pooled]
 

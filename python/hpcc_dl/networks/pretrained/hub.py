@@ -11,7 +11,7 @@ from huggingface_hub import errors
 
 from hpcc_dl.errors import OptionError
 
-_PATIENCE = 10  # seconds for the hub's first answer
+_TIMEOUT = 10  # seconds for the hub's first answer
 _WEIGHTS = "model*.safetensors"
 # Never code or pickles, nor the copies for other runtimes that a model's subfolders hold.
 _FILES = {
@@ -40,7 +40,7 @@ def _from_hub(name: str) -> Path:
         with suppress(errors.LocalEntryNotFoundError):
             return Path(download(local_files_only=True))
         # The download itself would wait for ever behind a firewall that drops packets.
-        listed = huggingface_hub.HfApi().model_info(name, timeout=_PATIENCE).siblings or []
+        listed = huggingface_hub.HfApi().model_info(name, timeout=_TIMEOUT).siblings or []
         _check_files(name, [file.rfilename for file in listed])
         return Path(download())
     except errors.GatedRepoError:

@@ -39,17 +39,13 @@ def reading(name: str, kind: type[DeepLearningError]) -> Iterator[None]:
 
 
 def configuration(settings: Mapping[str, Any]) -> transformers.PreTrainedConfig:
-    safe = _without_code(settings)
+    safe = without_code(settings)
     if (kind := safe.get("model_type", "")) not in transformers.CONFIG_MAPPING:
         raise ValueError(
             f"expected an architecture that transformers {VERSION} has, received {kind!r}. "
             "Code that comes with a model is never run."
         )
     return transformers.CONFIG_MAPPING[kind].from_dict(safe)
-
-
-def settings_of(config: transformers.PreTrainedConfig) -> dict[str, Any]:
-    return _without_code(config.to_dict())
 
 
 def unfilled(settings: Mapping[str, Any]) -> nn.Module:
@@ -86,11 +82,11 @@ def lasting_state(module: Any) -> dict[str, Tensor]:
     return {renamed.get(key, name): state[name] for key, name in own.items()}
 
 
-def _without_code(settings: Mapping[str, Any]) -> dict[str, Any]:
+def without_code(settings: Mapping[str, Any]) -> dict[str, Any]:
     if settings.get("model_type") in _WRAPPERS:
         raise ValueError("expected a model for transformers, received one for timm.")
     return {
-        key: _without_code(value) if isinstance(value, dict) else value
+        key: without_code(value) if isinstance(value, dict) else value
         for key, value in settings.items()
         if not str(key).startswith("_") and key not in _UNSAFE
     }

@@ -1,17 +1,15 @@
 """An encoder and a linear head, behind the interface that the training loop uses."""
 
-import math
-from collections.abc import Callable, Mapping
 from typing import cast
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hpcc_dl.networks.interface import Inputs, LayerSummary, Link, RowMeasure
+from hpcc_dl.networks.interface import Inputs, LayerSummary, Link, Network
 from hpcc_dl.networks.naming import position_of
-from hpcc_dl.networks.pretrained import library
-from hpcc_dl.networks.pretrained.encoder import Encoder, masked_mean
+from hpcc_dl.networks.pretrained import library, reading
+from hpcc_dl.networks.pretrained.encoder import Encoder, Stage, masked_mean
 from hpcc_dl.preprocessing.pipeline import Preprocessing
 
 _CODE_WIDTH = 16
@@ -21,17 +19,15 @@ _HEAD_GAIN = 50.0
 _VECTORS = "{}_vectors"
 
 
-class PretrainedNetwork:
-    """The `encoded` feeds go through the encoder. The others join their vectors at the head."""
+class PretrainedNetwork(Network):
+    """Texts or images go through the encoder. Other feeds join their vectors at the head."""
+
+    _bias: Tensor
 
     def __init__(
-        self,
-        encoder: Encoder,
-        encoded: list[str],
-        preprocessing: Preprocessing,
-        tune: bool,
-        device: torch.device,
+        self, encoder: Encoder, preprocessing: Preprocessing, tune: bool, device: torch.device
     ) -> None:
+        encoded = reading.encoded_feeds(preprocessing, encoder.reads_text)
         task, feeds = preprocessing.task, preprocessing.feeds
         encoder.module.to(device).requires_grad_(tune)
         self._encoder, self._encoded, self._feeds = encoder, encoded, feeds
@@ -59,21 +55,13 @@ class PretrainedNetwork:
         head = [self._weight, self._bias, *self._tables.values()]
         for weight in head:
             weight.requires_grad_()
-        self._weights_by_layer = [*(stage.weights for stage in encoder.stages), head]
-        named = [*((stage.name, stage.kind) for stage in encoder.stages), ("head", "Dense")]
+        self._stages = [*encoder.stages, Stage("head", "Dense", head)]
         shapes = [*(list(output.shape[1:]) for output in outputs), [task.width]]
         self.layers = [
-            LayerSummary(position, name, kind, shape, sum(math.prod(w.shape) for w in weights))
-            for position, ((name, kind), shape, weights) in enumerate(
-                zip(named, shapes, self._weights_by_layer, strict=True), 1
-            )
+            LayerSummary(n, stage.name, stage.kind, shape, sum(w.numel() for w in stage.weights))
+            for n, (stage, shape) in enumerate(zip(self._stages, shapes, strict=True), 1)
         ]
         self.link = cast(Link | None, task.activation)
-        self.optimisations: list[str] = []
-        self.own_loss: RowMeasure | None = None
-        self.own_metrics: Mapping[str, RowMeasure] = {}
-        self.output_bias: Tensor | None = self._bias
-        self.fixed_part: Callable[[Inputs], dict[str, Tensor]] | None = None
         self.freeze(set())
 
     def forward(self, inputs: Inputs, training: bool) -> Tensor:
@@ -91,21 +79,13 @@ class PretrainedNetwork:
 
     def freeze(self, positions: set[int]) -> None:
         for position in positions:
-            for weight in self._weights_by_layer[position - 1]:
+            for weight in self._stages[position - 1].weights:
                 weight.requires_grad_(False)
-        if not self._bias.requires_grad:
-            self.output_bias = None
         if not any(weight.requires_grad for weight in self._encoder.module.parameters()):
             self.fixed_part = self._through_encoder
 
-    def extra_losses(self) -> list[Tensor]:
-        return []
-
-    def after_step(self) -> None:
-        pass
-
     def parameters(self) -> list[Tensor]:
-        return [w for weights in self._weights_by_layer for w in weights if w.requires_grad]
+        return [w for stage in self._stages for w in stage.weights if w.requires_grad]
 
     def state(self) -> dict[str, Tensor]:
         return {
@@ -114,9 +94,6 @@ class PretrainedNetwork:
             "head.weight": self._weight,
             "head.bias": self._bias,
         }
-
-    def reseed(self, seed: int) -> None:
-        pass
 
     def _through_encoder(self, inputs: Inputs, training: bool = False) -> dict[str, Tensor]:
         """Puts vectors in place of the texts or images. Its own result passes unchanged."""

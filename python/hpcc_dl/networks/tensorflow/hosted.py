@@ -3,6 +3,7 @@
 import itertools
 import traceback
 from collections.abc import Iterator
+from contextlib import nullcontext
 from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
@@ -14,8 +15,8 @@ import tensorflow as tf
 from hpcc_dl.errors import DeepLearningError, ModelError, OptionError, TrainingError
 from hpcc_dl.networks import anatomy, keras_json
 from hpcc_dl.networks.custom import endings, keras_models, making
-from hpcc_dl.networks.graph import named_weights, trace
-from hpcc_dl.networks.layer_fixes import mend
+from hpcc_dl.networks.graph import apply, named_weights, trace
+from hpcc_dl.networks.layer_fixes import patch_layers
 from hpcc_dl.preprocessing.pipeline import Preprocessing
 from hpcc_dl.records import serialization
 from hpcc_dl.records.columns import Array
@@ -25,12 +26,12 @@ Arrays = dict[str, Array]
 Reply = tuple[Arrays, Any]
 
 
-def serve(line: Connection) -> None:
+def serve(connection: Connection) -> None:
     """Returns when the job closes its end, or when training fails with batches still to come."""
     networks: dict[int, Hosted] = {}
     while True:
         try:
-            arrays, request = serialization.arrays_in(line.recv_bytes())
+            arrays, request = serialization.arrays_in(connection.recv_bytes())
         except (EOFError, ConnectionError):
             return
         for unused in request["unused"]:
@@ -42,23 +43,21 @@ def serve(line: Connection) -> None:
                 networks[number] = Hosted(**arguments)
                 found, result = networks[number].description()
             else:
-                given = _batches(line) if what == "fit_epoch" else arrays
+                given = _batches(connection) if what == "fit_steps" else arrays
                 found, result = networks[number].answer(what, given, arguments)
             reply = {"result": result}
         except DeepLearningError as error:
             reply = {"error": type(error).__name__, "message": str(error)}
         except Exception:
-            reply = {
-                "error": "WorkerError",
-                "message": f"TensorFlow failed.\n{traceback.format_exc()}",
-            }
-        line.send_bytes(serialization.of_arrays(found, reply))
-        if what == "fit_epoch" and "error" in reply:
+            message = f"TensorFlow failed.\n{traceback.format_exc()}"
+            reply = {"error": "WorkerError", "message": message}
+        connection.send_bytes(serialization.of_arrays(found, reply))
+        if what == "fit_steps" and "error" in reply:
             return
 
 
-def _batches(line: Connection) -> Iterator[Arrays]:
-    return (serialization.arrays_in(message)[0] for message in iter(line.recv_bytes, b""))
+def _batches(connection: Connection) -> Iterator[Arrays]:
+    return (serialization.arrays_in(message)[0] for message in iter(connection.recv_bytes, b""))
 
 
 class Hosted:
@@ -88,7 +87,7 @@ class Hosted:
                 self._source = draft.source
             else:
                 self._model = keras_json.load(stored, ModelError, "The model's network")
-            mend(self._model)
+            patch_layers(self._model)
             self._parts = anatomy.keras_parts(self._model, keras_models.trial(self._model, fitted))
         self._weights = named_weights(self._model)
         self._forward = tf.function(partial(self.raw, training=False), reduce_retracing=True)
@@ -113,20 +112,17 @@ class Hosted:
         }
 
     def answer(self, what: str, given: Any, arguments: dict[str, Any]) -> Reply:
-        act = getattr(self, f"_do_{what}")
+        blamed = self._source.blamed("on TensorFlow") if self._source else nullcontext()
         try:
-            with tf.device(self._device):
-                if self._source is None:
-                    return act(given, **arguments)
-                with self._source.blamed("on TensorFlow"):
-                    return act(given, **arguments)
+            with tf.device(self._device), blamed:
+                return getattr(self, f"_do_{what}")(given, **arguments)
         except tf.errors.ResourceExhaustedError as error:
             raise TrainingError(
                 f"The network is too big for {self._device}. Try a smaller batchSize."
             ) from error
 
     def raw(self, inputs: Any, training: bool) -> Any:
-        outputs, link = keras_models.call(self._model, inputs, training), self._made.link
+        outputs, link = apply(self._model, inputs, training), self._made.link
         return tf.cast(endings.logits(outputs, link) if link else outputs, tf.float32)
 
     def _do_assign(self, weights: Arrays) -> Reply:
@@ -138,12 +134,7 @@ class Hosted:
         return _computed(self._forward(tf.nest.map_structure(tf.constant, inputs)))
 
     def _do_hidden(self, inputs: Arrays, position: int | None) -> Reply:
-        places = [position] if position else anatomy.head_positions(self._parts, self._model)
-        wanted = [self._parts[place - 1] for place in sorted(places)]
-        if type(wanted[0].unit) is keras.layers.InputLayer:
-            return _computed(inputs[wanted[0].name])
-        run = partial(keras_models.call, self._model, inputs, training=False)
-        return _computed(anatomy.watched(wanted, run, takes=position is None))
+        return _computed(anatomy.hidden(self._parts, self._model, inputs, position))
 
     def _do_measure(self, given: Arrays, name: str | None) -> Reply:
         measure: Any = self._made.loss if name is None else self._made.metrics[name]
@@ -155,9 +146,7 @@ class Hosted:
         return {}, self._trained()
 
     def _do_reseed(self, _: Arrays, seed: int) -> Reply:
-        generators = [v for v in self._model.variables if v.name == "seed_generator_state"]
-        for index, generator in enumerate(generators):
-            generator.assign([(seed + 1_000_003 * index) % 2**31, 0])
+        anatomy.reseed(anatomy.seed_generators(self._model), seed)
         return {}, None
 
     def _do_compile(
@@ -171,7 +160,7 @@ class Hosted:
         self._trainer.compile(updater)
         return {}, None
 
-    def _do_fit_epoch(self, batches: Iterator[Arrays]) -> Reply:
+    def _do_fit_steps(self, batches: Iterator[Arrays]) -> Reply:
         first = next(batches)
         kinds = {
             name: tf.TensorSpec([None, *values.shape[1:]] if values.ndim else [], values.dtype)
@@ -225,9 +214,9 @@ class _Trainer(keras.Model):  # type: ignore[misc]
         return loss
 
 
-def _apply_dense(apply: Any, gradients: Any, weights: Any) -> None:
+def _apply_dense(update: Any, gradients: Any, weights: Any) -> None:
     """Keras squares an embedding's gradient for each use of a word, and not for their sum."""
-    apply([None if one is None else tf.convert_to_tensor(one) for one in gradients], weights)
+    update([None if one is None else tf.convert_to_tensor(one) for one in gradients], weights)
 
 
 def _computed(values: Any) -> Reply:

@@ -22,7 +22,7 @@ from hpcc_dl.records.columns import Array
 
 Arrays = Mapping[str, Array]
 
-_LAST_WORDS = 600
+_LOG_TAIL = 600
 _by_owner: dict[int, "Process"] = {}  # a fork must not use its parent's
 
 
@@ -51,7 +51,7 @@ class Process:
         ours, theirs = socket.socketpair()
         with theirs:
             flag = "-I" if sys.flags.isolated else "-P"
-            self._child = subprocess.Popen(
+            self.child = subprocess.Popen(
                 [sys.executable, flag, "-m", __package__, str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # standard output may be a table of scored rows
@@ -63,16 +63,12 @@ class Process:
                     "TF_NUM_INTRAOP_THREADS": str(torch.get_num_threads()),
                 },
             )
-        self._line = Connection(ours.detach())
-        self._end = weakref.finalize(self, _end, os.getpid(), self._child, self._log)
-
-    @property
-    def pid(self) -> int:
-        return self._child.pid
+        self._connection = Connection(ours.detach())
+        self._end = weakref.finalize(self, _end, os.getpid(), self.child, self._log)
 
     @property
     def is_alive(self) -> bool:
-        return self._child.poll() is None
+        return self.child.poll() is None
 
     def ask(
         self, request: dict[str, Any], arrays: Arrays, stream: Iterable[Arrays] | None = None
@@ -82,16 +78,16 @@ class Process:
             unused = [self.unused.pop() for _ in range(len(self.unused))]
             try:
                 with suppress(ConnectionError):  # it may have said why before it ended
-                    self._line.send_bytes(
+                    self._connection.send_bytes(
                         serialization.of_arrays(arrays, request | {"unused": unused})
                     )
                     if stream is not None:
                         for part in stream:
-                            self._line.send_bytes(serialization.of_arrays(part))
-                        self._line.send_bytes(b"")
-                found, reply = serialization.arrays_in(self._line.recv_bytes())
+                            self._connection.send_bytes(serialization.of_arrays(part))
+                        self._connection.send_bytes(b"")
+                found, reply = serialization.arrays_in(self._connection.recv_bytes())
             except (EOFError, ConnectionError):
-                raise WorkerError(self._obituary()) from None
+                raise WorkerError(self._why_it_ended()) from None
             except BaseException:
                 self._end()  # or it would take the next request for the rest of this one
                 raise
@@ -101,12 +97,12 @@ class Process:
                 self._end()
             raise getattr(errors, reply["error"], WorkerError)(reply["message"])
 
-    def _obituary(self) -> str:
-        code = self._child.wait()
+    def _why_it_ended(self) -> str:
+        code = self.child.wait()
         self._log.seek(0)
-        words = self._log.read().decode(errors="replace").strip()[-_LAST_WORDS:]
+        tail = self._log.read().decode(errors="replace").strip()[-_LOG_TAIL:]
         how = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
-        return f"TensorFlow's process on {socket.gethostname()} {how}. {words}".strip()
+        return f"TensorFlow's process on {socket.gethostname()} {how}. {tail}".strip()
 
 
 def _end(owner: int, child: "subprocess.Popen[bytes]", log: Any) -> None:

@@ -2,7 +2,8 @@
 
 import itertools
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 from hpcc_dl.errors import ModelError
 from hpcc_dl.networks import keras_json
 from hpcc_dl.networks.ending import final_activation
-from hpcc_dl.networks.interface import Inputs, LayerSummary, Link, RowMeasure
+from hpcc_dl.networks.interface import Inputs, LayerSummary, Network
 from hpcc_dl.networks.naming import position_of
 from hpcc_dl.networks.tensorflow import process
 from hpcc_dl.preprocessing.pipeline import Preprocessing
@@ -20,8 +21,11 @@ from hpcc_dl.records.columns import Array
 _numbers = itertools.count()
 
 
-class TensorFlowNetwork:
-    """`state` is a copy of the weights. What is changed in it is sent before the next request."""
+class TensorFlowNetwork(Network):
+    """`state` is a copy of the weights. What is changed in it is sent before the next request.
+
+    Keras's fit adds the penalties, and its optimizer applies the constraints.
+    """
 
     def __init__(
         self,
@@ -46,27 +50,25 @@ class TensorFlowNetwork:
         self._state = {name: torch.tensor(values) for name, values in weights.items()}
         self._note_sent()
         self._trained: list[str] = found["trained"]
-        self._bias: str | None = found["bias"]
+        self._bias = self._state.get(found["bias"])
 
         self.stored: dict[str, Any] = found["stored"]
-        self.device_name: str = found["device"]
-        self.link: Link | None = found["link"]
-        self.optimisations: list[str] = [found["version"]]
+        self.device_name = found["device"]
+        self.link = found["link"]
+        self.optimisations = [found["version"]]
         self.layers = [LayerSummary(**layer) for layer in found["layers"]]
-        self.head_positions = set(found["heads"])
-        self.output_bias: Tensor | None = None
-        self.own_loss: RowMeasure | None = None
+        self._heads = set(found["heads"])
         if found["loss_is_by_row"] is not None:
             self.own_loss = _Measure(self, None, found["loss_is_by_row"])
-        self.own_metrics: Mapping[str, RowMeasure] = {
-            name: _Measure(self, name) for name in found["metrics"]
-        }
-        self.fixed_part: Callable[[Inputs], dict[str, Tensor]] | None = None
-        self._note_bias()
+        self.own_metrics = {name: _Measure(self, name) for name in found["metrics"]}
+
+    @property
+    def head_positions(self) -> set[int]:
+        return self._heads
 
     def forward(self, inputs: Inputs, training: bool) -> Tensor:
         if training:
-            raise ValueError("A network on TensorFlow is trained by `fit_epoch`.")
+            raise ValueError("A network on TensorFlow is trained by `fit_steps`.")
         return self.compute("forward", inputs)
 
     def hidden(self, inputs: Inputs, layer: str) -> Tensor:
@@ -75,13 +77,6 @@ class TensorFlowNetwork:
 
     def freeze(self, positions: set[int]) -> None:
         self._trained = self._ask("freeze", {}, positions=sorted(positions))[1]
-        self._note_bias()
-
-    def extra_losses(self) -> list[Tensor]:
-        return []  # Keras's fit adds them
-
-    def after_step(self) -> None:
-        """Keras's optimizer applies the constraints."""
 
     def parameters(self) -> list[Tensor]:
         return [self._state[name] for name in self._trained]
@@ -95,7 +90,7 @@ class TensorFlowNetwork:
     def compile(self, optimizer: str, settings: dict[str, Any], loss: str | None) -> None:
         self._ask("compile", {}, optimizer=optimizer, settings=settings, loss=loss)
 
-    def fit_epoch(self, steps: Iterable[tuple[Inputs, Tensor, Tensor, float]]) -> list[float]:
+    def fit_steps(self, steps: Iterable[tuple[Inputs, Tensor, Tensor, float]]) -> list[float]:
         """Learns from each step's inputs, targets, row weights and rate.
 
         Gives the summed loss, hits and weight.
@@ -106,7 +101,7 @@ class TensorFlowNetwork:
             )
             for inputs, expected, weights, rate in steps
         )
-        found, totals = self._ask("fit_epoch", {}, stream)
+        found, totals = self._ask("fit_steps", {}, stream)
         for name, values in found.items():
             self._state[name].copy_(torch.tensor(values))
         self._note_sent()
@@ -141,21 +136,17 @@ class TensorFlowNetwork:
     def _note_sent(self) -> None:
         self._sent = {name: weight._version for name, weight in self._state.items()}
 
-    def _note_bias(self) -> None:
-        is_free = self._bias is not None and self._bias in self._trained
-        self.output_bias = self._state[str(self._bias)] if is_free else None
 
-
+@dataclass(frozen=True)
 class _Measure:
     """The source's loss, or one of its metrics by name."""
 
-    def __init__(
-        self, network: TensorFlowNetwork, name: str | None, is_by_row: bool = True
-    ) -> None:
-        self._network, self._name, self.is_by_row = network, name, is_by_row
+    network: TensorFlowNetwork
+    name: str | None
+    is_by_row: bool = True
 
     def __call__(self, raw: Tensor, expected: Tensor) -> Tensor:
-        return self._network.compute("measure", {"raw": raw, "expected": expected}, name=self._name)
+        return self.network.compute("measure", {"raw": raw, "expected": expected}, name=self.name)
 
 
 def _arrays(tensors: Inputs) -> dict[str, Array]:
