@@ -10,7 +10,7 @@ import keras
 from hpcc_dl.errors import ModelError
 from hpcc_dl.exchange import legend
 from hpcc_dl.exchange.encoding import encode
-from hpcc_dl.exchange.fields import ANSWER, ENCODING, NETWORK, Input, inputs_of
+from hpcc_dl.exchange.fields import ANSWER, ENCODING, NETWORK, inputs_of
 from hpcc_dl.exchange.origin import Origin
 from hpcc_dl.models.model import Member
 from hpcc_dl.networks import keras_json
@@ -30,11 +30,11 @@ def whole(member: Member) -> keras.Model:
     network.name, inputs = NETWORK, inputs_of(preprocessing)
     names = [tensor.name for tensor in network.inputs]
 
-    inner = [_input(each, f"field_{place}") for place, each in enumerate(inputs)]
+    inner = [keras.Input(e.shape, dtype=e.dtype, name=f"field_{n}") for n, e in enumerate(inputs)]
     encoded = encode(preprocessing, {e.field: t for e, t in zip(inputs, inner, strict=True)})
     encoding = keras.Model(inner, [encoded[name] for name in names], name=ENCODING)
 
-    outer = [_input(each, each.name) for each in inputs]
+    outer = [keras.Input(each.shape, dtype=each.dtype, name=each.name) for each in inputs]
     fed = keras.tree.flatten(encoding(unwrapped(outer)))
     given = network(unwrapped(fed))
 
@@ -80,7 +80,3 @@ def network_in(model: keras.Model) -> keras.Model | None:
     """The middle part of a model that `whole` made, which Keras may have trained further."""
     parts = {layer.name: layer for layer in model.layers}
     return parts[NETWORK] if parts.keys() >= {ENCODING, NETWORK, ANSWER} else None
-
-
-def _input(each: Input, name: str) -> keras.KerasTensor:
-    return keras.Input(each.shape, dtype=each.dtype, name=name)

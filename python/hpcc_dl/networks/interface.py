@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any, Literal, Protocol
 
@@ -46,7 +47,7 @@ class Network(Protocol):
         """The bias that is added straight to a classifier's logits, where one is trained."""
         return next((weight for weight in self.parameters() if weight is self._bias), None)
 
-    @property
+    @cached_property
     def head_positions(self) -> set[int]:
         """Those of the last layers with weights. Only a graph can have several."""
         return set([layer.position for layer in self.layers if layer.parameters][-1:])

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any
 
 import keras
@@ -64,7 +65,7 @@ class KerasNetwork(Network):
         self._generators = [] if self._direct else anatomy.seed_generators(model)
         self._note_what_is_trained()
 
-    @property
+    @cached_property
     def head_positions(self) -> set[int]:
         return anatomy.head_positions(self._parts, self._model)
 

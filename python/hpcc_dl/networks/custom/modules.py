@@ -75,10 +75,9 @@ class ModuleNetwork(Network):
     def hidden(self, inputs: Inputs, layer: str) -> Tensor:
         self._set_mode(False)
         position = position_of(self.layers, layer, "layer") if layer else max(self.head_positions)
-        index = position - 1
-        if index < len(self._embedding):
-            return list(self._embedding.values())[index].forward(inputs, False)
-        wanted = self._parts[index - len(self._embedding)]
+        if position <= len(self._embedding):
+            return list(self._embedding.values())[position - 1].forward(inputs, False)
+        wanted = self._parts[position - 1 - len(self._embedding)]
         # Without gradients, torch's transformers take a short cut past their own layers.
         with torch.enable_grad(), keras.device(str(next(iter(inputs.values())).device)):
             return anatomy.watched([wanted], lambda: self._outputs(inputs), not layer).detach()

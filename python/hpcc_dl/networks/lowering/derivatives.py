@@ -48,9 +48,11 @@ def differentiate(model: keras.Model) -> Pass | None:
     uses.update(id(call.layer) for call in calls[inputs:])
     if max(uses.values(), default=2) > 1:  # a branch or a shared layer, whose gradients add up
         return None
+    if any(type(call.layer) not in _LAYERS for call in calls[inputs:]):
+        return None
     try:
         steps = [
-            (_LAYERS.get(type(call.layer), _unsupported)(_Site(calls, n)), call.sources, n)
+            (_LAYERS[type(call.layer)](_Site(calls, n)), call.sources, n)
             for n, call in enumerate(calls[inputs:], inputs)
         ]
     except Unsupported:
@@ -80,10 +82,6 @@ def _is_after_training(calls: Sequence[Call], position: int) -> bool:
         bool(call.layer.trainable_weights)
         or any(_is_after_training(calls, n) for n in call.sources)
     )
-
-
-def _unsupported(_: _Site) -> Forward:
-    raise Unsupported
 
 
 def _unchanged(values: Tensor) -> tuple[Tensor, Backward]:

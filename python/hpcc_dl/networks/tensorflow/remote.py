@@ -57,14 +57,10 @@ class TensorFlowNetwork(Network):
         self.link = found["link"]
         self.optimisations = [found["version"]]
         self.layers = [LayerSummary(**layer) for layer in found["layers"]]
-        self._heads = set(found["heads"])
+        self.head_positions = set(found["heads"])
         if found["loss_is_by_row"] is not None:
             self.own_loss = _Measure(self, None, found["loss_is_by_row"])
         self.own_metrics = {name: _Measure(self, name) for name in found["metrics"]}
-
-    @property
-    def head_positions(self) -> set[int]:
-        return self._heads
 
     def forward(self, inputs: Inputs, training: bool) -> Tensor:
         if training:
