@@ -123,7 +123,7 @@ def freeze(part: Part) -> None:
     """Takes a Keras part out of training, but not the parts inside it."""
     for weight in part.weights:
         weight.trainable = False
-    if not isinstance(part.unit, keras.Model):
+    if not isinstance(part.unit, keras.Model) or len(part.weights) == len(part.unit.weights):
         part.unit.trainable = False  # which also stops a normalisation's statistics moving
 
 
