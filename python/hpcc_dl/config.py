@@ -5,7 +5,7 @@ import math
 import re
 from dataclasses import dataclass
 
-from hpcc_dl.errors import OptionError
+from hpcc_dl.errors import OptionError, unknown
 from hpcc_dl.options import (
     COUNT,
     FLAG,
@@ -56,6 +56,26 @@ METRICS = (
     "rmse",
     "r2",
 )
+
+# What the option `loss` may name: those of Keras's losses that compare two arrays of one shape.
+CROSS_ENTROPIES = ("categorical_crossentropy", "sparse_categorical_crossentropy")
+SQUARED_LOSSES = ("mean_squared_error", "mse")
+DIFFERENCE_LOSSES = (*SQUARED_LOSSES, "mean_absolute_error", "mae", "huber", "log_cosh")
+RATIO_LOSSES = (
+    *("mean_absolute_percentage_error", "mape", "mean_squared_logarithmic_error", "msle"),
+    "cosine_similarity",
+)
+MARGIN_LOSSES = ("hinge", "squared_hinge", "categorical_hinge")
+GENERAL_LOSSES = (
+    *(*DIFFERENCE_LOSSES, *RATIO_LOSSES, *MARGIN_LOSSES),
+    *("binary_crossentropy", "binary_focal_crossentropy", "categorical_focal_crossentropy"),
+    *("kl_divergence", "kld", "poisson"),
+)
+_OLDER_LOSS_NAMES = {
+    "kullback_leibler_divergence": "kl_divergence",
+    "logcosh": "log_cosh",
+    "cosine_proximity": "cosine_similarity",
+}
 
 _DEVICE = one_of("auto", "cpu", "gpu")
 _DEVICE_MEANING = "where to run; auto is a GPU when there is one"
@@ -212,3 +232,13 @@ class ScoreOptions(EvaluateOptions):
     bad_rows: str = option(
         "fail", one_of("fail", "keep"), "keep returns a bad row with its problem, and no prediction"
     )
+
+
+def loss_name(given: str | None) -> str | None:
+    """Checks the name of a loss."""
+    if given is None:
+        return None
+    name = _OLDER_LOSS_NAMES.get(given.lower(), given.lower())
+    if name not in CROSS_ENTROPIES + GENERAL_LOSSES:
+        raise OptionError(unknown("Loss", given, CROSS_ENTROPIES + GENERAL_LOSSES))
+    return name

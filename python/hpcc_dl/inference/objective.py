@@ -9,11 +9,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from hpcc_dl.data.loader import Batch
+from hpcc_dl.networks.criterion import Criterion
 from hpcc_dl.networks.interface import Link, Network, RowMeasure
 from hpcc_dl.networks.keras_network import loss_function
 from hpcc_dl.preprocessing.pipeline import Preprocessing
 from hpcc_dl.tasks.base import Task
-from hpcc_dl.tasks.criterion import Criterion
 
 
 class Objective(Criterion):

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from hpcc_dl.communicator import SINGLE_PROCESS, Communicator
-from hpcc_dl.config import FitOptions
+from hpcc_dl.config import FitOptions, loss_name
 from hpcc_dl.data import store
 from hpcc_dl.data.augmentation import Augmentation
 from hpcc_dl.data.skipping import Skipped
@@ -14,7 +14,6 @@ from hpcc_dl.models.model import Model, with_provenance
 from hpcc_dl.networks import description, frameworks
 from hpcc_dl.progress import Listener
 from hpcc_dl.records.source import Chunk, Records
-from hpcc_dl.tasks.losses import loss_name
 from hpcc_dl.training import tensorflow_fit, trainer, warm_start
 from hpcc_dl.training.statistics import compute_statistics, validation_shard
 from hpcc_dl.training.trainer import Loaders, RunSpec, Worker

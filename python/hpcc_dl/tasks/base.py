@@ -7,12 +7,12 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from hpcc_dl.config import GENERAL_LOSSES, SQUARED_LOSSES
 from hpcc_dl.errors import DataError, OptionError
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk
-from hpcc_dl.tasks import losses
 from hpcc_dl.tasks.metrics import Errors, Metric
 from hpcc_dl.tasks.targets import TargetField
 
@@ -54,8 +54,8 @@ class Task(ABC):
     links: ClassVar[tuple[str, ...]] = ()  # the final activations that are left to the loss
     endings: ClassVar[tuple[str, ...]] = ()  # the final activations that suit it, unless all do
     why_endings: ClassVar[str] = ""  # for the error that refuses another
-    own_losses: ClassVar[tuple[str, ...]] = losses.SQUARES  # Keras's names for `loss`
-    other_losses: ClassVar[tuple[str, ...]] = losses.GENERAL  # what the option `loss` may name
+    own_losses: ClassVar[tuple[str, ...]] = SQUARED_LOSSES  # Keras's names for `loss`
+    other_losses: ClassVar[tuple[str, ...]] = GENERAL_LOSSES  # what the option `loss` may name
     monitors: ClassVar[tuple[str, ...]] = ("mae", "rmse", "r2")  # among `config.METRICS`
     why_no_ensemble: ClassVar[str | None] = None
     # For the report's worst rows: a heading, then their figure's title, suffix and Jinja filter.

@@ -7,13 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from hpcc_dl.config import DIFFERENCE_LOSSES, RATIO_LOSSES
 from hpcc_dl.errors import DataError
 from hpcc_dl.records.columns import NUMERIC, Array, elements
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.tasks.base import Answers, Blend, KerasLoss, Ops, RowLoss, Task, Tensor
-from hpcc_dl.tasks.losses import DIFFERENCES, RATIOS
 from hpcc_dl.tasks.targets import TargetField
 
 _MOST_OUTPUTS_DRAWN = 4
@@ -26,7 +26,7 @@ class Regression(Task):
     meaning = "The targets, in their own units."
     endings = ("linear",)
     why_endings = ", whose values it learns standardised"
-    other_losses = DIFFERENCES + RATIOS
+    other_losses = DIFFERENCE_LOSSES + RATIO_LOSSES
 
     fields: list[TargetField]
     means: list[float]
@@ -72,7 +72,7 @@ class Regression(Task):
         return ops.mean(ops.square(logits - targets), 1)
 
     def named_loss(self, ops: Ops, loss: KerasLoss, link: str | None) -> RowLoss:
-        if loss.name not in RATIOS:
+        if loss.name not in RATIO_LOSSES:
             return super().named_loss(ops, loss, link)
         # Ratios mean nothing on standardised values.
         scale, shift = ops.array(self.deviations, "float32"), ops.array(self.means, "float32")

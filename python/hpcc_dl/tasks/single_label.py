@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
+from hpcc_dl.config import CROSS_ENTROPIES
 from hpcc_dl.errors import DataError, OptionError, listing, unknown
 from hpcc_dl.options import POSITIVE, entries, unquote
 from hpcc_dl.records.columns import SCALARS, Array, as_labels, holds_integers, positions
@@ -23,7 +24,6 @@ from hpcc_dl.tasks.classification import (
     sorted_labels,
     stated_classes,
 )
-from hpcc_dl.tasks.losses import CROSS_ENTROPIES
 from hpcc_dl.tasks.metrics import Confusion, Metric
 from hpcc_dl.tasks.targets import MISSING, TargetField
 

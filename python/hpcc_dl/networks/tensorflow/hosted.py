@@ -14,13 +14,13 @@ import tensorflow as tf
 
 from hpcc_dl.errors import DeepLearningError, ModelError, OptionError, TrainingError
 from hpcc_dl.networks import anatomy, keras_json
+from hpcc_dl.networks.criterion import Criterion
 from hpcc_dl.networks.custom import endings, keras_models, making
 from hpcc_dl.networks.graph import apply, named_weights, trace
 from hpcc_dl.networks.layer_fixes import patch_layers
 from hpcc_dl.preprocessing.pipeline import Preprocessing
 from hpcc_dl.records import serialization
 from hpcc_dl.records.columns import Array
-from hpcc_dl.tasks.criterion import Criterion
 
 Arrays = dict[str, Array]
 Reply = tuple[Arrays, Any]

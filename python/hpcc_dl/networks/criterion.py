@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+from hpcc_dl.config import MARGIN_LOSSES, loss_name
 from hpcc_dl.errors import OptionError
 from hpcc_dl.tasks.base import KerasLoss, Ops, RowLoss, Task, Tensor
-from hpcc_dl.tasks.losses import MARGINS, loss_name
 
 
 class Criterion:
@@ -25,7 +25,7 @@ class Criterion:
         if (name := loss_name(loss)) and not task.is_own_loss(name, link):
             if name not in task.other_losses:
                 raise OptionError(f"loss: {name} does not suit the task, which is {task.name}.")
-            named = KerasLoss(name, keras_loss(name), name in MARGINS and link is None)
+            named = KerasLoss(name, keras_loss(name), name in MARGIN_LOSSES and link is None)
             self._named = task.named_loss(ops, named, link)
         self._weights = self._tilt = None
         if task.class_weights:

@@ -5,8 +5,8 @@ import torch
 from torch.testing import assert_close
 
 from hpcc_dl.inference.objective import Objective
+from hpcc_dl.networks.criterion import Criterion
 from hpcc_dl.tasks.binary import Binary
-from hpcc_dl.tasks.criterion import Criterion
 from hpcc_dl.tasks.multiclass import Multiclass
 from hpcc_dl.tasks.multilabel import Multilabel
 from hpcc_dl.tasks.reconstruction import Reconstruction
