@@ -131,7 +131,7 @@ def unnamed_files(folder, process="self"):
 @pytest.mark.parametrize(("data", "rows"), [(numbered_rows, 1_000), (pictures, 40)])
 def test_every_row_is_fed_once_an_epoch(mode, data, rows, small_windows):
     found = held(data(), hold=mode)
-    assert found.choice.startswith(f"{mode}: ")
+    assert found.storage.startswith(f"{mode}: ")
     for number in (1, 2):
         planned, batches = epoch(found.training, number)
         assert spelt(batches) == planned.tolist()
@@ -187,9 +187,9 @@ def test_each_mode_decodes_when_it_says(mode, decoded, monkeypatch):
 @pytest.mark.parametrize(("free", "mode"), [(20_000, "preload"), (19_999, "stream")])
 def test_auto_preloads_what_takes_half_the_free_memory_and_says_so(free, mode, monkeypatch):
     monkeypatch.setattr(machine, "free_memory", lambda: free)  # a row takes 2 + 8 bytes
-    choice = held(numbered_rows()).choice
-    assert choice.startswith(f"{mode}: ")
-    assert choice.endswith("(the rows take 1 MB of a node, and 1 MB is free)")
+    storage = held(numbered_rows()).storage
+    assert storage.startswith(f"{mode}: ")
+    assert storage.endswith("(the rows take 1 MB of a node, and 1 MB is free)")
 
 
 def test_rows_go_to_a_private_spool_once_they_outgrow_memory(opened, monkeypatch):
@@ -346,7 +346,7 @@ def test_workers_that_have_the_same_rows_share_one_copy(opened, monkeypatch):
         return records(table, target="y", roles="x: image[80, 80, 3]")
 
     helds, warnings = held_together(many, ["a", "a"], [lambda n: n > 0] * 2, bad_rows="skip")
-    assert [found.choice.split(":")[0] for found in helds] == ["shared", "shared"]
+    assert [found.storage.split(":")[0] for found in helds] == ["shared", "shared"]
     sizes = {file.st_ino: file.st_size for file in opened()}
     assert list(sizes.values()) == [pytest.approx(size, rel=0.001)]
     assert all(len(found.skipped.reasons) < 15 for found in helds)  # each decoded only some

@@ -21,7 +21,7 @@ from hpcc_dl.training.trainer import RunSpec, Worker
 
 
 class Checkpointing:
-    """Every process makes one, and calls `link`, together with the others."""
+    """Every process makes one, and calls `connect`, together with the others."""
 
     def __init__(
         self,
@@ -46,7 +46,7 @@ class Checkpointing:
             self.resumed = found.state
             listener.note(f'Resuming from the checkpoint "{name}", at step {found.state.steps:,}')
 
-    def link(self, comm: Communicator, writer: int) -> None:
+    def connect(self, comm: Communicator, writer: int) -> None:
         self._is_writer = comm.rank == writer
         if isinstance(comm, ProcessGroup):
             self._replicator = replication.Replicator(comm, writer, self.spec.options.timeout)

@@ -53,7 +53,7 @@ class Shard:
 class Held:
     training: Loader
     validation: Loader
-    choice: str  # how they are held and why, in words for the user
+    storage: str  # where they are kept and why, in words for the user
     skipped: Skipped
 
     def warnings(self, comm: Communicator) -> list[str]:

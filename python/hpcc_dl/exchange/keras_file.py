@@ -38,9 +38,11 @@ def whole(member: Member) -> keras.Model:
     fed = keras.tree.flatten(encoding(unwrapped(outer)))
     given = network(unwrapped(fed))
 
-    taken = [given, *(fed[names.index(name)] for name in preprocessing.rebuilt)]
-    result, *rebuilt = copies = [keras.Input(t.shape[1:], dtype=t.dtype) for t in taken]
-    outputs = preprocessing.task.exported(keras.ops, result, final_activation(network), rebuilt)
+    taken = [given, *(fed[names.index(name)] for name in preprocessing.reconstructed)]
+    result, *reconstructed = copies = [keras.Input(t.shape[1:], dtype=t.dtype) for t in taken]
+    outputs = preprocessing.task.exported(
+        keras.ops, result, final_activation(network), reconstructed
+    )
     answering = keras.Model(unwrapped(copies), unwrapped(outputs), name=ANSWER)
     return keras.Model(
         {tensor.name: tensor for tensor in outer}, answering(unwrapped(taken)), name="hpcc-dl"

@@ -93,8 +93,8 @@ def _as_scored(member: Member) -> Forward:
         }
         raw = network.forward(encoded, training=False)
         given, ending = (raw.sigmoid(), "sigmoid") if network.link == "sigmoid" else (raw, "linear")
-        rebuilt = [encoded[name] for name in preprocessing.rebuilt]
-        return preprocessing.task.exported(keras.ops, given, ending, rebuilt)
+        reconstructed = [encoded[name] for name in preprocessing.reconstructed]
+        return preprocessing.task.exported(keras.ops, given, ending, reconstructed)
 
     return forward
 

@@ -20,34 +20,34 @@ class Objective(Criterion):
     def __init__(
         self,
         task: Task,
-        rebuilt: Sequence[str],
+        reconstructed: Sequence[str],
         link: Link | None,
         loss: str | None,
         device: torch.device,
         own_loss: RowMeasure | None = None,
     ) -> None:
-        """`rebuilt` names the inputs that are the target, if the batches have none."""
+        """`reconstructed` names the inputs that are the target, if the batches have none."""
         keras_loss = partial(loss_function, device=device)
         super().__init__(task, TorchOps(device), link, loss, keras_loss, own_loss)
-        self._rebuilt = rebuilt
+        self._reconstructed = reconstructed
 
     def expected(self, batch: Batch) -> Tensor:
         if batch.weights is not None:
             self.check_can_weigh("row weights")
         if batch.targets is not None:
             return batch.targets
-        return torch.cat([batch.inputs[name].flatten(1) for name in self._rebuilt], 1)
+        return torch.cat([batch.inputs[name].flatten(1) for name in self._reconstructed], 1)
 
     def scored(self, raw: Tensor, batch: Batch) -> Tensor:
-        rebuilt = [batch.inputs[name] for name in self._rebuilt]
-        return self.task.scored(self.ops, self.outputs(raw), rebuilt)
+        reconstructed = [batch.inputs[name] for name in self._reconstructed]
+        return self.task.scored(self.ops, self.outputs(raw), reconstructed)
 
 
 def objective_of(
     network: Network, preprocessing: Preprocessing, loss: str | None, device: torch.device
 ) -> Objective:
-    task, rebuilt = preprocessing.task, preprocessing.rebuilt
-    return Objective(task, rebuilt, network.link, loss, device, network.own_loss)
+    task, reconstructed = preprocessing.task, preprocessing.reconstructed
+    return Objective(task, reconstructed, network.link, loss, device, network.own_loss)
 
 
 class TorchOps:

@@ -39,7 +39,8 @@ def fit(
     job = TrainingJob(network_text, data, options, validation, start_from, workunit)
     options, checkpointing = job.options, None
 
-    # First the processes that hold the rows agree on what to train, and where.
+    # First the processes that hold the rows agree on what to train, and where. Each offers its
+    # cores and GPUs, and is given a slot for each worker that it is to run: none, one or several.
     with spawn.connected(world, options, listener) as comm:
         reporter = only_first(listener, comm.rank)
         spec = job.fit_preprocessing(reporter, comm)
@@ -54,9 +55,9 @@ def fit(
             for rows in job.received:
                 rows.take(sharding.redistribute(rows.chunks, workers.slots, comm))
         if checkpointing:
-            checkpointing.link(comm, writer=workers.slots[0].process)
+            checkpointing.connect(comm, writer=workers.slots[0].process)
 
-    # Then each worker trains on its own shard. A process may have no worker, or several.
+    # Then each worker trains on its own shard.
     def work(worker: Worker) -> Model:
         if len(workers.ranks) > 1:
             for rows in job.received:

@@ -93,9 +93,9 @@ class TrainingJob:
                 shard = validation_shard(rows.chunks, rows.selection, comm)
                 self._held.append(hold(shard, rows.skipped))
         first, last = self._held[0], self._held[-1]
-        worker.listener.note(f"Holding the rows by {first.choice}")
+        worker.listener.note(f"Holding the rows by {first.storage}")
         self._warnings = found.warnings + self._new_warnings(worker)
-        return Loaders(first.training, last.validation, first.choice)
+        return Loaders(first.training, last.validation, first.storage)
 
     def with_warnings(self, model: Model, worker: Worker) -> Model:
         """Rows that are read as they are needed show their faults only in training."""

@@ -54,9 +54,11 @@ class Preprocessing:
         return only
 
     @cached_property
-    def rebuilt(self) -> list[str]:
+    def reconstructed(self) -> list[str]:
         """The feeds that are the target too."""
-        return self.task.rebuilt([n for n, feed in self.feeds.items() if not feed.is_embedded])
+        return self.task.reconstructed(
+            [n for n, feed in self.feeds.items() if not feed.is_embedded]
+        )
 
     @cached_property
     def feeds(self) -> dict[str, Feed]:
@@ -155,7 +157,7 @@ def arrange(features: list[Feature], task: Task, inputs: Sequence[Sequence[str]]
             feature for feature in features if any(feature.name in group for group in groups)
         ]
     found = Preprocessing(features, [task], groups)
-    width = sum(math.prod(found.feeds[name].network_shape) for name in found.rebuilt)
+    width = sum(math.prod(found.feeds[name].network_shape) for name in found.reconstructed)
     return dataclasses.replace(found, tasks=[task.with_inputs(width)])
 
 

@@ -51,8 +51,12 @@ class Task(ABC):
     predicts: ClassVar[str]  # tasks that agree in this can be ensembled, or warm-start each other
     meaning: ClassVar[str]  # of an exported file's outputs
     activation: ClassVar[str | None] = None  # of a head that states none
-    links: ClassVar[tuple[str, ...]] = ()  # the final activations that are left to the loss
-    endings: ClassVar[tuple[str, ...]] = ()  # the final activations that suit it, unless all do
+    links: ClassVar[
+        tuple[str, ...]
+    ] = ()  # last activations that are taken off and left to the loss
+    endings: ClassVar[
+        tuple[str, ...]
+    ] = ()  # last activations that a network may have; empty for any
     why_endings: ClassVar[str] = ""  # for the error that refuses another
     own_losses: ClassVar[tuple[str, ...]] = SQUARED_LOSSES  # Keras's names for `loss`
     other_losses: ClassVar[tuple[str, ...]] = GENERAL_LOSSES  # what the option `loss` may name
@@ -107,7 +111,7 @@ class Task(ABC):
         return None
 
     def scaled(self, targets: Array, training: Array) -> Self:
-        """Fitted to the training rows' scale. `targets` were encoded with none."""
+        """A copy that standardises by the training rows. `targets` are not yet standardised."""
         return self
 
     def unscaled(self) -> Self:
@@ -115,11 +119,11 @@ class Task(ABC):
         return self
 
     def with_inputs(self, width: int) -> Self:
-        """Once it is known how many numbers its `rebuilt` inputs hold."""
+        """Once it is known how many numbers its `reconstructed` inputs hold."""
         return self
 
-    def rebuilt(self, inputs: list[str]) -> list[str]:
-        """Which of these inputs, the ones that are not embedded, are its target too."""
+    def reconstructed(self, inputs: list[str]) -> list[str]:
+        """Which of these inputs the network must give back, as an autoencoder does."""
         return []
 
     def with_new_classes(
@@ -197,8 +201,8 @@ class Task(ABC):
 
     # Scoring and measuring
 
-    def scored(self, ops: Ops, outputs: Tensor, rebuilt: list[Tensor]) -> Tensor:
-        """All that `answer` needs from the device."""
+    def scored(self, ops: Ops, outputs: Tensor, inputs: list[Tensor]) -> Tensor:
+        """All that `answer` needs from the device. `inputs` are the `reconstructed` ones."""
         return outputs
 
     @abstractmethod
@@ -210,7 +214,7 @@ class Task(ABC):
         return outputs
 
     def value_columns(self, outputs: Array) -> Array:
-        """Which of each row's outputs is its `value`, which explanations share out."""
+        """Which of each row's outputs becomes the scored field `value`, and is explained."""
         return np.zeros(len(outputs), int)
 
     def one_hot(self, outputs: Array) -> Array:
@@ -218,7 +222,7 @@ class Task(ABC):
         raise OptionError(f"predict needs a classifier, received a {self.name}. Use score.")
 
     def metrics(self, ranking: bool) -> list[Metric]:
-        """Empty states. `ranking` adds those that keep every row's outputs."""
+        """Its metrics, with no rows yet. `ranking` adds the AUCs, which keep every output."""
         return [Errors(self.restore)]
 
     # Ensembles
@@ -260,8 +264,8 @@ class Task(ABC):
         return {}
 
     @abstractmethod
-    def exported(self, ops: Ops, given: Tensor, ending: str, rebuilt: list[Tensor]) -> list[Tensor]:
-        """An exported file's outputs. What the network has `given` has been through `ending`."""
+    def exported(self, ops: Ops, given: Tensor, ending: str, inputs: list[Tensor]) -> list[Tensor]:
+        """An exported file's outputs, from what the network's last activation has `given`."""
 
     def legend(self) -> dict[str, Any]:
         """What a reader of that file needs beside `meaning`."""

@@ -70,9 +70,9 @@ class Binary(SingleLabel):
     def averaged(self, is_met: Array) -> Array:
         return np.array([1])
 
-    def exported(self, ops: Ops, given: Tensor, ending: str, rebuilt: list[Tensor]) -> list[Tensor]:
+    def exported(self, ops: Ops, given: Tensor, ending: str, inputs: list[Tensor]) -> list[Tensor]:
         if given.shape[1] == 2:
-            return super().exported(ops, given, ending, rebuilt)
+            return super().exported(ops, given, ending, inputs)
         positive = given if ending == "sigmoid" else ops.sigmoid(given)
         return [ops.concatenate([ops.subtract(1.0, positive), positive], -1)]
 

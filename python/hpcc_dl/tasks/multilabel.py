@@ -121,7 +121,7 @@ class Multilabel(Classification):
     def mistakes(self, targets: Array, answers: Answers) -> tuple[list[str], list[str], Array]:
         return self._worded(targets), answers.prediction, self.badness(targets, answers)
 
-    def exported(self, ops: Ops, given: Tensor, ending: str, rebuilt: list[Tensor]) -> list[Tensor]:
+    def exported(self, ops: Ops, given: Tensor, ending: str, inputs: list[Tensor]) -> list[Tensor]:
         return [given if ending == "sigmoid" else ops.sigmoid(given)]
 
     def legend(self) -> dict[str, Any]:

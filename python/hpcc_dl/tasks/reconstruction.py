@@ -46,7 +46,7 @@ class Reconstruction(Task):
             )
         return replace(self, width=width)
 
-    def rebuilt(self, inputs: list[str]) -> list[str]:
+    def reconstructed(self, inputs: list[str]) -> list[str]:
         return inputs
 
     def fits(self, shape: Sequence[int]) -> bool:
@@ -58,9 +58,9 @@ class Reconstruction(Task):
     def loss(self, ops: Ops, logits: Tensor, targets: Tensor) -> Tensor:
         return ops.mean(ops.square(ops.subtract(logits, targets)), 1)
 
-    def scored(self, ops: Ops, outputs: Tensor, rebuilt: list[Tensor]) -> Tensor:
+    def scored(self, ops: Ops, outputs: Tensor, inputs: list[Tensor]) -> Tensor:
         """Each row has its error in front."""
-        outputs, errors = self.exported(ops, outputs, "linear", rebuilt)
+        outputs, errors = self.exported(ops, outputs, "linear", inputs)
         return ops.concatenate([errors[:, None], outputs], 1)
 
     def answer(self, outputs: Array) -> Answers:
@@ -75,8 +75,8 @@ class Reconstruction(Task):
     def residuals(self, charts: Any, targets: Array, answers: Answers) -> dict[str, list[str]]:
         return {"": [charts.errors(answers.value)]}
 
-    def exported(self, ops: Ops, given: Tensor, ending: str, rebuilt: list[Tensor]) -> list[Tensor]:
-        outputs, parts = _flat(ops, given), [_flat(ops, part) for part in rebuilt]
+    def exported(self, ops: Ops, given: Tensor, ending: str, inputs: list[Tensor]) -> list[Tensor]:
+        outputs, parts = _flat(ops, given), [_flat(ops, part) for part in inputs]
         targets = ops.concatenate(parts, 1) if len(parts) > 1 else parts[0]
         return [outputs, self.loss(ops, outputs, targets)]
 

@@ -121,7 +121,7 @@ class Regression(Task):
             for name, pair in zip(names[:_MOST_OUTPUTS_DRAWN], pairs, strict=False)
         }
 
-    def exported(self, ops: Ops, given: Tensor, ending: str, rebuilt: list[Tensor]) -> list[Tensor]:
+    def exported(self, ops: Ops, given: Tensor, ending: str, inputs: list[Tensor]) -> list[Tensor]:
         deviations, means = np.array([self.deviations, self.means], np.float32)
         return [ops.add(ops.multiply(given, deviations), means)]
 

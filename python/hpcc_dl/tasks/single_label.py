@@ -166,7 +166,7 @@ class SingleLabel(Classification):
     def mistakes(self, targets: Array, answers: Answers) -> tuple[list[str], list[str], Array]:
         return [self.labels[code] for code in targets], answers.prediction, answers.confidence
 
-    def exported(self, ops: Ops, given: Tensor, ending: str, rebuilt: list[Tensor]) -> list[Tensor]:
+    def exported(self, ops: Ops, given: Tensor, ending: str, inputs: list[Tensor]) -> list[Tensor]:
         if ending == "sigmoid":
             return [ops.divide(given, ops.sum(given, axis=1, keepdims=True))]
         return [given if ending == "softmax" else ops.softmax(given)]

@@ -26,15 +26,15 @@ class ManualGradients:
             if on_gradient:
                 on_gradient(index, gradient)
 
-        backward(self._slope(raw, batch, scale), found)
+        backward(self._output_gradient(raw, batch, scale), found)
         return PassResult(gradients, raw)
 
-    def _slope(self, raw: Tensor, batch: Batch, scale: float) -> Tensor:
-        slope = self._objective.gradient(raw, batch.targets)
-        if slope is None:
+    def _output_gradient(self, raw: Tensor, batch: Batch, scale: float) -> Tensor:
+        gradient = self._objective.gradient(raw, batch.targets)
+        if gradient is None:
             with torch.enable_grad():
                 leaf = raw.detach().requires_grad_()
                 loss = mean_loss(self._objective, leaf, batch) * scale
                 return torch.autograd.grad(loss, leaf)[0].contiguous()
-        slope = slope if batch.weights is None else slope.mul_(batch.weights[:, None])
-        return slope.mul_(scale / raw.shape[0])
+        gradient = gradient if batch.weights is None else gradient.mul_(batch.weights[:, None])
+        return gradient.mul_(scale / raw.shape[0])

@@ -78,7 +78,7 @@ def _extended(
     before = earlier.preprocessing
     warnings = departures(before, chunks[0].columns.schema, selection)
     # An input that is reconstructed is an output too, so it keeps its size.
-    feeds = {name: feed for name, feed in before.feeds.items() if name not in before.rebuilt}
+    feeds = {name: feed for name, feed in before.feeds.items() if name not in before.reconstructed}
     is_keras = earlier.framework == "keras"
     growable = growth.growable_inputs(earlier.network, feeds) if is_keras else set()
     features, left_out = extending.with_new_values(before, chunks, selection, training, growable)

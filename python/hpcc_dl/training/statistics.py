@@ -36,7 +36,7 @@ _CHUNK_ROWS = 65_536
 
 @dataclass(frozen=True)
 class Statistics:
-    """What every worker knows of all the rows."""
+    """What was learnt from all the rows before training: their encoding and their split."""
 
     preprocessing: Preprocessing
     training: Array  # the ordinals of the rows to train on, ascending

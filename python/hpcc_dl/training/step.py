@@ -56,9 +56,9 @@ class Step:
             self.network.after_step()
 
     def run(self, span: range, batches: Batches) -> Sums:
-        """Takes this worker's steps of a span, after which all workers hold the same weights."""
+        """Takes this worker's part of a range of steps. All then hold the same weights."""
         metrics = self.replica.metrics
-        for number in self.strategy.combine_weights(span):
+        for number in self.strategy.synchronised_steps(span):
             self.replica.listener.step(number + 1, self.schedule.steps)
             if (number + 1) % _STEPS_BETWEEN_CHECKS == 0:
                 self.schedule.check_finite("loss", metrics.sums()[0].item())

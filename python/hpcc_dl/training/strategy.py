@@ -23,7 +23,7 @@ class Strategy:
         """Turns this worker's gradients, if it had rows, into those that it is to apply, if any."""
         return gradients
 
-    def combine_weights(self, span: range) -> Iterator[int]:
+    def synchronised_steps(self, span: range) -> Iterator[int]:
         """Yields the numbers of this worker's steps, and combines weights between them.
 
         Once it is exhausted, every worker holds the same weights.

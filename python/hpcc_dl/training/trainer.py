@@ -46,7 +46,7 @@ class RunSpec:
     options: FitOptions
     statistics: Statistics
     start_from: Model | None = None
-    layout: str = ""
+    layout: str = ""  # of the ECL records
     workunit: str = ""
 
     @property
@@ -56,8 +56,8 @@ class RunSpec:
     def settled(self, training_rows: int, is_validated: bool) -> FitOptions:
         """The options, with every default filled in."""
         _check_monitor(self.options.monitor, self.statistics.preprocessing.task)
-        options, whole = self.options, description.read(self.description).foreign or {}
-        if whole.get("type") == "pretrained" and whole.get("tune"):
+        options, encoder = self.options, description.read(self.description).foreign or {}
+        if encoder.get("type") == "pretrained" and encoder.get("tune"):
             usual_rate = OPTIMIZERS[options.optimizer]["learning_rate"]
             options = dataclasses.replace(
                 options,
@@ -102,7 +102,7 @@ class Worker:
 class Loaders:
     training: Loader
     validation: Loader
-    holding: str  # how they are held, in words for the user
+    storage: str  # where the rows are kept and why, in words for the user
 
 
 def train(
@@ -166,7 +166,7 @@ def train(
         training_rows=training_rows,
         validation_rows=validation_rows,
         device=workers[0]["device"],
-        optimisations=[rows.holding, *network.optimisations, *fast_paths.taken],
+        optimisations=[rows.storage, *network.optimisations, *fast_paths.taken],
         precision=fast_paths.precision,
         warnings=spec.statistics.warnings,
         layout=spec.layout,

@@ -28,7 +28,7 @@ class Elastic(Strategy):
         self.rate_factor = rate_factor_for_parts(options, group.size) * (1 + 1 / group.size)
         self.own_batch_size = math.ceil((options.batch_size or 1) / group.size)
 
-    def combine_weights(self, span: range) -> Iterator[int]:
+    def synchronised_steps(self, span: range) -> Iterator[int]:
         replica, workers = self._replica, self._group.size
         parameters, has_rows = replica.network.parameters(), replica.rows > 0
         average = Average(self._group, [*parameters, *statistics(replica.network)])

@@ -22,7 +22,7 @@ class Local(Strategy):
         self._group, self._replica = group, replica
         self.rate_factor = rate_factor_for_parts(replica.options, group.size)
 
-    def combine_weights(self, span: range) -> Iterator[int]:
+    def synchronised_steps(self, span: range) -> Iterator[int]:
         network, metrics = self._replica.network, self._replica.metrics
         every = self._replica.options.steps_between_syncs
         average = Average(self._group, [*network.parameters(), *statistics(network)])

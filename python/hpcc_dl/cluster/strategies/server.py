@@ -30,7 +30,7 @@ class Server(Strategy):
         """They go with the next call to the server, so the worker has none to apply."""
         self._message.load(gradients or [])
 
-    def combine_weights(self, span: range) -> Iterator[int]:
+    def synchronised_steps(self, span: range) -> Iterator[int]:
         group, replica, message = self._group, self._replica, self._message
         network, parameters = replica.network, replica.network.parameters()
         average, agreed = Average(group, statistics(network)), Average(group, parameters)

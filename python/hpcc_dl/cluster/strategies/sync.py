@@ -26,7 +26,7 @@ class Sync(Strategy):
     def combine_gradients(self, gradients: list[Tensor] | None) -> list[Tensor]:
         return self._buckets.summed(gradients)
 
-    def combine_weights(self, span: range) -> Iterator[int]:
+    def synchronised_steps(self, span: range) -> Iterator[int]:
         """The same gradients keep the trained weights alike, but not the statistics."""
         average = Average(self._group, statistics(self._replica.network))
         yield from span
