@@ -244,3 +244,19 @@ def test_no_threads_are_started_before_a_resumed_run_forks(training, monkeypatch
     )
     training.alone(mlp(4), **SAVING)
     assert threads == [1]
+
+
+@pytest.mark.parametrize("schedule", ["linear", "cosine"])
+def test_a_run_resumed_past_its_new_end_moves_no_further(training, monkeypatch, schedule):
+    options = {"checkpoint": "run", "checkpoint_steps": 5, "schedule": schedule}
+
+    def killed(*_):
+        kill_at(monkeypatch, Optimizer, "step", 32)
+        training.alone(mlp(4), epochs=10, **options)
+
+    assert attempt(1, killed) == ["killed"]
+    before = checkpoints.from_bytes(CheckpointFolder.named("run").read(30)).state.weights
+    resumed = training.alone(mlp(4), epochs=1, **options)
+
+    assert history(resumed, "learning_rate")[2:] == [0]
+    assert all((resumed.member.weights[name] == before[name].numpy()).all() for name in before)

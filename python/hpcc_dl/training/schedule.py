@@ -25,7 +25,7 @@ class Schedule:
         self.seconds_a_step = 0.0
 
     def rate(self, step: int) -> float:
-        state, done = self._state, step / self.steps
+        state, done = self._state, min(1.0, step / self.steps)
         if self._options.minutes:  # the rate falls all the way in whichever ends first
             seconds = state.seconds + self.seconds_a_step * (step - state.steps)
             done = min(1.0, max(done, seconds / self.budget))
