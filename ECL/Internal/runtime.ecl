@@ -16,12 +16,12 @@ EXPORT runtime := MODULE
     SHARED addressRec := {STRING host, UNSIGNED2 port};
 
     // The request only tells one job's rendezvous from another's, which the compiler could merge.
-    SHARED STREAMED DATASET(addressRec) embeddedMeeting(STRING host, UTF8 request, STRING missing) := EMBED(Python3 : activity)
+    SHARED STREAMED DATASET(addressRec) embeddedRendezvous(STRING host, UTF8 request, STRING missing) := EMBED(Python3 : activity)
         try:
             from hpcc_dl.embed import activities
         except ModuleNotFoundError:
             raise RuntimeError(missing) from None
-        return activities.rendezvous(__activity__.slave, __activity__.numSlaves, host)
+        return activities.meeting(__activity__.slave, __activity__.numSlaves, host)
     ENDEMBED;
 
     SHARED STREAMED DATASET(eventRec) embeddedRun(
@@ -80,7 +80,7 @@ EXPORT runtime := MODULE
         STRING network = '') := FUNCTION
         placed := NOFOLD(DISTRIBUTE(parts, ALL));
         request := requests.of(job, options, network, requests.after(placed));
-        address := embeddedMeeting(NOFOLD((STRING)Std.System.Util.ResolveHostName('.')), request, requests.missing);
+        address := embeddedRendezvous(NOFOLD((STRING)Std.System.Util.ResolveHostName('.')), request, requests.missing);
         RETURN once(embeddedRun(DISTRIBUTE(address, ALL), placed, validation, blocks,
                                 TRUE, request, requests.missing));
     END;

@@ -50,7 +50,7 @@ def test_a_worker_that_cannot_meet_the_others_still_gives_its_row(rank, fault):
             wire.send(ours, Kind.END)
         world = [rank, 2, *held.getsockname()]
 
-        answer(Caller(theirs), {"options": {"timeout": 0.5}, "world": world})
+        answer(Caller(theirs), {"options": {"timeout": 0.5}, "place": world})
 
         row = json.loads(wire.receive(ours).payload)
         assert wire.receive(ours).kind == Kind.END

@@ -21,8 +21,8 @@ _reserved: deque[socket.socket] = deque()
 _MOST_RESERVED = 32
 
 
-def rendezvous(rank: int, size: int, host: str) -> list[tuple[str, int]]:
-    """Where the first worker's job will listen for the others."""
+def meeting(rank: int, size: int, host: str) -> list[tuple[str, int]]:
+    """The rendezvous address. Bundles call this before any version check, so its name is fixed."""
     if rank or size == 1:
         return []
     held = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
@@ -66,7 +66,7 @@ class _Gathered:
         self._job, self._ticked = Job(request), time.monotonic()
 
     def take_address(self, row: Any) -> Iterable[Event]:
-        self._request["world"] = [self._rank, self._size, row.host, row.port]
+        self._request["place"] = [self._rank, self._size, row.host, row.port]
         return ()
 
     def start(self) -> Iterator[Event]:

@@ -20,7 +20,7 @@ def answer(caller: Caller, request: dict[str, Any]) -> None:
         list(caller.blocks())
     if (timeout := request["options"]["timeout"]) <= 0:
         raise OptionError(f"timeout: expected more than 0 seconds, received {timeout:g}.")
-    rank, size, host, port = request.get("world", (0, 1, "", 0))
+    rank, size, host, port = request.get("place", (0, 1, "", 0))
     findings = replace(examine(), worker=rank + 1)
 
     def give(problems: list[Problem], reaches_others: bool) -> None:

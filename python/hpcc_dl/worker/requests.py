@@ -51,7 +51,7 @@ def answer(caller: Caller, request: dict[str, Any]) -> None:
         caller.models() or [SentModel(b"", False)],
         packed.read_blocks(list(caller.blocks())),
         packed.read_blocks(caller.blocks()),
-        _world(*request["world"]) if "world" in request else None,
+        _world(*request["place"]) if "place" in request else None,
     )
     found = _JOBS[request["job"]](asked)
     if isinstance(found, Model):
