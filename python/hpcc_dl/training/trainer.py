@@ -141,15 +141,15 @@ def train(
         f"ready in {time.perf_counter() - listener.started:.2f} s"
     )
 
-    replica = Replica(network, objective, options, rows_by_worker, comm, listener, resumed)
-    strategy, fast_paths = worker.strategy(replica), FastPaths(replica)
-    is_tensorflow = built.framework == frameworks.TENSORFLOW
-    step = TensorFlowStep(replica) if is_tensorflow else Step(replica, strategy, fast_paths)
-    sampler = Sampler(training, batch_size, options.seed, comm, strategy.own_batch_size)
-    loop = Loop(replica, step.run, sampler, validation, save)
     devices.keep_freed_memory()
-    with memory.explained(batch_size, device), fast_paths.threads():
-        kept_epoch = loop.run(goes_on)
+    with memory.explained(batch_size, device):
+        replica = Replica(network, objective, options, rows_by_worker, comm, listener, resumed)
+        strategy, fast_paths = worker.strategy(replica), FastPaths(replica)
+        is_tensorflow = built.framework == frameworks.TENSORFLOW
+        step = TensorFlowStep(replica) if is_tensorflow else Step(replica, strategy, fast_paths)
+        sampler = Sampler(training, batch_size, options.seed, comm, strategy.own_batch_size)
+        with fast_paths.threads():
+            kept_epoch = Loop(replica, step.run, sampler, validation, save).run(goes_on)
 
     has_two_sigmoids = network.link == "sigmoid" and network.layers[-1].shape != [1]
     # Two sigmoids, or a loss of the user's choosing, do not give log-odds.
