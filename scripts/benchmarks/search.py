@@ -39,6 +39,6 @@ def report(folder: Path, rounds: int) -> None:
         )
         seconds = time.perf_counter() - started
         first = first or seconds
-        trial_store = from_bytes((folder / "model").read_bytes()).provenance.leaderboard
-        epochs, best = sum(row["epochs"] for row in trial_store), trial_store[0]["score"]
+        leaderboard = from_bytes((folder / "model").read_bytes()).provenance.leaderboard
+        epochs, best = sum(row["epochs"] for row in leaderboard), leaderboard[0]["score"]
         print(f"{name:26}{seconds:8.1f}{first / seconds:12.2f}{epochs:8}{best:15.4f}", flush=True)

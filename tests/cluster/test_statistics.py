@@ -41,7 +41,7 @@ def rows(monkeypatch):
     return Chunk.at(1, pa.record_batch(columns))
 
 
-def surveyed(chunks, comm, selection=SELECTION, earlier=None, **options):
+def statistics_of(chunks, comm, selection=SELECTION, earlier=None, **options):
     found = statistics.compute_statistics(
         chunks, selection, FitOptions(**options), read(""), earlier, comm
     )
@@ -53,7 +53,7 @@ def redistribute(rows, takers, **asked):
         own = rows.filter(shard_of(rows.ordinals, takers) == world.rank)
         chunks = [own.slice(start, start + 400) for start in range(0, len(own), 400)]
         with rendezvous.joined(world, 60, log.abandon) as comm:
-            return surveyed(chunks[::-1], comm, **asked)
+            return statistics_of(chunks[::-1], comm, **asked)
 
     return work
 
@@ -65,7 +65,7 @@ def by_workers(rows, workers, takers):
 
 
 def test_rows_within_the_limit_give_the_same_encoders_on_any_number_of_workers(rows):
-    alone = surveyed([rows], SINGLE_PROCESS)
+    alone = statistics_of([rows], SINGLE_PROCESS)
 
     assert by_workers(rows, 3, takers=3) == alone
     assert 'Field "leak" gives the target away' in alone[3][0]
@@ -73,7 +73,7 @@ def test_rows_within_the_limit_give_the_same_encoders_on_any_number_of_workers(r
 
 def test_beyond_the_limit_only_the_inputs_encoders_come_from_a_sample(rows, monkeypatch):
     monkeypatch.setattr(statistics, "_SAMPLE_BYTES", rows.columns.nbytes // 4)
-    whole, *rest = surveyed([rows], SINGLE_PROCESS)
+    whole, *rest = statistics_of([rows], SINGLE_PROCESS)
 
     sampled, *others = by_workers(rows, 2, takers=2)
 
@@ -101,11 +101,11 @@ def test_several_workers_refuse_in_the_words_of_one(target, is_carried_on, optio
     rows = Chunk.at(1, pa.record_batch({"x": range(300), "yy": ["a", "b"] * 150, **flags}))
     known = pa.record_batch({"x": range(4), "y": ["a", "b"] * 2})
     earlier = SimpleNamespace(
-        preprocessing=surveyed([Chunk.at(1, known)], SINGLE_PROCESS, Selection(target="y"))[0]
+        preprocessing=statistics_of([Chunk.at(1, known)], SINGLE_PROCESS, Selection(target="y"))[0]
     )
     asked = {"selection": Selection(target=target), "earlier": earlier if is_carried_on else None}
 
     with pytest.raises(DeepLearningError, match=re.escape(words)) as alone:
-        surveyed([rows], SINGLE_PROCESS, **asked, **options)
+        statistics_of([rows], SINGLE_PROCESS, **asked, **options)
 
     assert attempt(2, redistribute(rows, 2, **asked, **options)) == [str(alone.value)] * 2

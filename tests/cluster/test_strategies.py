@@ -59,7 +59,7 @@ def test_validation_rows_are_measured_over_all_workers(training, sorted_rows):
     [([400], 3, [144, 128, 128]), ([10, 20, 400], 2, [208, 192]), ([0, 400], 3, [144, 128, 128])],
     ids=["forked", "fewer", "moved and forked"],
 )
-def test_rows_are_dealt_again_when_workers_and_processes_differ(training, ends, workers, rows):
+def test_rows_are_sharded_again_when_workers_and_processes_differ(training, ends, workers, rows):
     def work(world, log):
         return training.one(world if len(ends) > 1 else None, log, KERAS, ends, workers=workers)
 

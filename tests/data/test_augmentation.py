@@ -124,7 +124,7 @@ def test_amounts_are_even_over_their_range_and_unrelated():
     room = (1 - drawn.window[:, None]) / 2
     ranges = [
         (drawn.window, 0.7, 1),
-        *((world, -1, 1) for world in (drawn.window_centre / room).T),
+        *((place, -1, 1) for place in (drawn.window_centre / room).T),
         *((shift, -0.2, 0.2) for shift in drawn.shift.T),
         (drawn.zoom, 0.9, 1.1),
         (drawn.degrees, -30, 30),

@@ -9,7 +9,7 @@ import pytest
 
 from ecl.harness.workunits import CHECKOUT, wait_for
 
-CARRY_ON = """
+WARM_START = """
 earlier := model.load('~models::smoothed', allowCode := TRUE);
 further := model.fit(model.init(), Datasets.mnist.LoadTrainData(), startFrom := earlier, epochs := 1,
                      batchSize := 256, seed := 1);
@@ -31,7 +31,7 @@ def patient(site, monkeypatch):
 def test_a_model_with_its_own_loss_is_saved_and_trained_further_in_another_workunit(site):
     first = site.run(CHECKOUT / "examples/custom_torch.ecl", epochs=1)
     refused = site.attempt("OUTPUT(model.load('~models::smoothed').task);")
-    second = site.run(CARRY_ON)
+    second = site.run(WARM_START)
 
     (own,), (before,), (after,) = first["own"], first["evaluation"], second["evaluation"]
     assert own["name"] == "top_two"

@@ -109,7 +109,7 @@ def test_a_program_for_the_older_bundle_runs_with_the_ecl_folder_on_its_include_
     assert classes_in(workunit["predicted"]) == [7, 2, 1, 0, 4]
 
 
-def test_stored_prepared_data_validates_and_carries_on_a_model(site):
+def test_stored_prepared_data_validates_and_warm_starts_a_model(site):
     site.run("OUTPUT(Datasets.mnist.LoadTestData(), , '~tests::prepared');")
 
     workunit = site.run(

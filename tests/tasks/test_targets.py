@@ -127,7 +127,7 @@ def test_balanced_weights_are_those_of_scikit_learn_on_the_training_rows(prepare
         ({"class_weights": "no: 4"}, [4, 1], 4 / 5),
     ],
 )
-def test_carrying_on_keeps_all_that_is_not_given_anew(prepared, options, weights, threshold):
+def test_a_warm_start_keeps_all_that_is_not_given_anew(prepared, options, weights, threshold):
     first = {"x": [1, 2], "y": ["no", "yes: sure"]}
     earlier = prepared(first, {"class_weights": "'yes: sure': 3"}).preprocessing
     later = prepared({"x": [70, 90], "y": ["no", "no"]}, options, earlier=earlier).preprocessing
@@ -135,7 +135,7 @@ def test_carrying_on_keeps_all_that_is_not_given_anew(prepared, options, weights
     assert (later.task.weights, later.task.threshold) == (weights, threshold)
 
 
-def test_carrying_on_with_another_target_is_refused(prepared):
+def test_a_warm_start_with_another_target_is_refused(prepared):
     earlier = prepared(table([0, 1])).preprocessing
     with pytest.raises(DataError, match='the model predicts "y", but the data names "x"'):
         prepared(table([0, 1]), earlier=earlier, target="x")

@@ -285,15 +285,15 @@ def test_a_model_of_eight_digits_learns_all_ten_sooner_than_a_fresh_one():
     # Large batches make an epoch short enough to measure by. The test rows decide nothing.
     described, steps = mlp(512, 512), 60 * np.arange(1, 6)
 
-    def accuracies(seed, is_carried_on):
+    def accuracies(seed, is_warm):
         options = {"epochs": 5, "batch_size": 1_000, "schedule": "constant", "seed": seed}
-        eight = fit(digits("train", below=8), described, **options) if is_carried_on else None
+        eight = fit(digits("train", below=8), described, **options) if is_warm else None
         model = fit(digits("train"), described, digits("t10k"), eight, **options)
         return [epoch["validation_accuracy"] for epoch in model.provenance.history]
 
     curves = [np.mean([accuracies(seed, on) for seed in range(3)], 0) for on in (True, False)]
-    carried_on, fresh = (np.interp(0.97, np.maximum.accumulate(one), steps) for one in curves)
+    warm, fresh = (np.interp(0.97, np.maximum.accumulate(one), steps) for one in curves)
 
-    print(f"Carried on, then fresh: {curves}. Steps to 97%: {carried_on:.0f} and {fresh:.0f}.")
+    print(f"Warm, then fresh: {curves}. Steps to 97%: {warm:.0f} and {fresh:.0f}.")
     assert min(curve[-1] for curve in curves) >= 0.97
-    assert carried_on < fresh
+    assert warm < fresh

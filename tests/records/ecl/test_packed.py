@@ -77,7 +77,7 @@ def test_rows_come_in_order_whatever_the_order_of_blocks_and_workers(seed):
 
 
 @pytest.mark.parametrize("runs", [10, 300, 1_000])
-def test_a_dealt_share_is_decoded_in_chunks_of_a_useful_size(runs, monkeypatch):
+def test_a_shard_is_decoded_in_chunks_of_a_useful_size(runs, monkeypatch):
     monkeypatch.setattr(packed, "_CHUNK_BYTES", 4_096)
     share = [block(128 * run + 1, [bytes([run % 100])] * 64) for run in range(runs)]
 

@@ -99,7 +99,7 @@ def _runs(blocks: Iterable[Block], header: Block) -> Iterator[list[Block]]:
             yield run
         else:
             growing[block.following] = run, size
-        if len(growing) > _MOST_RUNS:  # a worker's dealt share, in which no two runs adjoin
+        if len(growing) > _MOST_RUNS:  # a worker's shard, in which no two runs adjoin
             yield from _merged(growing.values())
             growing.clear()
     # Merging across a run that has gone would put the chunks out of order.
