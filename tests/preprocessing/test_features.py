@@ -144,7 +144,7 @@ def test_a_date_gives_its_place_in_time_and_in_the_week(prepared):
 def test_categories_are_ranked_by_count_and_unseen_ones_share_a_code(prepared, encoded):
     fitted = prepared({"x": ["b", "a ", "a", "a", "b", None]})
     assert only(encoded(fitted, {"x": ["a  ", "b", "", "z", "A"]})).tolist() == [
-        [code] for code in (1, 2, 3, 0, 0)
+        [code] for code in (1, 2, 3, 0, 1)
     ]
 
 

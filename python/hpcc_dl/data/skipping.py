@@ -10,7 +10,8 @@ import pyarrow as pa
 from hpcc_dl.communicator import Communicator
 from hpcc_dl.errors import DataError
 from hpcc_dl.preprocessing.pipeline import row_weights, target_fields
-from hpcc_dl.records.columns import Array, as_floats, blank_out, elements, kind_of, positions
+from hpcc_dl.records.columns import Array, as_floats, elements, kind_of
+from hpcc_dl.records.labels import blank_out, is_among
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk
@@ -71,7 +72,7 @@ class Skipped:
 def _flag_unusable(column: pa.Array, problems: Problems) -> None:
     kind, is_missing = kind_of(column.type), np.asarray(column.is_null(nan_is_null=True))
     if kind == "string":
-        is_missing = positions(column, pa.array([""])) >= 0
+        is_missing = is_among(column, [""])
     problems.flag(is_missing, lambda _: MISSING)
     problems.flag_infinite(column)
     if kind == "set of number" and pa.types.is_floating(column.type.value_type):

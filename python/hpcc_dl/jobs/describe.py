@@ -11,15 +11,8 @@ from hpcc_dl.preprocessing.encoders.numbers import as_days
 from hpcc_dl.preprocessing.encoders.pictures import Picture
 from hpcc_dl.preprocessing.features import Sequence, members_of
 from hpcc_dl.preprocessing.pipeline import fit_features, target_fields, unknown_values
-from hpcc_dl.records.columns import (
-    NUMERIC,
-    SCALARS,
-    as_floats,
-    blank_out,
-    distinct_labels,
-    elements,
-    kind_of,
-)
+from hpcc_dl.records.columns import NUMERIC, SCALARS, as_floats, elements, kind_of
+from hpcc_dl.records.labels import blank_out, distinct_labels
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk, Records
 from hpcc_dl.records.subset import Subset

@@ -11,7 +11,8 @@ from hpcc_dl.preprocessing.encoders.categories import MOST_ONE_HOT, Category, To
 from hpcc_dl.preprocessing.features import Feature
 from hpcc_dl.preprocessing.pipeline import Preprocessing, unknown_values
 from hpcc_dl.records import limits
-from hpcc_dl.records.columns import Array, commonest
+from hpcc_dl.records.columns import Array
+from hpcc_dl.records.labels import commonest
 from hpcc_dl.records.selection import Role, Selection
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.records.subset import Subset
@@ -82,7 +83,7 @@ def _new_values(encoder: Category | Tokens, seen: Seen, role: Role) -> list[str]
     if isinstance(encoder, Category) and encoder.vocabulary:
         # Fitting would drop a field that never varies, as when the new rows are one new shop's.
         least_count = 1 if encoder.feed.kind == "flags" else 2
-        met = commonest(seen.values, limits.VOCABULARY, least_count)
+        met = list(commonest(seen.values, limits.VOCABULARY, least_count))
     else:
         met = encoder.fit(seen, role).vocabulary
     known = set(encoder.vocabulary)

@@ -22,7 +22,8 @@ from hpcc_dl.preprocessing.encoders.categories import (
 )
 from hpcc_dl.preprocessing.encoders.numbers import Date, Number
 from hpcc_dl.preprocessing.encoders.pictures import Picture
-from hpcc_dl.records.columns import SCALARS, Array, blank_out, elements, kind_of, owners, places
+from hpcc_dl.records.columns import SCALARS, Array, elements, kind_of, notation_of, owners, places
+from hpcc_dl.records.labels import blank_out
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.retyping import as_kind
 from hpcc_dl.records.selection import ELEMENT_TYPES, Role
@@ -48,6 +49,7 @@ class Feature:
     role: str
     unknown: list[str]
     encoder: Encoder
+    notation: dict[str, str] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def fit(cls, seen: Seen, role: Role | None, wishes: Wishes) -> Self:
@@ -64,10 +66,21 @@ class Feature:
             encoder = Sequence.fit(seen, role, wishes)
         else:
             encoder = _ENCODERS.get(role.name, Raw).fit(seen, role)
-        return cls(seen.field.name, seen.kind, role.name, seen.unknown, encoder)
+        notation = notation_of(seen.field)
+        return cls(seen.field.name, seen.kind, role.name, seen.unknown, encoder, notation)
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether it never varied in training, so that whatever it holds later has no effect."""
+        encoder = self.encoder
+        if isinstance(encoder, Number | Date):
+            return not encoder.spread and not encoder.marks_missing
+        return encoder.feed.codes == 1
 
     def encode(self, column: pa.Array, problems: Problems) -> Array:
         problems = problems.of_field(self.name)
+        if self.is_constant:
+            return np.zeros((len(column), *self.encoder.feed.shape), self.encoder.feed.dtype)
         # A file's dates and ECL's integers or strings say the same thing.
         if self.role != "date" or kind_of(column.type) not in _KINDS["date"]:
             column = as_kind(self.kind, column, problems)

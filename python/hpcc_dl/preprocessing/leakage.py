@@ -5,7 +5,8 @@ import pyarrow as pa
 
 from hpcc_dl.preprocessing.encoders.base import Seen
 from hpcc_dl.preprocessing.features import Feature
-from hpcc_dl.records.columns import Array, as_floats, distinct_labels
+from hpcc_dl.records.columns import Array, as_floats
+from hpcc_dl.records.labels import distinct_labels
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_TARGETS = 30, 20_000, 16
 

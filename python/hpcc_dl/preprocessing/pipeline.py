@@ -13,7 +13,7 @@ import pyarrow as pa
 from hpcc_dl.errors import DataError
 from hpcc_dl.preprocessing.encoders.base import Feed, Seen, code_type
 from hpcc_dl.preprocessing.features import Feature, Wishes, members_of
-from hpcc_dl.records.columns import NUMERIC, Array, as_floats, kind_of
+from hpcc_dl.records.columns import NUMERIC, Array, as_floats, kind_of, notation_of
 from hpcc_dl.records.parallel import in_order
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Role, Selection, resolve
@@ -140,8 +140,8 @@ def fit_features(
 def target_fields(schema: pa.Schema, selection: Selection) -> list[TargetField]:
     unknown = unknown_values(schema, selection)
     return [
-        TargetField(name, kind_of(schema.field(name).type), unknown.get(name, []))
-        for name in selection.target_fields(schema.names)
+        TargetField(each.name, kind_of(each.type), unknown.get(each.name, []), notation_of(each))
+        for each in map(schema.field, selection.target_fields(schema.names))
     ]
 
 

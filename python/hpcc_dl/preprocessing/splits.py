@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hpcc_dl.errors import DataError
-from hpcc_dl.records.columns import Array, distinct_labels, kind_of
+from hpcc_dl.records.columns import Array, kind_of
+from hpcc_dl.records.labels import distinct_labels
 
 
 def random_keys(ordinals: Array, seed: int, epoch: int = 0) -> Array:

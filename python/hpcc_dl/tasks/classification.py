@@ -12,7 +12,8 @@ import pyarrow as pa
 from hpcc_dl.errors import DataError, OptionError, listing
 from hpcc_dl.options import items
 from hpcc_dl.records import limits
-from hpcc_dl.records.columns import Array, as_labels, distinct_labels
+from hpcc_dl.records.columns import Array
+from hpcc_dl.records.labels import as_labels, distinct_labels
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.tasks.base import Blend, Task
 from hpcc_dl.tasks.metrics import Areas, Decisions, Metric

@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from hpcc_dl.errors import DataError, OptionError, listing
-from hpcc_dl.records.columns import NUMERIC, Array, elements, kind_of, owners, positions
+from hpcc_dl.records.columns import NUMERIC, Array, elements, kind_of, owners
+from hpcc_dl.records.labels import Vocabulary
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.retyping import as_flags
 from hpcc_dl.records.selection import Selection
@@ -63,7 +64,7 @@ class Multilabel(Classification):
         column, problems = self.fields[0].read(chunk), problems.of_field(self.fields[0].name)
         problems.flag(np.asarray(column.is_null()), lambda _: MISSING)
         content, lengths = elements(column)
-        codes = positions(content, pa.array(["", *self.labels]))
+        codes = Vocabulary(["", *self.labels]).positions(content)
         problems.of_elements(lengths).flag(
             codes < 0,
             lambda i: f"expected labels among {listing(self.labels)}, received {content[i]}.",

@@ -12,7 +12,8 @@ import pyarrow as pa
 from hpcc_dl.config import CROSS_ENTROPIES
 from hpcc_dl.errors import DataError, OptionError, listing, unknown
 from hpcc_dl.options import POSITIVE, entries, unquote
-from hpcc_dl.records.columns import SCALARS, Array, as_labels, holds_integers, positions
+from hpcc_dl.records.columns import SCALARS, Array, holds_integers
+from hpcc_dl.records.labels import Vocabulary, as_labels
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk
@@ -63,7 +64,7 @@ class SingleLabel(Classification):
 
     def encode(self, chunk: Chunk, problems: Problems) -> Array:
         column = self.fields[0].read(chunk)
-        codes = positions(column, self._known)
+        codes = self._vocabulary.positions(column)
 
         def why(row: int) -> str:
             label = as_labels(column[row : row + 1])[0].as_py()
@@ -136,7 +137,7 @@ class SingleLabel(Classification):
     def answer(self, outputs: Array) -> Answers:
         rows, chosen = np.arange(len(outputs)), self.decide(outputs)
         value, confidence = outputs[rows, self.value_columns(outputs)], outputs[rows, chosen]
-        return Answers(self._known.take(chosen).to_pylist(), value, confidence, outputs)
+        return Answers(self._names.take(chosen).to_pylist(), value, confidence, outputs)
 
     def one_hot(self, outputs: Array) -> Array:
         return self.decide(outputs)[:, None] == np.arange(self.width)
@@ -172,8 +173,12 @@ class SingleLabel(Classification):
         return [given if ending == "softmax" else ops.softmax(given)]
 
     @cached_property
-    def _known(self) -> pa.Array:
+    def _names(self) -> pa.Array:
         return pa.array(self.labels, pa.string())
+
+    @cached_property
+    def _vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.labels)
 
 
 def class_names(

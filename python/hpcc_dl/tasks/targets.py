@@ -1,11 +1,12 @@
 """Reads the fields that a model predicts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
-from hpcc_dl.records.columns import Array, as_floats, blank_out, elements, kind_of
+from hpcc_dl.records.columns import Array, as_floats, elements, kind_of
+from hpcc_dl.records.labels import blank_out
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.retyping import as_kind, as_matrix
 from hpcc_dl.records.source import Chunk
@@ -18,6 +19,7 @@ class TargetField:
     name: str
     kind: str
     unknown: list[str]
+    notation: dict[str, str] = field(default_factory=dict)
 
     def read(self, chunk: Chunk) -> pa.Array:
         problems = Problems(chunk.ordinals, name=self.name)

@@ -6,7 +6,8 @@ from typing import Literal, Protocol
 
 import pyarrow as pa
 
-from hpcc_dl.records.columns import Array, blank_out, kind_of
+from hpcc_dl.records.columns import Array, kind_of
+from hpcc_dl.records.labels import blank_out
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.subset import Subset
 

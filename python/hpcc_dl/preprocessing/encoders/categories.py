@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hpcc_dl.preprocessing.encoders.base import Feed, Seen, code_type
-from hpcc_dl.records.columns import Array, commonest, elements, owners, places, positions
+from hpcc_dl.records.columns import Array, elements, owners, places
+from hpcc_dl.records.labels import Vocabulary, commonest, is_among
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Role
 
@@ -35,11 +36,11 @@ class Category:
     @classmethod
     def fit(cls, seen: Seen, role: Role) -> Self:
         most = role.vocabulary or _CATEGORIES
-        vocabulary = commonest(seen.values, most, least_count=1)
+        vocabulary = list(commonest(seen.values, most, least_count=1))
         if len(vocabulary) > MOST_ONE_HOT:
             # An embedding of a value seen once is noise, and such rows train code 0 instead.
-            vocabulary = commonest(seen.values, most, least_count=2)
-        elif len(vocabulary) == 1 and not positions(seen.values, pa.array(vocabulary)).any():
+            vocabulary = list(commonest(seen.values, most, least_count=2))
+        elif len(vocabulary) == 1 and is_among(seen.values, vocabulary).all():
             # A network has learnt nothing about a field that never varied, so it keeps one code.
             vocabulary = []
         return cls(vocabulary)
@@ -52,11 +53,11 @@ class Category:
 
     def encode(self, column: pa.Array, problems: Problems) -> Array:
         problems.flag_infinite(column)
-        return positions(column, self._known)[:, None] + 1
+        return self._known.positions(column)[:, None] + 1
 
     @cached_property
-    def _known(self) -> pa.Array:
-        return pa.array(self.vocabulary, pa.string())
+    def _known(self) -> Vocabulary:
+        return Vocabulary(self.vocabulary)
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class Tokens:
     def fit(cls, seen: Seen, role: Role) -> Self:
         tokens, lengths = cls._split(seen.values)
         length = role.length or covering_length(lengths, _LONGEST)
-        return cls(commonest(tokens, role.vocabulary or _TOKENS, least_count=2), length)
+        return cls(list(commonest(tokens, role.vocabulary or _TOKENS, least_count=2)), length)
 
     @property
     def feed(self) -> Feed:
@@ -82,7 +83,7 @@ class Tokens:
     def encode(self, column: pa.Array, problems: Problems) -> Array:
         tokens, lengths = self._split(column)
         problems.of_elements(lengths).flag_infinite(tokens)
-        codes, place = positions(tokens, self._known) + 2, places(lengths)
+        codes, place = self._known.positions(tokens) + 2, places(lengths)
         kept = place < self.length
         padded = np.full((len(column), self.length), _PADDING, self.feed.dtype)
         padded[:, 0] = _UNKNOWN_TOKEN
@@ -90,8 +91,8 @@ class Tokens:
         return padded
 
     @cached_property
-    def _known(self) -> pa.Array:
-        return pa.array(self.vocabulary, pa.string())
+    def _known(self) -> Vocabulary:
+        return Vocabulary(self.vocabulary)
 
 
 def words(column: pa.Array) -> tuple[pa.Array, Array]:
@@ -120,6 +121,10 @@ class Text(Tokens):
     """Tokens that are runs of letters and digits, in lower case."""
 
     _split = staticmethod(words)
+
+    @cached_property
+    def _known(self) -> Vocabulary:
+        return Vocabulary(self.vocabulary, is_strict=True)
 
 
 def covering_length(lengths: Array, most: int) -> int:

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hpcc_dl.preprocessing.encoders.base import Feed, Seen
-from hpcc_dl.records.columns import Array, as_floats, as_labels, kind_of
+from hpcc_dl.records.columns import Array, as_floats, kind_of
+from hpcc_dl.records.labels import as_labels
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Role
 

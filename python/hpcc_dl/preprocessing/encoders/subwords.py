@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hpcc_dl.preprocessing.encoders.base import Feed, code_type
-from hpcc_dl.records.columns import Array, as_labels
+from hpcc_dl.records.columns import Array
+from hpcc_dl.records.labels import as_labels
 from hpcc_dl.records.problems import Problems
 
 if TYPE_CHECKING:
