@@ -44,8 +44,11 @@ def test_a_slip_is_named_and_leaves_nothing(command, complaint, capsys):
     assert list(Path().iterdir()) == [Path("rows.csv")]
 
 
-def test_a_job_that_may_have_been_queued_keeps_its_folder(tmp_path, monkeypatch, command):
-    Path("sbatch").write_text("#!/bin/sh\nexec /bin/sleep 60\n")
+@pytest.mark.parametrize(
+    "answer", ["exec /bin/sleep 60", "echo Socket timed out on send/recv operation >&2; exit 1"]
+)
+def test_a_job_that_may_have_been_queued_keeps_its_folder(answer, tmp_path, monkeypatch, command):
+    Path("sbatch").write_text(f"#!/bin/sh\n{answer}\n")
     Path("sbatch").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr("hpcc_dl.cluster.schedulers.interface._ANSWER_SECONDS", 0.1)

@@ -1,5 +1,6 @@
 """What is asked of a batch scheduler, and what it answers."""
 
+import re
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -89,5 +90,8 @@ def ask(program: str, *arguments: str, folder: Path | None = None) -> str:
     except subprocess.TimeoutExpired:
         raise NoAnswer(f"{program} gave no answer in {_ANSWER_SECONDS} s.") from None
     if finished.returncode:
-        raise WorkerError(f"{program} failed: {(finished.stderr or finished.stdout).strip()}")
+        said = (finished.stderr or finished.stdout).strip()
+        # A client gives up on a busy server sooner than we do, and the request still stands.
+        failure = NoAnswer if re.search("timed? ?out", said, re.IGNORECASE) else WorkerError
+        raise failure(f"{program} failed: {said}")
     return finished.stdout
