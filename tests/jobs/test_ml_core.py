@@ -75,6 +75,16 @@ def test_an_independent_that_training_never_met_is_ignored_with_a_warning(model)
     assert log.warnings[0].endswith("are ignored: 7.")
 
 
+def test_an_independent_that_most_rows_had_does_not_become_zero_in_all():
+    model = learn(cells(ROWS + 1, [5, 9]), epochs=1)
+
+    for rows, numbers, lacking in ((120, [5, 10], "9"), (1, [1, 2], "5, 9")):
+        with pytest.raises(DataError, match=f"Work item 1: expected the independents {lacking},"):
+            apply(model, cells(ROWS[:rows], numbers))
+    zeros = apply(model, cells([[2, 0]] * 120, [5, 9]))
+    assert apply(model, cells([[2]], [5]))["value"] == pytest.approx(zeros["value"][:1])
+
+
 @pytest.mark.parametrize(
     ("x", "y", "complaint"),
     [

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ from hpcc_dl.models import model as stored
 from hpcc_dl.models import work_item
 from hpcc_dl.models.work_item import WorkItem
 from hpcc_dl.networks import description
+from hpcc_dl.preprocessing.encoders.arrays import Vector
 from hpcc_dl.progress import Listener, SilentListener
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.ecl import cells
@@ -24,6 +26,7 @@ from hpcc_dl.training.trainer import Worker
 
 _FEATURE, _TARGET = "independents", "dependent"
 _CHUNK_VALUES = 2**20
+_MANY_ROWS = 30  # too many to lack by chance a cell that most rows have
 
 
 def learn(
@@ -81,6 +84,7 @@ def apply(
                 )
             for number, content in item.models.items():
                 scorer = _scorer(content, network_text, wanted)
+                _check_present(inputs, item.independents, scorer)
                 for chunk in _chunks(inputs, item.independents):
                     yield _answers(scorer, chunk, wanted, wi, number)
 
@@ -119,6 +123,20 @@ def _scorer(content: bytes, network_text: str, wanted: str) -> Scorer:
         kinds = ("regressor", "classifier") if wanted == "values" else ("classifier", "regressor")
         raise ModelError("Expected a {}'s model, received a {}'s.".format(*kinds))
     return scorer
+
+
+def _check_present(inputs: Array, numbers: Array, scorer: Scorer) -> None:
+    """No cell means 0, so an independent that was left out or renumbered would go unnoticed."""
+    (feature,) = scorer.members[0].preprocessing.features
+    is_absent = ~np.isin(numbers, inputs["number"])
+    is_usual = np.array(cast(Vector, feature.encoder).centres) != 0
+    is_telling = is_absent.all() or len(np.unique(inputs["id"])) >= _MANY_ROWS
+    if is_telling and len(lacking := numbers[is_absent & is_usual]):
+        raise DataError(
+            f"expected the independents {listing(map(str, lacking))}, which most training rows "
+            f"had, received only {listing(map(str, np.unique(inputs['number'])))}. Number them "
+            "as in training. Where one is truly 0 give it a cell of 0, or of NaN if it is unknown."
+        )
 
 
 def _chunks(inputs: Array, numbers: Array) -> Iterator[Chunk]:
