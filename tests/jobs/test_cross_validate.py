@@ -83,3 +83,18 @@ def test_a_fold_of_one_period_is_still_trained():
     options = FitOptions(epochs=1, split="time", split_by="year")
     found = cross_validate(mlp(), yearly, FoldOptions(2), options, Log())
     assert [(row["training_rows"], row["rows"]) for row in found] == [(40, 40), (80, 40)]
+
+
+def test_every_fold_has_the_task_of_all_the_rows():
+    table = records({"x": TABLE["x"], "y": DAY % 24}, target="y")  # five rows a class, just enough
+    found = cross_validate(mlp(), table, FoldOptions(2), FitOptions(epochs=1), Log())
+    assert [row["task"] for row in found] == ["multiclass"] * 2
+
+
+def test_a_class_that_a_fold_never_learnt_counts_as_its_mistakes():
+    day = np.arange(90)
+    labels = np.where(day < 60, np.where(day % 2, 'a "b", c', "it's"), "new")
+    table = records({"x": day % 2, "y": labels, "day": day}, target="y", features="x")
+    options = FitOptions(epochs=5, learning_rate=0.3, split="time", split_by="day")
+    found = cross_validate(mlp(), table, FoldOptions(2), options, Log())
+    assert [row["accuracy"] for row in found] == [1, 0]

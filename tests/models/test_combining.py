@@ -71,6 +71,17 @@ def test_a_class_gets_the_mean_of_the_members_that_know_it():
         with_threshold(together, 0.3)
 
 
+def test_members_whose_classes_never_meet_are_refused_until_another_links_them():
+    def knowing(*labels):
+        return fit(records({"x": X, "y": list(labels) * 45}, target="y"), mlp(), epochs=1)
+
+    apart = [knowing("a", "b"), knowing("c", "d")]
+
+    with pytest.raises(ModelError, match="both one of a, b and one of c, d"):
+        ensemble(apart)
+    assert results.overview(ensemble([*apart, knowing("b", "c")]))["classes"] == list("abcd")
+
+
 def test_the_search_that_chose_one_member_is_not_the_ensembles():
     chosen = stored.with_provenance(small("y"), leaderboard=[{"trial": 1}])
 

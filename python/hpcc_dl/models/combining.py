@@ -21,6 +21,7 @@ def ensemble(models: Sequence[Model], workunit: str = "") -> Model:
             if why := _why_not_together(other, model):
                 raise ModelError(f"Model {number} cannot join model {earlier}: {why}")
     members = [member for model in models for member in model.members]
+    _check_classes_meet([member.preprocessing.task for member in members])
     return Model(members, dataclasses.replace(_provenance(models, workunit), layers=[]))
 
 
@@ -51,6 +52,21 @@ def task_of(model: Model) -> Task:
 def _check_count(models: Sequence[Model]) -> None:
     if len(models) < 2:
         raise ModelError(f"Expected two models or more to combine, received {len(models)}.")
+
+
+def _check_classes_meet(tasks: list[Task]) -> None:
+    """A softmax picks one of its own classes for any row, so only shared ones can settle a row."""
+    if tasks[0].activation != "softmax":
+        return
+    linked = set(tasks[0].classes)
+    for _ in tasks:
+        linked.update(*(task.classes for task in tasks if linked.intersection(task.classes)))
+    if apart := sorted({label for task in tasks for label in task.classes} - linked):
+        raise ModelError(
+            f"Expected models that share a class, but none knows both one of "
+            f"{listing(sorted(linked))} and one of {listing(apart)}, so nothing could choose "
+            "between those. Add a model that was trained on rows of both."
+        )
 
 
 def _why_not_together(first: Model, second: Model) -> str | None:
