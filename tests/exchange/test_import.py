@@ -112,7 +112,12 @@ def test_a_regression_keeps_its_own_units_and_the_order_of_features(run):
 
 @pytest.mark.parametrize(
     ("rescales", "flag", "taken"),
-    [(False, "", PIXELS / 255), (True, "", PIXELS), (False, "--pixels signed", PIXELS / 127.5 - 1)],
+    [
+        (False, "", PIXELS / 255),
+        (True, "", PIXELS),
+        (True, "--pixels unit", PIXELS / 255),
+        (False, "--pixels signed", PIXELS / 127.5 - 1),
+    ],
 )
 def test_a_cnn_is_given_pixels_in_its_own_range(run, rescales, flag, taken):
     first = [layers.Rescaling(1 / 255)] * rescales

@@ -2,6 +2,7 @@ import os
 import signal
 from pathlib import Path
 
+import keras
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
@@ -202,3 +203,15 @@ def test_the_command_writes_the_best_model_and_prints_the_leaderboard(tmp_path, 
     best = from_bytes((tmp_path / "m").read_bytes()).provenance.leaderboard[0]
     assert (header.split()[:3], len(rest)) == (["trial", "settings", "score"], 2)
     assert best["settings"] in first
+
+
+def test_networks_are_compared_by_the_one_loss_that_they_were_compiled_with():
+    def compiled(loss, activation="sigmoid"):
+        model = keras.Sequential([keras.Input([2]), keras.layers.Dense(1, activation)])
+        model.compile(loss=loss)
+        return model.to_json()
+
+    alike = choice("network", compiled("hinge"), compiled("hinge", None))
+    assert search([alike], options={"epochs": 1}).provenance.options["loss"] == "hinge"
+    with pytest.raises(OptionError, match="compiled with one loss"):
+        search([choice("network", compiled("hinge"), compiled("mse"))])

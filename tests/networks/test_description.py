@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 from keras import layers
 
+from hpcc_dl.config import FitOptions
 from hpcc_dl.errors import OptionError
 from hpcc_dl.jobs.fit import preview
-from making import fit, mlp, network, records
+from hpcc_dl.jobs.training_job import check_request
+from making import fit, mlp, network, records, score
 
 CONV = {"type": "Conv2D", "filters": 2, "kernel_size": [3]}
 
@@ -145,3 +147,74 @@ def test_a_compiled_model_is_taken_for_its_layers():
     )
 
     assert preview(model.to_json(), None)[-1].parameters == 3 * 2 + 2
+
+
+def compiled(loss):
+    model = keras.Sequential([keras.Input([1]), layers.Dense(1)])
+    model.compile(loss=loss)
+    return model.to_json()
+
+
+def test_the_loss_given_to_compile_is_the_one_that_is_trained():
+    def skewed():
+        return records({"x": np.arange(40.0) % 2, "y": [0.0] * 30 + [10.4] * 10}, target="y")
+
+    options = {"epochs": 50, "batch_size": 40, "learning_rate": 0.2, "validation_share": 0.0}
+    median = fit(skewed(), compiled("mae"), **options)
+    further = fit(skewed(), start_from=median, **options)
+    mean = fit(skewed(), compiled("mae"), loss="mse", **options)
+
+    found = [score(one, {"x": [0.0]}).answers.value[0] for one in (median, further, mean)]
+    assert found == pytest.approx([0, 0, 2.6], abs=0.5)
+
+
+@pytest.mark.parametrize(
+    ("loss", "name"),
+    [
+        (keras.losses.Huber(), "huber"),
+        (keras.losses.mean_absolute_error, "mean_absolute_error"),
+        (keras.losses.BinaryCrossentropy(from_logits=True), "binary_crossentropy"),
+        (keras.losses.SparseCategoricalCrossentropy(), "sparse_categorical_crossentropy"),
+        ("MSE", "mse"),
+        (None, None),
+    ],
+)
+def test_a_compiled_loss_is_known_in_any_form(loss, name):
+    assert check_request(compiled(loss), FitOptions())[0].loss == name
+
+
+@pytest.mark.parametrize("loss", [keras.losses.Huber(3.0), dense])
+def test_a_compiled_loss_that_no_option_names_is_refused(loss):
+    with pytest.raises(OptionError, match="expected compile's loss"):
+        check_request(compiled(loss), FitOptions())
+
+
+def test_a_frozen_layer_whose_weights_the_json_lacks_is_refused():
+    base = keras.Sequential([keras.Input([16]), layers.Dense(4, name="learnt")])
+    base.trainable = False
+    with pytest.raises(OptionError, match='"learnt" is not trainable'):
+        fit(images(), own(base, layers.Dense(3)))
+
+
+def custom(*parts):
+    source = "from keras import Input, Sequential\nfrom keras.layers import *\n"
+    source += f"def build(): return Sequential([{', '.join(parts)}, Flatten(), Dense(3)])"
+    return network({"type": "custom", "source": source})
+
+
+def test_a_shape_that_would_scramble_the_rows_is_refused():
+    def stating(*shape):
+        return own(layers.Flatten(), layers.Dense(3), shape=shape)
+
+    for described in (stating(2, 8), custom("Input([8, 2, 1])")):
+        with pytest.raises(OptionError, match=r"give \[4, 4, 1\], and reshaping would scramble"):
+            preview(described, images())
+    for shape in ((16,), (4, 4), (1, 4, 4), (4, 2, 2)):
+        assert preview(stating(*shape), images())[-1].parameters == 16 * 3 + 3
+
+
+def test_pixels_are_not_shrunk_twice():
+    for described in (own(layers.Rescaling(1 / 255), layers.Dense(3)), custom("Rescaling(1/255)")):
+        with pytest.raises(OptionError, match="expects pixels from 0 to 255"):
+            preview(described, images())
+    assert preview(custom("Rescaling(255)", "Rescaling(1/255)"), images())[-1].shape == [3]

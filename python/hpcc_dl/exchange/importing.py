@@ -127,12 +127,12 @@ def _taking_unit_pixels(model: keras.Model, pixels: str | None) -> keras.Model:
         scales = [
             c.layer.scale for c in trace(model) if isinstance(c.layer, keras.layers.Rescaling)
         ]
-        pixels = "bytes" if scales and np.max(scales[0]) < 0.1 else "unit"
+        pixels = "bytes" if scales and np.max(scales[0]) < 0.1 else None
     if model.inputs[0].dtype != "float32":
         raise ModelError(
             f"Expected a network whose pixels are float32, received {model.inputs[0].dtype}."
         )
-    if pixels == "unit":
+    if pixels is None:
         return model
     taken = keras.Input(model.inputs[0].shape[1:])
     return keras.Model(taken, model(keras.layers.Rescaling(*PIXELS[pixels])(taken)))

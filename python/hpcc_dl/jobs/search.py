@@ -17,7 +17,7 @@ from hpcc_dl.cluster.process_group import ProcessGroup
 from hpcc_dl.cluster.rendezvous import World
 from hpcc_dl.communicator import SINGLE_PROCESS
 from hpcc_dl.errors import DeepLearningError, OptionError, TrainingError
-from hpcc_dl.jobs.training_job import TrainingJob
+from hpcc_dl.jobs.training_job import TrainingJob, check_request
 from hpcc_dl.models import model as stored
 from hpcc_dl.models.model import Model
 from hpcc_dl.progress import Epoch, Listener, only_first
@@ -48,7 +48,14 @@ def search(
     count = settings.trials or _TRIALS
     if settings.method == "grid":
         count = min(space.grid_size, settings.trials or space.grid_size)
+    losses = {check_request(text, space.options)[0].loss for text in space.networks}
+    if len(losses) > 1:
+        raise OptionError(
+            "space: expected networks that were compiled with one loss, so that they can be "
+            "compared, received several. Name one with the option loss."
+        )
     job = TrainingJob(space.networks[0], data, space.options, validation, workunit=workunit)
+    space = dataclasses.replace(space, options=job.options)
     reporter = only_first(listener, world.rank if world else 0)
     spec, options = job.fit_preprocessing(reporter), job.options
     if validation is None and len(spec.statistics.training) == spec.statistics.rows:

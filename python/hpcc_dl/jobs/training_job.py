@@ -11,7 +11,7 @@ from hpcc_dl.data.augmentation import Augmentation
 from hpcc_dl.data.skipping import Skipped
 from hpcc_dl.errors import DataError, OptionError
 from hpcc_dl.models.model import Model, with_provenance
-from hpcc_dl.networks import description, frameworks
+from hpcc_dl.networks import description, frameworks, keras_json
 from hpcc_dl.progress import Listener
 from hpcc_dl.records.source import Chunk, Records
 from hpcc_dl.training import tensorflow_fit, trainer, warm_start
@@ -120,8 +120,15 @@ def check_request(
     """Finds what is wrong before any row is read, and puts both on the backend that will train."""
     loss_name(options.loss)
     Augmentation.parse(options.augment)
-    if not description.read(network_text).is_empty and start_from:
+    blueprint = description.read(network_text)
+    if start_from and blueprint.is_empty:
+        blueprint = description.read(start_from.member.description)
+    elif start_from:
         warm_start.check_same_network(network_text, start_from.member)
+    elif blueprint.body is not None:
+        keras_json.check_nothing_frozen(blueprint.body)
+    if blueprint.loss and not options.loss:
+        options = replace(options, loss=keras_json.loss_name(blueprint.loss))
     if tensorflow_fit.is_wanted(options, start_from.member if start_from else None):
         options = replace(options, backend=frameworks.TENSORFLOW)
     if start_from:

@@ -50,6 +50,7 @@ def build(blueprint: Blueprint, feeds: Sequence[Mapping[str, Feed]], task: Task)
     with at(last.position, last.kind) if last else nullcontext():
         check_output(model, task)
     _check_embeddings(model, list(every.values()))
+    stems.check_inputs(model, every)
     return model
 
 

@@ -92,6 +92,7 @@ class Blueprint:
     steps: list[Step]
     body: keras.Model | None = None  # the user's own Keras model, in place of steps
     foreign: Layer | None = None  # or a whole network that one of `FOREIGN` makes
+    loss: Any = None  # that `body` was compiled with, as Keras writes it
 
     @property
     def is_empty(self) -> bool:
@@ -252,4 +253,4 @@ def _from_keras(description: dict[str, Any]) -> Blueprint:
             "network: expected a Keras model with one input and one output, received "
             f"{len(body.inputs)} and {len(body.outputs)}."
         )
-    return Blueprint([], body)
+    return Blueprint([], body, loss=(description.get("compile_config") or {}).get("loss"))

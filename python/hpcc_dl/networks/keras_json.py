@@ -8,13 +8,17 @@ from typing import Any
 
 import keras
 
-from hpcc_dl.errors import DeepLearningError
+from hpcc_dl.config import CROSS_ENTROPIES, GENERAL_LOSSES
+from hpcc_dl.errors import DeepLearningError, OptionError
+from hpcc_dl.networks.graph import flat_layers
 
 _OWN_MODULES = re.compile(
     r"keras|keras(\.src)?"
     r"\.(activations|constraints|dtype_policies|initializers|layers|models|ops|regularizers)(\.\w+)*"
 )
 CODE_CARRIERS = ("FlaxLayer", "JaxLayer", "Lambda", "TFSMLayer", "TorchModuleWrapper")
+# Training works out whether outputs are logits, and takes the mean over rows itself.
+_IDLE_LOSS_SETTINGS = ("name", "from_logits", "reduction", "dtype")
 _ENDS = ("input_layers", "output_layers")
 
 
@@ -41,11 +45,47 @@ def essence(description: str) -> Any:
     return _unnamed(_uncompiled(described)) if "class_name" in described else description
 
 
+def loss_name(compiled: Any) -> str:
+    """The value of the option `loss` that stands for a loss which was given to `compile`."""
+    name = compiled
+    if isinstance(compiled, Mapping):
+        kind, settings = str(compiled.get("class_name")), compiled.get("config")
+        name = settings if kind == "function" else _usual_loss(kind, settings)
+    if str(name).lower() not in CROSS_ENTROPIES + GENERAL_LOSSES:
+        raise OptionError(
+            "network: expected compile's loss to be one that the option loss can name, with its "
+            f"usual settings, received {json.dumps(compiled)[:300]}. Name one with that option, "
+            "or build the model in model.custom."
+        )
+    return str(name).lower()
+
+
+def check_nothing_frozen(body: keras.Model) -> None:
+    """A layer is frozen to keep what it has learnt, and JSON holds none of that."""
+    for layer in flat_layers(body):
+        if not layer.trainable and layer.weights:
+            raise OptionError(
+                f'network: the layer "{layer.name}" is not trainable, but Keras\'s JSON holds no '
+                "weights, so it would keep untrained ones. Make it trainable, or bring its weights "
+                "with hpcc-dl import and then use startFrom."
+            )
+
+
 def first_cause(error: BaseException) -> str:
     """Keras wraps an error in the whole configuration of each layer that it passes."""
     while error.__context__ is not None:
         error = error.__context__
     return " ".join(re.sub(r"\x1b\[\d+m", "", str(error)).split())[:500]
+
+
+def _usual_loss(kind: str, settings: Any) -> str | None:
+    """The function that one of Keras's loss classes calls, unless a setting changes it."""
+    try:
+        usual = getattr(keras.losses, kind)()
+        changed = {key for key, value in usual.get_config().items() if settings[key] != value}
+        return usual.fn.__name__ if changed <= set(_IDLE_LOSS_SETTINGS) else None
+    except (AttributeError, KeyError, TypeError):
+        return None
 
 
 def _unnamed(described: Any) -> Any:

@@ -4,16 +4,21 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import accumulate
+from operator import mul
 
 import keras
+import numpy as np
 from keras import layers
 
 from hpcc_dl.errors import OptionError
+from hpcc_dl.networks.graph import trace
 from hpcc_dl.preprocessing.encoders.base import Feed
 
 _CATEGORY_WIDTH, _TOKEN_WIDTH, _STEP_WIDTH = 16, 64, 32
 # A word is a small part of a mean and is seldom seen, so it needs this much larger a step.
 _TOKEN_GAIN = 10.0
+_BYTE_SCALE = 0.01  # below it are 1 / 255 and 1 / 127.5, by which bytes are shrunk
 _OF_STEPS = (
     "LSTM",
     "GRU",
@@ -74,6 +79,28 @@ def attach(
     if joined.shape[1:] == shape:
         return joined
     return layers.Reshape(shape, name=f"{name}_shaped")(joined)
+
+
+def check_inputs(model: keras.Model, feeds: Mapping[str, Feed]) -> None:
+    """Refuses a new network that would run, but would garble what it is given."""
+    calls = trace(model)
+    for call in calls:
+        if isinstance(call.layer, layers.Reshape) and call.layer.name.endswith("_shaped"):
+            given, stated = calls[call.sources[0]].result.shape[1:], call.result.shape[1:]
+            ours, theirs = ({1, *accumulate(shape, mul)} for shape in (given, stated))
+            if not (ours <= theirs or theirs <= ours):  # axes may be merged, or else split
+                raise OptionError(
+                    f"The network takes rows of shape {list(stated)}, but the records give "
+                    f"{list(given)}, and reshaping would scramble them. Give both one shape. An "
+                    "image's is [height, width, channels]."
+                )
+    scales = [call.layer.scale for call in calls if isinstance(call.layer, layers.Rescaling)]
+    are_shrunk = any(feed.dtype == "uint8" and feed.scale < _BYTE_SCALE for feed in feeds.values())
+    if are_shrunk and scales and np.abs(scales[0]).max() < _BYTE_SCALE:
+        raise OptionError(
+            "The network's Rescaling layer expects pixels from 0 to 255, but they come from 0 to "
+            "1. Leave it out, or put Rescaling(255) before it."
+        )
 
 
 def _as_vector(name: str, feed: Feed, values: keras.KerasTensor) -> keras.KerasTensor:

@@ -28,7 +28,9 @@ def assemble(
                 "loss(y_true, y_pred) in the source, or call add_loss."
             )
     model, task = _joined(made), preprocessing.task
-    if not making.is_new(stored) and not task.fits(model.outputs[0].shape[1:]):
+    if making.is_new(stored):
+        stems.check_inputs(model, preprocessing.feeds)
+    elif not task.fits(model.outputs[0].shape[1:]):
         place, _ = _head(model, made, preprocessing)
         # A subclassed model's layers can be changed only before it is first called.
         made = making.draft(stored, preprocessing)
