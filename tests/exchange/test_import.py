@@ -130,6 +130,29 @@ def test_a_cnn_is_given_pixels_in_its_own_range(run, rescales, flag, taken):
     np.testing.assert_allclose(outputs(run("score m digits")), expected, atol=1e-5)
 
 
+def test_classes_that_are_plainly_in_another_order_must_be_stated(run):
+    model = saved(layers.Dense(2, "softmax"))
+    model.set_weights([np.array([[0, 0], [1, -1], [0, 0]]), np.zeros(2)])
+    model.save("theirs.keras")
+
+    refusal = run(f"import theirs.keras {FIELDS} --out m", status=1)
+
+    assert re.search("right for 0 of 40 rows .* 40 if .* yes,no. Say with --classes", refusal)
+    assert "Accuracy: 1.0" in run(f"import theirs.keras {FIELDS} --classes yes,no --out m")
+
+
+def test_pixels_that_are_plainly_in_another_range_must_be_stated(run):
+    Path("digits").write_bytes((b"\0" + b"\x40" * 36 + b"\1" + b"\xc0" * 36) * 30)
+    model = saved(layers.Flatten(), layers.Dense(1, "sigmoid"), shape=(6, 6, 1))
+    model.set_weights([np.full((36, 1), 1 / 36), np.array([-128])])
+    model.save("theirs.keras")
+
+    refusal = run(f"import theirs.keras {DIGITS} --out m", status=1)
+
+    assert "60 of 60 rows' classes with --pixels bytes, and only 30 with the default" in refusal
+    assert "Accuracy: 1.0" in run(f"import theirs.keras {DIGITS} --pixels bytes --out m")
+
+
 def test_a_network_of_ids_learns_a_new_class_after_import(run):
     model = saved(layers.Embedding(9, 4), layers.Flatten(), layers.Dense(2, "softmax"))
     ids = np.arange(60).reshape(20, 3) % 9

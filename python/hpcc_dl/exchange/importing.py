@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from hpcc_dl.errors import ModelError, OptionError
-from hpcc_dl.exchange import foreign, keras_file, safetensors_file, weights
+from hpcc_dl.exchange import foreign, guesses, keras_file, safetensors_file, weights
 from hpcc_dl.exchange.origin import Origin
 from hpcc_dl.models.model import Member, Model
 from hpcc_dl.networks import build, description, frameworks, keras_network
@@ -36,7 +36,7 @@ def from_keras(path: Path, like: Model | None, rows: Records | None, pixels: str
             raise ModelError(
                 "hpcc-dl did not export it, so its fields come from --rows and --target alone."
             )
-        return _from_foreign_keras(model, rows, pixels)
+        return _from_foreign_keras(model, _held(rows), pixels)
     if origin is None:
         raise ModelError(
             "Keras has saved it again since it was exported, which drops the list of its fields. "
@@ -66,20 +66,40 @@ def from_safetensors(
             "--custom, or a model that carries it with --like."
         )
     blueprint = description.read(text)
-    if origin is None:
-        if rows is None:
-            raise ModelError(_NO_FIELDS)
-        origin = foreign.origin_of(rows, blueprint)
-    built = frameworks.start(blueprint, origin.preprocessing, _CPU, seed=0)
-    return _model(dataclasses.replace(origin, description=text), built, given)
+
+    def model_of(origin: Origin) -> Model:
+        built = frameworks.start(blueprint, origin.preprocessing, _CPU, seed=0)
+        return _model(dataclasses.replace(origin, description=text), built, given)
+
+    if origin:
+        return model_of(origin)
+    if rows is None:
+        raise ModelError(_NO_FIELDS)
+    rows = _held(rows)
+    model = model_of(foreign.origin_of(rows, blueprint))
+    guesses.check_classes(model, rows)
+    return model
 
 
-def _from_foreign_keras(model: keras.Model, rows: Records, pixels: str | None) -> Model:
-    origin = foreign.origin_of(rows, description.read(_json(model)))
+def _from_foreign_keras(network: keras.Model, rows: Records, pixels: str | None) -> Model:
+    origin = foreign.origin_of(rows, description.read(_json(network)))
     if origin.preprocessing.features[0].role in foreign.PIXEL_ROLES:
-        model = _taking_unit_pixels(model, pixels)
+        model = _as_it_is(_taking_unit_pixels(network, pixels), origin)
+        if pixels is None:
+            others = {one: _as_it_is(_taking_unit_pixels(network, one), origin) for one in PIXELS}
+            guesses.check_pixels(model, others, rows)
     else:
         _refuse_pixels(pixels)
+        model = _as_it_is(network, origin)
+    guesses.check_classes(model, rows)
+    return model
+
+
+def _held(rows: Records) -> Records:
+    return dataclasses.replace(rows, chunks=rows.gather("learn the fields from"))
+
+
+def _as_it_is(model: keras.Model, origin: Origin) -> Model:
     origin = dataclasses.replace(origin, description=_json(model))
     built = frameworks.start(description.read(origin.description), origin.preprocessing, _CPU, 0)
     # The layers that are put before the model have no weights, but they move its layers' positions.
