@@ -108,6 +108,19 @@ def test_what_is_transparent_becomes_white(mode):
     assert gap(decoded(saved(image)), expected).max() < 1
 
 
+def test_white_drawings_on_nothing_are_seen_against_grey(prepared):
+    is_drawn = GREY > 128
+    files = [
+        saved(Image.fromarray(np.dstack([np.full_like(GREY, ink), is_drawn * np.uint8(255)])))
+        for ink in (255, 0)
+    ]
+
+    ((white, black),) = prepared({"image": files}).examples.inputs.values()
+
+    assert gap(white, np.where(is_drawn, 255, 128)).max() == 0
+    assert gap(black, np.where(is_drawn, 0, 128)).max() == 0
+
+
 @pytest.mark.parametrize("kind", ["PNG", "GIF"])
 def test_a_palettes_transparent_colour_becomes_white(kind):
     image = PHOTO.quantize(8)
@@ -296,6 +309,8 @@ def test_a_stored_encoder_keeps_its_settings(prepared, encoded):
         "sizing": "pad",
         "resampling": "bilinear",
         "page": None,
+        "levels": None,
+        "backdrop": 255,
     }
     assert gap(pixels[0], ImageOps.pad(PHOTO, (40, 40), BILINEAR)).max() == 0
 

@@ -18,6 +18,7 @@ from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Role
 
 _GLANCE = 100
+_WHITE, _GREY = 255, 128
 _LONGEST_SIDE = 128  # of the size that is chosen for a user who gives none
 _ABSENT = (
     "expected an image, received none: it is missing, unreadable, or of more than "
@@ -33,11 +34,14 @@ class Picture:
     sizing: str = "resize"  # this and the next are a `Framing`
     resampling: str = "bilinear"
     page: int | None = None
+    levels: list[int] | None = None  # `depth.Levels`, if training had pictures of 16 bits
+    backdrop: int = _WHITE  # what shows through where a picture is transparent
 
     @classmethod
     def fit(cls, seen: Seen, role: Role) -> Self:
         usual = [] if len(role.shape) == 3 else _usual_shape(seen)
-        return cls([*role.shape, *usual[len(role.shape) :]], role.fit or "resize", page=role.page)
+        shape = [*role.shape, *usual[len(role.shape) :]]
+        return cls(shape, role.fit or "resize", "bilinear", role.page, *_tones(seen, role.page))
 
     @property
     def feed(self) -> Feed:
@@ -45,14 +49,16 @@ class Picture:
 
     def encode(self, column: pa.Array, problems: Problems) -> Array:
         from hpcc_dl.records.images.decoding import decode
+        from hpcc_dl.records.images.opening import View
 
         files, framing = _files(column), Framing(self.sizing, self.resampling)
+        view = View(self.page, self.levels, self.backdrop)
         batch = np.empty((len(files), *self.shape), np.uint8)
         faults: dict[int, str] = {}
 
         def fill(row: int) -> None:
             try:
-                decode(files[row], batch[row], framing, self.page)
+                decode(files[row], batch[row], framing, view)
             except BadImage as error:
                 batch[row], faults[row] = 0, str(error) if column[row].is_valid else _ABSENT
 
@@ -83,6 +89,22 @@ def _usual_shape(seen: Seen) -> list[int]:
     size = np.median(found, axis=0)[:2]
     size = (size * min(1, _LONGEST_SIDE / size.max())).round().clip(1)
     return [*map(int, size), max(channels for _, _, channels in found)]
+
+
+def _tones(seen: Seen, page: int | None) -> tuple[list[int] | None, int]:
+    """The levels and the backdrop with which a few images can all be seen."""
+    from hpcc_dl.records.images import depth, opening
+
+    extents, has_deep, backdrop = [], False, _WHITE
+    for file in _glance(seen):
+        with suppress(BadImage), opening.opened(file) as image:
+            opening.turn_to(image, page)
+            if depth.is_deep(file, image):
+                has_deep = True  # even if it is a bad row, which only a scale will show
+                extents.append(depth.extent(depth.values(file, image)))
+            elif opening.vanishes_on_white(image):
+                backdrop = _GREY
+    return depth.levels_for(extents) if has_deep else None, backdrop
 
 
 def _glance(seen: Seen) -> list[memoryview]:

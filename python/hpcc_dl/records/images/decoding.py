@@ -19,12 +19,12 @@ _LOSES_PIXELS = re.compile("premature end|bad huffman|bad arithmetic|instead of 
 _STEPS = {2: (1, -1), 3: (-1, -1), 4: (-1, 1), 6: (1, -1), 7: (-1, -1), 8: (-1, 1)}
 
 
-def decode(file: memoryview, out: Array, framing: Framing, page: int | None) -> None:
+def decode(file: memoryview, out: Array, framing: Framing, view: opening.View) -> None:
     """Fills `out`, which is [height, width, 1 or 3] bytes. Raises `BadImage`."""
-    if format_of(file) == "JPEG" and page in (None, 1) and _decode_jpeg(file, out, framing):
+    if format_of(file) == "JPEG" and view.page in (None, 1) and _decode_jpeg(file, out, framing):
         return
     with opening.opened(file) as stored:
-        image = opening.as_seen(stored, "L" if out.shape[2] == 1 else "RGB", page)
+        image = opening.as_seen(file, stored, "L" if out.shape[2] == 1 else "RGB", view)
     size = (image.height, image.width)
     _paste(_resampled(image, size, framing.place(size, out.shape[:2]), framing), out)
 

@@ -3,16 +3,27 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageMode, ImageOps, UnidentifiedImageError
 
 from hpcc_dl.records import limits
+from hpcc_dl.records.images import depth
 from hpcc_dl.records.images.formats import NAMES, BadImage, check_size, format_of
 
 _TAGS = ExifTags.Base
 _IS_THUMBNAIL = 1  # a bit of a TIFF page's NewSubfileType
 _WHITE_IS_ZERO = 0  # a TIFF's PhotometricInterpretation
+_NEARLY_WHITE = 224
+
+
+class View(NamedTuple):
+    """How a field's files are looked at."""
+
+    page: int | None
+    levels: depth.Levels | None  # without them, deep values keep their top 8 bits
+    backdrop: int  # the grey that shows through what is transparent
 
 
 @contextmanager
@@ -57,20 +68,35 @@ def is_grey(image: Image.Image) -> bool:
     return not np.ptp(np.reshape(image.getpalette() or [], (-1, 3)), axis=1).any()
 
 
-def as_seen(image: Image.Image, mode: str, page: int | None) -> Image.Image:
-    """Decodes to the mode L or RGB. What is transparent becomes white."""
-    _turn_to(image, page)
-    check_size(image.height, image.width)
+def vanishes_on_white(image: Image.Image) -> bool:
+    """Whether it is drawn in white on nothing, as many icons are."""
+    if not image.has_transparency_data:
+        return False
+    pixels = np.asarray(image.convert("RGBA"))
+    drawn = pixels[pixels[..., 3] > 0]
+    return bool(len(drawn) and np.ptp(pixels[..., 3]) and drawn[:, :3].min() >= _NEARLY_WHITE)
+
+
+def as_seen(file: memoryview, image: Image.Image, mode: str, view: View) -> Image.Image:
+    """Decodes to the mode L or RGB."""
+    page, levels, backdrop = view
+    turn_to(image, page)
+    if depth.is_deep(file, image) and (levels or image.mode.startswith("I")):
+        image = _narrowed(file, image, levels or (0, 2 ** depth.stored_bits(image)), backdrop)
+    elif image.mode.startswith(("I", "F")):
+        raise BadImage(
+            "expected unsigned pixels of up to 16 bits, received signed, wider or floating ones. "
+            "Store the bare values, and give them a role such as float32[64, 64]."
+        )
     image.load()
     ImageOps.exif_transpose(image, in_place=True)
-    if image.mode.startswith(("I", "F")):
-        image = _narrowed(image)
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        behind = Image.new("RGBA", image.size, (backdrop,) * 3)
+        image = Image.alpha_composite(behind, image.convert("RGBA"))
     return image.convert(mode)
 
 
-def _turn_to(image: Image.Image, page: int | None) -> None:
+def turn_to(image: Image.Image, page: int | None) -> None:
     frames = _pages(image)
     if page is None and len(frames) > 1:
         raise BadImage(
@@ -80,6 +106,7 @@ def _turn_to(image: Image.Image, page: int | None) -> None:
     if page and page > len(frames):
         raise BadImage(f"expected a page {page:,}, received only {len(frames):,}.")
     image.seek(frames[(page or 1) - 1])
+    check_size(image.height, image.width)
 
 
 def _pages(image: Image.Image) -> list[int]:
@@ -96,20 +123,21 @@ def _pages(image: Image.Image) -> list[int]:
     return list(filter(is_page, frames)) or frames
 
 
-def _narrowed(image: Image.Image) -> Image.Image:
-    """Keeps the top 8 bits of deep grey. Pillow's own conversion would clip at 255."""
-    if not image.mode.startswith("I;16"):
-        raise BadImage(
-            "expected unsigned pixels of up to 16 bits, received signed, wider or floating ones. "
-            "Store the bare values, and give them a role such as float32[64, 64]."
-        )
-    deep = np.asarray(image)
-    grey = (deep >> (_tiff_tag(image, _TAGS.BitsPerSample, 16) - 8)).astype(np.uint8)
+def _narrowed(
+    file: memoryview, image: Image.Image, levels: depth.Levels, backdrop: int
+) -> Image.Image:
+    """In 8 bits. Pillow's own conversion of grey would clip at 255."""
+    deep = depth.values(file, image)
+    pixels = depth.narrowed(deep, levels)
     if _tiff_tag(image, _TAGS.PhotometricInterpretation, 1) == _WHITE_IS_ZERO:
-        grey = ~grey
+        pixels = ~pixels
     if "transparency" in image.info:
-        grey[deep == image.info["transparency"]] = 255
-    return Image.fromarray(grey)
+        pixels[(np.atleast_3d(deep) == image.info["transparency"]).all(axis=2)] = backdrop
+    narrow = Image.fromarray(pixels)
+    if image.mode == "RGBA":
+        narrow.putalpha(image.getchannel("A"))
+    narrow.getexif()[_TAGS.Orientation] = orientation(image)
+    return narrow
 
 
 def _tiff_tag(image: Image.Image, tag: int, default: int) -> int:
