@@ -44,6 +44,15 @@ def shuffled(ordinals: Array, seed: int, epoch: int) -> Array:
     return order[np.argsort(np.concatenate(places), kind="stable")]
 
 
+def batch_bounds(rows: int, size: int) -> Array:
+    """Where each batch starts, and the last ends."""
+    bounds = np.append(np.arange(0, rows, size), rows)
+    # One row has no variance for a network to normalise by, so the last two batches share evenly.
+    if rows > size and rows % size == 1:
+        bounds[-2] = rows - (size + 1) // 2
+    return bounds
+
+
 class Sampler:
     """Every worker makes one, and calls it together with the others."""
 
@@ -71,7 +80,7 @@ class Sampler:
     def indices(self, epoch: int) -> list[BatchIndices]:
         """This worker's part in each of the epoch's batches."""
         rows, rank = len(self._ordinals), self._comm.rank
-        bounds = np.append(np.arange(0, rows, self._batch_size), rows)
+        bounds = batch_bounds(rows, self._batch_size)
         own = self._loader.own_order(self._seed, epoch)
         if any(self._comm.all_gather(own is not None)):
             # Some worker reads in an order of its own, so all give a like share to every step.
@@ -88,7 +97,9 @@ class Sampler:
 
     def _own_passes(self, epoch: int, size: int, start: int) -> Iterator[list[BatchIndices]]:
         for seed in count(self._seed + start) if len(self._loader) else ():
-            parts = np.split(self._own_order(seed, epoch), range(size, len(self._loader), size))
+            parts = np.split(
+                self._own_order(seed, epoch), batch_bounds(len(self._loader), size)[1:-1]
+            )
             yield [BatchIndices(part, 1.0) for part in parts]
 
     def _own_order(self, seed: int, epoch: int) -> Array:

@@ -1,16 +1,14 @@
 """The training step. It is the same on one worker or many, and on a CPU or a GPU."""
 
-from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from hpcc_dl.data.loader import Batch
 from hpcc_dl.data.sampler import Batches
-from hpcc_dl.networks.interface import Inputs
+from hpcc_dl.training import lone_rows
 from hpcc_dl.training.fast_paths import FastPaths
 from hpcc_dl.training.gradients import GradientHook, LossScale, PassResult, mean_loss
 from hpcc_dl.training.metrics import Sums
@@ -79,6 +77,8 @@ class Autograd:
     def __init__(self, replica: Replica, precision: str) -> None:
         self._network, self._objective = replica.network, replica.objective
         self._parameters = replica.network.parameters()
+        batch_size = replica.options.batch_size or 1
+        self._needs_several = lone_rows.needs_several_rows(replica.network, batch_size)
         self._loss_scale = LossScale(replica.device) if precision == "float16" else None
         self._autocast = None
         if precision != "float32":
@@ -90,11 +90,12 @@ class Autograd:
         batch: Batch,
         scale: float,
         on_gradient: GradientHook | None,
-        forward: Callable[[Inputs, bool], Tensor] | None = None,
+        forward: lone_rows.Forward | None = None,
     ) -> PassResult:
         """`forward` may be the network's own, compiled."""
         with self._autocast or ExitStack():
-            raw = (forward or self._network.forward)(batch.inputs, True).float()
+            forward = forward or self._network.forward
+            raw = lone_rows.training_outputs(forward, batch.inputs, self._needs_several).float()
 
         loss, penalties = mean_loss(self._objective, raw, batch), self._network.extra_losses()
         penalty = sum(penalties[1:], penalties[0]) if penalties else None

@@ -24,7 +24,7 @@ from hpcc_dl.networks.interface import Network
 from hpcc_dl.progress import Epoch, Listener, SilentListener
 from hpcc_dl.records import serialization
 from hpcc_dl.tasks.base import Task
-from hpcc_dl.training import calibration, memory, warm_start
+from hpcc_dl.training import calibration, lone_rows, memory, warm_start
 from hpcc_dl.training.fast_paths import FastPaths
 from hpcc_dl.training.loop import Loop
 from hpcc_dl.training.replica import Replica
@@ -129,6 +129,8 @@ def train(
     validation_rows = sum(comm.all_gather(len(rows.validation)))
     options = spec.settled(training_rows, validation_rows > 0)
     batch_size = options.batch_size or 1
+    is_tensorflow = built.framework == frameworks.TENSORFLOW
+    lone_rows.check_batch_size(network, batch_size, is_tensorflow)
     memory.check(network, min(batch_size, training_rows), len(workers), device)
     objective = objective_of(network, preprocessing, options.loss, device)
     _broadcast_weights(network, comm)
@@ -145,7 +147,6 @@ def train(
     with memory.explained(batch_size, device):
         replica = Replica(network, objective, options, rows_by_worker, comm, listener, resumed)
         strategy, fast_paths = worker.strategy(replica), FastPaths(replica)
-        is_tensorflow = built.framework == frameworks.TENSORFLOW
         step = TensorFlowStep(replica) if is_tensorflow else Step(replica, strategy, fast_paths)
         sampler = Sampler(training, batch_size, options.seed, comm, strategy.own_batch_size)
         with fast_paths.threads():
