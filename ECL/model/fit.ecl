@@ -33,7 +33,7 @@ IMPORT $.^.Internal.runtime;
  * @param freeze           Layers to leave as they are: names, positions, or 'body'.
  * @param backend          What Keras runs on: torch or tensorflow.
  * @param augment          Random changes to images in training, such as 'flip, rotate: 15'.
- * @param badRows          'fail', or 'skip' to leave bad rows out and count them.
+ * @param badRows          'fail', 'skip' to leave bad rows out and count them, or 'keep' to train on outlying targets.
  * @param hold             How the rows are held: auto, stream, cache, preload or shared.
  * @param workers          How many train. By default, as many as make it faster.
  * @param strategy         How they combine their updates: sync, local, elastic or server.

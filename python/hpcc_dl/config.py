@@ -135,7 +135,11 @@ class FitOptions(Options):
     freeze: str = option("", TEXT, "layers to leave as they are: names, positions, or 'body'")
     backend: str | None = option(None, one_of("torch", "tensorflow"), "what Keras runs on")
     augment: str = option("", TEXT, "random changes to images, such as 'flip, rotate: 15'")
-    bad_rows: str = option("fail", one_of("fail", "skip"), "skip leaves bad rows out, and counts")
+    bad_rows: str = option(
+        "fail",
+        one_of("fail", "skip", "keep"),
+        "skip leaves bad rows out; keep trains on outlying targets",
+    )
     hold: str = option(
         "auto",
         one_of("auto", "stream", "cache", "preload", "shared"),

@@ -96,9 +96,13 @@ def _piece(separator: str) -> str:
     return rf"""(?:(?<!\w)'[^']*'|"[^"]*"|\([^)]*\)|\[[^\]]*\]|[^{separator}])++"""
 
 
+def quoted(value: str) -> str:
+    return f"'{value}'" if '"' in value else f'"{value}"'
+
+
 def unquote(text: str) -> str:
-    quoted = len(text) >= 2 and text[0] == text[-1] and text[0] in "'\""
-    return text[1:-1] if quoted else text
+    is_quoted = len(text) >= 2 and text[0] == text[-1] and text[0] in "'\""
+    return text[1:-1] if is_quoted else text
 
 
 def items(text: str) -> list[str]:

@@ -28,7 +28,7 @@ def rows(monkeypatch):
     monkeypatch.setattr(base, "_SAMPLE_ROWS", 500)
     random = np.random.default_rng(0)
     label = random.choice(["a", "b"], ROWS)
-    label[-1] = "c"
+    label[-5:] = "c"
     columns = {
         "x": np.sort(random.normal(size=ROWS)),
         "town": [f"town{n}" for n in random.integers(200, size=ROWS)],

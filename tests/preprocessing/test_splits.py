@@ -10,7 +10,8 @@ def by(split, share=0.25):
 
 def test_each_class_gives_its_share_and_a_rare_one_stays_in_training(prepared):
     y = np.repeat([0, 1, 2], [900, 100, 1])
-    held_out = prepared({"x": np.zeros(len(y)), "y": y}, {"validation_share": 0.6}).held_out
+    columns = {"x": np.zeros(len(y)), "y": y}
+    held_out = prepared(columns, {"validation_share": 0.6}, task="multiclass").held_out
     assert np.bincount(y[held_out], minlength=3).tolist() == [540, 60, 0]
 
 

@@ -22,6 +22,7 @@ from hpcc_dl.data.encoding import (
     release_freed_memory,
 )
 from hpcc_dl.data.loader import Loader, Resident, as_batch
+from hpcc_dl.data.screening import Screening
 from hpcc_dl.data.skipping import Skipped
 from hpcc_dl.data.streaming import Cache, OnDisk, Streamed, Unencoded, size_of
 from hpcc_dl.disk import megabytes, spool_folder
@@ -47,6 +48,7 @@ class Shard:
     selection: Selection
     held_out: Array  # true for each row, in the chunks' order, that is kept for validation
     mean_weight: float  # of all the workers' rows; dividing by it takes away the weights' unit
+    is_screened: bool = True  # for outliers, which those given to validate on are not yet
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,13 @@ def hold(
     skipped: Skipped | None = None,
 ) -> Held:
     """Every worker calls this together. It empties the shard's list of chunks."""
-    chunks, ordinals, skipped = shard.chunks, ordinals_of(shard.chunks), skipped or Skipped()
+    chunks, held_out, skipped = shard.chunks, shard.held_out, skipped or Skipped()
+    if not shard.is_screened:
+        Screening(shard.selection, options.bad_rows, preprocessing.task).apply(
+            chunks, skipped, comm
+        )
+        held_out = np.ones(sum(map(len, chunks)), bool)
+    ordinals = ordinals_of(chunks)
     skipping = skipped if options.bad_rows == "skip" else None
     encoding = Encoding(preprocessing, shard.selection, shard.mean_weight, skipping)
     # A worker that has no rows learns their shapes from one that has.
@@ -103,7 +111,6 @@ def hold(
     shapes = Shapes(next(filter(None, known)))
     mode, reason = _choose(options.hold, ordinals, shapes.row_bytes, comm)
     whole, is_bad, how = _loader(mode, chunks, ordinals, encoding, shapes, device, comm)
-    held_out = shard.held_out
     for side in (is_bad, is_bad[~held_out]):
         skipped.check_some_are_good(side, comm)
     training, validation = (whole.only(side & ~is_bad) for side in (~held_out, held_out))

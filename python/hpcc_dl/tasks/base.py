@@ -106,6 +106,10 @@ class Task(ABC):
         """The name of each output, if they are classes."""
         return []
 
+    def stating_classes(self, selection: Selection) -> Selection:
+        """So that a model of only some of the rows has the same classes, in the same order."""
+        return selection
+
     def strata(self, targets: Array) -> Array | None:
         """Each row's place in `classes`, if a split can keep their shares."""
         return None

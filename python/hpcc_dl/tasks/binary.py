@@ -11,6 +11,7 @@ from hpcc_dl.records.source import Chunk
 from hpcc_dl.tasks.base import Ops, Tensor
 from hpcc_dl.tasks.multiclass import Multiclass
 from hpcc_dl.tasks.single_label import SingleLabel
+from hpcc_dl.tasks.spelling import is_first_positive
 
 _RARE_SHARE = 0.05
 
@@ -23,6 +24,12 @@ class Binary(SingleLabel):
         if len(labels) == 2:
             return self
         return Multiclass(self.fields, self.labels, self.weights).with_labels(labels)
+
+    def with_positive_last(self, chunks: list[Chunk]) -> Self:
+        """For one that is newly fitted, and so has its classes sorted."""
+        counts = np.bincount(self.encode_all(chunks), minlength=2).tolist()
+        is_turned = is_first_positive(self.labels, counts)
+        return replace(self, labels=self.labels[::-1]) if is_turned else self
 
     def with_class_weights(self, wanted: str, targets: Array, training: Array) -> Self:
         task = super().with_class_weights(wanted, targets, training)

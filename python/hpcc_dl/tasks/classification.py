@@ -12,11 +12,12 @@ import pyarrow as pa
 from hpcc_dl.errors import DataError, OptionError, listing
 from hpcc_dl.options import items
 from hpcc_dl.records import limits
-from hpcc_dl.records.columns import Array
-from hpcc_dl.records.labels import as_labels, distinct_labels
+from hpcc_dl.records.columns import Array, kind_of
+from hpcc_dl.records.labels import as_labels
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.tasks.base import Blend, Task
 from hpcc_dl.tasks.metrics import Areas, Decisions, Metric
+from hpcc_dl.tasks.spelling import classes_of, places_among
 from hpcc_dl.tasks.targets import TargetField
 
 LEAST_PROBABILITY = 1e-30
@@ -59,8 +60,9 @@ class Classification(Task):
         """`with_new_classes`, for the labels in a column."""
         field, old = self.fields[0], self.labels
         present = sorted_labels(field, column)
-        stated, known, met = stated_classes(selection), set(old), set(present)
-        new = [label for label in stated or present if label not in known]
+        stated, known = spelt_as(old, stated_classes(selection)), set(old)
+        present = spelt_as(old, present)
+        new, met = [label for label in stated or present if label not in known], set(present)
         labels = old + new
         if len(labels) > (most := 2 if selection.task == "binary" else limits.CLASSES):
             raise DataError(
@@ -83,8 +85,7 @@ class Classification(Task):
         return self.with_labels(every_label(members))
 
     def blend(self, members: Sequence[Self]) -> Blend:
-        place = {label: index for index, label in enumerate(self.labels)}
-        places = [np.array([place[label] for label in member.labels]) for member in members]
+        places = [places_among(self.labels, member.labels) for member in members]
         # A member has no say on a class that it never saw. Or a new class, known to one member of
         # five, could never win.
         voters = np.bincount(np.concatenate(places)).astype(np.float32)
@@ -99,7 +100,16 @@ class Classification(Task):
 
 
 def every_label(tasks: Sequence[Classification]) -> list[str]:
-    return list(dict.fromkeys(label for task in tasks for label in task.labels))
+    labels: list[str] = []
+    for task in tasks:
+        labels = list(dict.fromkeys(labels + spelt_as(labels, task.labels)))
+    return labels
+
+
+def spelt_as(known: list[str], labels: list[str]) -> list[str]:
+    """The labels, with the known spelling for each that has one."""
+    places = zip(labels, places_among(known, labels), strict=True)
+    return [label if place < 0 else known[place] for label, place in places]
 
 
 def sorted_labels(field: TargetField, column: pa.Array) -> list[str]:
@@ -109,12 +119,13 @@ def sorted_labels(field: TargetField, column: pa.Array) -> list[str]:
             f'Field "{field.name}": expected at most {limits.CLASSES:,} classes, received '
             f"{len(distinct):,}. Is it the right target?"
         )
-    labels = as_labels(distinct.sort())
-    return [label for label in distinct_labels(labels)[0].to_pylist() if label]
+    if kind_of(column.type) == "string":
+        return sorted(classes_of(column)[0])
+    return [label for label in as_labels(distinct.sort()).unique().to_pylist() if label]
 
 
 def stated_classes(selection: Selection) -> list[str]:
     labels = items(selection.classes)
-    if len(set(labels)) < len(labels) or "" in labels:
+    if len(as_labels(pa.array(labels, pa.string())).unique()) < len(labels) or "" in labels:
         raise OptionError(f'classes: expected each class once, received "{selection.classes}".')
     return labels

@@ -5,17 +5,21 @@ from typing import Any
 import pyarrow as pa
 
 from hpcc_dl.errors import OptionError, listing
-from hpcc_dl.records.columns import NUMERIC, holds_integers
+from hpcc_dl.records.columns import NUMERIC, elements, kind_of
+from hpcc_dl.records.labels import Vocabulary, as_labels
+from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Selection, resolve
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.tasks.base import Task
 from hpcc_dl.tasks.binary import Binary
+from hpcc_dl.tasks.classification import sorted_labels
 from hpcc_dl.tasks.multiclass import Multiclass
 from hpcc_dl.tasks.multilabel import Multilabel, flags_in_each
+from hpcc_dl.tasks.outliers import stray_classes
 from hpcc_dl.tasks.reconstruction import Reconstruction
 from hpcc_dl.tasks.regression import Regression
 from hpcc_dl.tasks.single_label import class_names
-from hpcc_dl.tasks.targets import TargetField, is_flag
+from hpcc_dl.tasks.targets import TargetField, are_whole, as_numbers, is_flag
 
 TASKS: dict[str, type[Task]] = {
     task.name: task for task in (Binary, Multiclass, Multilabel, Regression, Reconstruction)
@@ -53,6 +57,38 @@ def infer(
     return task
 
 
+def with_positive_class(
+    fields: list[TargetField], chunks: list[Chunk], selection: Selection, units: int | None
+) -> Selection:
+    """For a network that is yet to be trained, states which of two classes is the positive one."""
+    if len(fields) != 1 or selection.classes:
+        return selection
+    # These numbers stand for a network's outputs, or are ML_Core's, whose order callers rely on.
+    is_numbered = fields[0].kind == "number" and (units == 2 or selection.task == Multiclass.name)
+    if is_numbered or infer(fields, chunks, selection, units) is not Binary:
+        return selection
+    task = Binary.fit(fields, chunks, selection, units)
+    return task.with_positive_last(chunks).stating_classes(selection)
+
+
+def flag_outliers(
+    fields: list[TargetField],
+    rows: Chunk,
+    selection: Selection,
+    units: int | None,
+    known: Task | None,
+    problems: Problems,
+) -> None:
+    """Reports the targets that look like mistakes. `known` is a model's task, if there is one."""
+    if isinstance(known, Regression):
+        known.flag_outliers(rows, problems)
+    elif fields:
+        if len(fields) == 1 and fields[0].kind in ("number", "string") and not selection.classes:
+            _flag_stray_classes(fields[0], rows, selection, units, known, problems)
+        if not (known or problems.found) and infer(fields, [rows], selection, units) is Regression:
+            Regression.fit(fields, [rows], selection, units).flag_outliers(rows, problems)
+
+
 def check_same_task(task: Task, selection: Selection) -> None:
     """For a warm start."""
     task.check_target(selection)
@@ -73,11 +109,11 @@ def check_one_task(
     def predicted(head: list[str]) -> str:
         own = [fields[names.index(name)] for name in resolve("targets", head, names)]
         columns = [field.read_all(chunks) for field in own]
-        if any(field.kind not in NUMERIC for field in own):
+        if not Regression.accepts([field.kind for field in own]) or own[0].kind.startswith("set"):
             return "classes"
-        if all(map(is_flag, columns)):
+        if all(field.kind in NUMERIC for field in own) and all(map(is_flag, columns)):
             return "flags"
-        are_real = all(pa.types.is_floating(column.type) for column in columns)
+        are_real = all(map(_is_real, columns))
         is_regression = are_real or _likely(own, chunks, selection, None) is Regression
         return "numbers" if is_regression else "classes"
 
@@ -90,6 +126,34 @@ def check_one_task(
         )
 
 
+def _flag_stray_classes(
+    field: TargetField,
+    rows: Chunk,
+    selection: Selection,
+    units: int | None,
+    known: Task | None,
+    problems: Problems,
+) -> None:
+    """A few mistyped rows must not be what decides the task."""
+    if selection.task not in (None, Binary.name):
+        return
+    column = field.read(rows)
+    is_stray = stray_classes(column)
+    if known:
+        is_stray &= Vocabulary(known.classes).positions(column) < 0
+    elif units and units > 2 and are_whole(column):  # each is a position in the network's output
+        return
+    if (
+        is_stray.any()
+        and _likely([field], [rows.filter(~is_stray)], selection, units) is Multiclass
+    ):
+        usual, labels = listing(sorted_labels(field, column.filter(~is_stray))), as_labels(column)
+        problems.of_field(field.name).flag(
+            is_stray,
+            lambda i: f'expected one of {usual}, as nearly every row has, received "{labels[i]}".',
+        )
+
+
 def _likely(
     fields: list[TargetField], chunks: list[Chunk], selection: Selection, units: int | None
 ) -> type[Task]:
@@ -99,14 +163,21 @@ def _likely(
         return Multilabel if are_flags else Regression
     column = field.read_all(chunks)
     if field.kind.startswith("set"):
-        are_values = pa.types.is_floating(column.type.value_type) and not flags_in_each(column)
+        are_values = _is_real(elements(column)[0]) and not flags_in_each(column)
         return Regression if are_values else Multilabel
-    if field.kind != "number" or selection.classes or is_flag(column):
+    if field.kind == "date":
+        column = pa.array(as_numbers(column), from_pandas=True)
+    if kind_of(column.type) != "number" or selection.classes or is_flag(column):
         return Multiclass
-    if not holds_integers(column):
+    if not are_whole(column):
         return Regression
     distinct = len(column.drop_null().unique())
     if units:
         return Multiclass if units > 1 or distinct <= 2 else Regression
     most = min(_MOST_INTEGER_CLASSES, len(column) // _ROWS_A_CLASS)
     return Multiclass if distinct <= max(2, most) else Regression
+
+
+def _is_real(column: pa.Array) -> bool:
+    is_decimal = pa.types.is_decimal(column.type)
+    return bool(column.type.scale > 0 if is_decimal else pa.types.is_floating(column.type))

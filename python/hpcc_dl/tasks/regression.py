@@ -14,6 +14,7 @@ from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.tasks.base import Answers, Blend, KerasLoss, Ops, RowLoss, Task, Tensor
+from hpcc_dl.tasks.outliers import wild_values
 from hpcc_dl.tasks.targets import TargetField
 
 _MOST_OUTPUTS_DRAWN = 4
@@ -38,7 +39,7 @@ class Regression(Task):
 
     @staticmethod
     def accepts(kinds: list[str]) -> bool:
-        return kinds == ["set of number"] or (bool(kinds) and all(k in NUMERIC for k in kinds))
+        return kinds == ["set of number"] or (bool(kinds) and set(kinds) <= {*NUMERIC, "date"})
 
     @classmethod
     def fit(
@@ -52,6 +53,12 @@ class Regression(Task):
     def encode(self, chunk: Chunk, problems: Problems) -> Array:
         values = [field.read_numbers(chunk, problems, self.width) for field in self.fields]
         return (np.hstack(values) - self.means) / self.deviations
+
+    def flag_outliers(self, rows: Chunk, problems: Problems) -> None:
+        unheard = Problems(rows.ordinals, keep=True)  # the other faults are found in encoding
+        for field in self.fields:
+            for values in field.read_numbers(rows, unheard, self.width).T:
+                _flag_wild(values, self.width, problems.of_field(field.name))
 
     def scaled(self, targets: Array, training: Array) -> Self:
         values = targets[training]
@@ -86,7 +93,10 @@ class Regression(Task):
 
     def answer(self, outputs: Array) -> Answers:
         values = self.restore(outputs)
-        prediction = [",".join(f"{value:.7g}" for value in row) for row in values.tolist()]
+        # A target far from 0, such as a time, needs more digits to show how it varies.
+        digits = len(f"{max(np.abs(self.means) / self.deviations):.0f}") + 4
+        form = f".{np.clip(digits, 7, 17)}g"
+        prediction = [",".join(format(value, form) for value in row) for row in values.tolist()]
         return Answers(prediction, values[:, 0], np.zeros(len(values)), values)
 
     def restore(self, outputs: Array) -> Array:
@@ -127,6 +137,17 @@ class Regression(Task):
 
     def legend(self) -> dict[str, Any]:
         return {"means": self.means, "deviations": self.deviations}
+
+
+def _flag_wild(values: Array, columns: int, problems: Problems) -> None:
+    if (wild := wild_values(values, columns)).any():
+        usual = f"{np.nanmin(values[~wild]):.10g} to {np.nanmax(values[~wild]):.10g}"
+        problems.flag(
+            wild,
+            lambda i: (
+                f"expected a target like the others, from {usual}, received {values[i]:.10g}."
+            ),
+        )
 
 
 def _worded(rows: Array) -> list[str]:

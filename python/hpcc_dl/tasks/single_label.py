@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from hpcc_dl.config import CROSS_ENTROPIES
 from hpcc_dl.errors import DataError, OptionError, listing, unknown
-from hpcc_dl.options import POSITIVE, entries, unquote
+from hpcc_dl.options import POSITIVE, entries, quoted, unquote
 from hpcc_dl.records.columns import SCALARS, Array, holds_integers
 from hpcc_dl.records.labels import Vocabulary, as_labels
 from hpcc_dl.records.problems import Problems
@@ -23,6 +23,7 @@ from hpcc_dl.tasks.classification import (
     Classification,
     every_label,
     sorted_labels,
+    spelt_as,
     stated_classes,
 )
 from hpcc_dl.tasks.metrics import Confusion, Metric
@@ -78,6 +79,9 @@ class SingleLabel(Classification):
         problems.of_field(self.fields[0].name).flag(codes < 0, why)
         return codes.astype(np.int64)
 
+    def stating_classes(self, selection: Selection) -> Selection:
+        return replace(selection, classes=", ".join(map(quoted, self.labels)))
+
     def strata(self, targets: Array) -> Array:
         return targets
 
@@ -93,10 +97,11 @@ class SingleLabel(Classification):
             balanced = np.where(counts, counts.sum() / (self.width * counts.clip(1)), 1.0)
             return replace(self, weights=balanced.tolist())
         weights = [1.0] * self.width
-        for quoted, text in entries("class weights", wanted, ",", "yes: 10").items():
-            if (label := unquote(quoted)) not in self.labels:
+        for key, text in entries("class weights", wanted, ",", "yes: 10").items():
+            (place,) = self._vocabulary.positions(pa.array([label := unquote(key)]))
+            if place < 0:
                 raise OptionError(unknown("class weights: the class", label, self.labels))
-            weights[self.labels.index(label)] = POSITIVE.parse(f"the weight of {label}", text)
+            weights[place] = POSITIVE.parse(f"the weight of {label}", text)
         return replace(self, weights=weights)
 
     @property
@@ -150,7 +155,7 @@ class SingleLabel(Classification):
 
     def joined(self, members: Sequence[Self]) -> Task:
         task = self.with_labels(every_label(members))
-        own = [dict(zip(member.labels, member.weights, strict=True)) for member in members]
+        own = [dict(zip(spelt_as(task.labels, m.labels), m.weights, strict=True)) for m in members]
         means = [float(np.mean([w[label] for w in own if label in w])) for label in task.labels]
         return replace(task, weights=means)
 

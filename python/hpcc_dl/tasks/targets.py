@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from hpcc_dl.records.columns import Array, as_floats, elements, kind_of
+from hpcc_dl.records.columns import SCALARS, Array, as_floats, elements, holds_integers, kind_of
 from hpcc_dl.records.labels import blank_out
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.retyping import as_kind, as_matrix
 from hpcc_dl.records.source import Chunk
 
 MISSING = "expected a target, received a missing value."
+_NESTINGS = ("", "set of ")
 
 
 @dataclass(frozen=True)
@@ -22,24 +23,45 @@ class TargetField:
     notation: dict[str, str] = field(default_factory=dict)
 
     def read(self, chunk: Chunk) -> pa.Array:
-        problems = Problems(chunk.ordinals, name=self.name)
-        column = blank_out(as_kind(self.kind, chunk.column(self.name), problems), self.unknown)
-        problems.flag_infinite(column)
-        return column
+        """A class is the same whether or not it is written as text, so that is left as it came."""
+        column = chunk.column(self.name)
+        kinds = {self.kind, kind_of(column.type)}
+        is_text = any(kinds == {f"{of}string", of + kind} for of in _NESTINGS for kind in SCALARS)
+        return self._as(kind_of(column.type) if is_text else self.kind, chunk)
 
     def read_all(self, chunks: list[Chunk]) -> pa.Array:
         return pa.concat_arrays([self.read(chunk) for chunk in chunks])
 
     def read_numbers(self, chunk: Chunk, problems: Problems, width: int) -> Array:
         """One column of float64, or `width` of them for a set. None is missing or infinite."""
-        column, here = self.read(chunk), problems.of_field(self.name)
+        column, here = self._as(self.kind, chunk), problems.of_field(self.name)
         if kind_of(column.type).startswith("set"):
             content, lengths = elements(column)
             values = as_matrix(as_floats(content), lengths, width, np.nan, f"{width} values", here)
         else:
-            values = as_floats(column)[:, None]
+            values = as_numbers(column)[:, None]
         here.flag(np.isnan(here.finite(values).sum(axis=1)), lambda _: MISSING)
         return values
+
+    def _as(self, kind: str, chunk: Chunk) -> pa.Array:
+        problems = Problems(chunk.ordinals, name=self.name)
+        column = blank_out(as_kind(kind, chunk.column(self.name), problems), self.unknown)
+        problems.flag_infinite(column)
+        return column
+
+
+def as_numbers(column: pa.Array) -> Array:
+    """As `as_floats`. A date is its seconds since 1970."""
+    if kind_of(column.type) == "date":
+        return as_floats(column.cast(pa.timestamp("us"), safe=False).cast(pa.int64())) / 1e6
+    return as_floats(column)
+
+
+def are_whole(column: pa.Array) -> bool:
+    """As `holds_integers`, but a decimal code may have any number of digits."""
+    if pa.types.is_decimal(column.type):
+        return not (as_floats(column) % 1 > 0).any()
+    return holds_integers(column)
 
 
 def is_flag(column: pa.Array) -> bool:

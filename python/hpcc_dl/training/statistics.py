@@ -5,9 +5,8 @@ limit gives the very same encoders on any number of workers.
 """
 
 import dataclasses
-from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import islice, pairwise
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -16,11 +15,15 @@ import pyarrow as pa
 from hpcc_dl import machine
 from hpcc_dl.communicator import Communicator
 from hpcc_dl.config import FitOptions
+from hpcc_dl.data.pooling import narrowed, pooled
+from hpcc_dl.data.screening import Screening
+from hpcc_dl.data.skipping import Skipped
 from hpcc_dl.data.store import Shard
 from hpcc_dl.errors import DataError
 from hpcc_dl.models.model import Member
 from hpcc_dl.networks.description import Blueprint
-from hpcc_dl.preprocessing.pipeline import Preprocessing, row_weights, unknown_values
+from hpcc_dl.options import quoted
+from hpcc_dl.preprocessing.pipeline import Preprocessing, row_weights, target_fields, unknown_values
 from hpcc_dl.preprocessing.splits import random_keys
 from hpcc_dl.records import serialization
 from hpcc_dl.records.columns import Array
@@ -28,6 +31,7 @@ from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Selection, one_field
 from hpcc_dl.records.source import Chunk, no_rows, ordinals_of
 from hpcc_dl.records.subset import Subset
+from hpcc_dl.tasks import registry
 from hpcc_dl.training.preparation import fit_inputs, fit_task
 
 _SAMPLE_BYTES = 256 * 2**20
@@ -71,21 +75,13 @@ def compute_statistics(
     earlier: Member | None,
     comm: Communicator,
 ) -> Statistics:
-    """`earlier` is a trained network, to start from."""
-    rows = sum(comm.all_gather(sum(map(len, chunks))))
-    if not rows:
+    """`earlier` is a trained network, to start from. Skipped outliers leave `chunks`."""
+    if not any(comm.all_gather(sum(map(len, chunks)))):
         raise no_rows("train on")
-    if comm.size == 1 and _are_in_order(chunks):
-        return _fit(chunks, _Sample(chunks, 1.0), selection, options, blueprint, earlier)
-    every = _in_order(_pooled([_narrowed(c, selection, options, earlier) for c in chunks], comm))
-    sample = _sample(chunks, comm)
-    message = b""
-    if comm.rank == 0:
-        found = _fit(every, sample, selection, options, blueprint, earlier)
-        facts = [found.preprocessing.to_json(), found.mean_weight, found.calibrates, found.warnings]
-        message = serialization.of_arrays({"training": found.training}, facts)
-    arrays, (stored, *facts) = serialization.arrays_in(comm.broadcast(message))
-    return Statistics(Preprocessing.from_json(stored), arrays["training"], rows, *facts)
+    known, skipped = earlier.preprocessing.task if earlier else None, Skipped()
+    Screening(selection, options.bad_rows, known, blueprint.outputs).apply(chunks, skipped, comm)
+    found = _of_all_workers(chunks, selection, options, blueprint, earlier, comm)
+    return dataclasses.replace(found, warnings=skipped.warnings(comm) + found.warnings)
 
 
 def validation_shard(chunks: list[Chunk], selection: Selection, comm: Communicator) -> Shard:
@@ -96,7 +92,29 @@ def validation_shard(chunks: list[Chunk], selection: Selection, comm: Communicat
         raise no_rows("validate on")
     if not total:
         raise _no_weight(selection, "rows")
-    return Shard(chunks, selection, np.ones(len(weights), bool), total / rows)
+    return Shard(chunks, selection, np.ones(len(weights), bool), total / rows, is_screened=False)
+
+
+def _of_all_workers(
+    chunks: list[Chunk],
+    selection: Selection,
+    options: FitOptions,
+    blueprint: Blueprint,
+    earlier: Member | None,
+    comm: Communicator,
+) -> Statistics:
+    rows = sum(comm.all_gather(sum(map(len, chunks))))
+    if comm.size == 1 and _are_in_order(chunks):
+        return _fit(chunks, _Sample(chunks, 1.0), selection, options, blueprint, earlier)
+    every = _in_order(pooled([_narrowed(c, selection, options, earlier) for c in chunks], comm))
+    sample = _sample(chunks, comm)
+    message = b""
+    if comm.rank == 0:
+        found = _fit(every, sample, selection, options, blueprint, earlier)
+        facts = [found.preprocessing.to_json(), found.mean_weight, found.calibrates, found.warnings]
+        message = serialization.of_arrays({"training": found.training}, facts)
+    arrays, (stored, *facts) = serialization.arrays_in(comm.broadcast(message))
+    return Statistics(Preprocessing.from_json(stored), arrays["training"], rows, *facts)
 
 
 def _fit(
@@ -110,6 +128,9 @@ def _fit(
     # What is said of the features names fields that `every` may lack.
     schema = sample.chunks[0].columns.schema
     narrow = selection if every is sample.chunks else _of_targets(selection, schema)
+    if earlier is None:
+        fields = target_fields(schema, selection)
+        narrow = registry.with_positive_class(fields, every, narrow, blueprint.outputs)
     task, held_out, warnings = fit_task(every, narrow, options, blueprint, earlier)
     training = ordinals_of(every)[~held_out]
     preprocessing, advice = fit_inputs(
@@ -127,15 +148,11 @@ def _fit(
 def _of_targets(selection: Selection, schema: pa.Schema) -> Selection:
     unknown = unknown_values(schema, selection)
     entries = [
-        f"{name}: {', '.join(map(_quoted, unknown[name]))}"
+        f"{name}: {', '.join(map(quoted, unknown[name]))}"
         for name in selection.target_fields(schema.names)
         if unknown.get(name)
     ]
     return dataclasses.replace(selection, unknown="; ".join(entries))
-
-
-def _quoted(value: str) -> str:
-    return f"'{value}'" if '"' in value else f'"{value}"'
 
 
 def _weights(chunks: list[Chunk], selection: Selection) -> Array:
@@ -161,7 +178,7 @@ def _sample(chunks: list[Chunk], comm: Communicator) -> _Sample:
     limit = min(_SAMPLE_BYTES, 2 ** comm.all_gather(machine.free_memory())[0].bit_length() // 16)
     share = limit / sum(sizes) if any(sizes[1:]) else 1.0
     thinned = (chunk.filter(_is_drawn(chunk.ordinals, share)) for chunk in chunks)
-    return _Sample(_pooled(thinned if comm.rank else chunks, comm), share)
+    return _Sample(pooled(thinned if comm.rank else chunks, comm), share)
 
 
 def _is_drawn(ordinals: Array, share: float) -> Array:
@@ -172,26 +189,16 @@ def _narrowed(
     chunk: Chunk, selection: Selection, options: FitOptions, earlier: Member | None
 ) -> Chunk:
     names = chunk.columns.schema.names
-    if earlier:  # faults are found here, where a message can name the other fields
+    if earlier:
         earlier.preprocessing.task.check_target(selection)
         wanted = [field.name for field in earlier.preprocessing.task.fields]
-        for name in wanted:
+        for name in wanted:  # a fault is found here, where a message can name the other fields
             chunk.column(name)
     else:
         wanted = selection.target_fields(names)
     wanted += [selection.weight_field(names) or ""]
     wanted += [one_field("split by", options.split_by, names)] if options.split_by else []
-    kept = {name.lower() for name in wanted}
-    return Chunk(chunk.ordinals, chunk.columns.select([n for n in names if n.lower() in kept]))
-
-
-def _pooled(chunks: Iterable[Chunk], comm: Communicator) -> list[Chunk]:
-    """Gives the first worker everybody's rows. They go a chunk at a time, to spare memory."""
-    pooled = [] if comm.rank else list(chunks)
-    leaving = iter(chunks if comm.rank else ())
-    while any(comm.all_gather(bool(chunk := list(islice(leaving, 1))))):
-        pooled += serialization.chunks_in(comm.gather(serialization.of_chunks(chunk)))
-    return pooled
+    return narrowed(chunk, wanted)
 
 
 def _in_order(chunks: list[Chunk]) -> list[Chunk]:

@@ -1,0 +1,109 @@
+"""Finds the few targets or weights that look like mistakes, and would ruin a model if they were."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+
+from hpcc_dl.errors import did_you_mean
+from hpcc_dl.records.columns import Array, as_floats, kind_of
+from hpcc_dl.tasks.spelling import classes_of
+
+_GAP = 10  # how many times further out a value must lie, or how many times rarer a class must be
+# No real tail leaves the first of these gaps if it has ten rows, nor the second if it has fewer.
+_WIDE_GAP, _VAST_GAP = 1e3, 1e5
+_TAIL_ROWS = 50
+_LEAST_STEP = 0.2  # about a normal tail's; rows that tie would make one seem lighter still
+_FALSE_ALARMS = 1e-4  # the chance that a real Pareto tail leaves a gap which is refused
+_FEW_ROWS, _FEW_SHARE = 5, 0.01
+_MOST_SPELLINGS = 200  # with more, no few rows are what keeps a target from being classes
+_ROUNDING = 1e-6
+
+
+def wild_values(values: Array, tries: int = 1) -> Array:
+    """Which lie beyond a gap in their tail, and hold more of the variance than all the others.
+
+    NaN is missing. `tries` is how many such columns there are to raise a false alarm.
+    """
+    is_known = ~np.isnan(values)
+    if is_known.sum() < _FEW_ROWS:
+        return np.zeros(len(values), bool)
+    centre, lowest = np.median(values[is_known]), values[is_known].min()
+    offsets = np.where(abs(values - centre) > _ROUNDING * abs(centre), values - centre, 0)
+    # The first has a heavy tail's rows to itself, and the last serves a side that has no others.
+    sides = [_beyond_a_gap(d, values, tries) for d in (offsets, -offsets, abs(offsets))]
+    with np.errstate(over="ignore"):
+        squares = np.square(offsets)
+    rest = squares[~np.any(sides, axis=0)].sum()
+    wild = np.any([side & (squares[side].sum() > rest) for side in sides], axis=0)
+    if _is_sentinel(lowest) and not (values[values > lowest] < 0).any() and centre >= 0:
+        wild |= values == lowest
+    return np.asarray(wild)
+
+
+def wild_weights(weights: Array) -> Array:
+    """Which lie beyond a gap, and each count for more than all the others together."""
+    far = _beyond_a_gap(weights, weights, tries=1)
+    return far & (weights > 2 * np.nansum(weights[~far]))
+
+
+def stray_classes(column: pa.Array) -> Array:
+    """The few rows without which a target would be whole numbers, or would have two classes."""
+    if len(column.unique()) > _MOST_SPELLINGS:
+        return np.zeros(len(column), bool)
+    labels, codes = classes_of(column)
+    counts = np.bincount(codes[codes >= 0], minlength=len(labels))
+    if len(labels) < 3:
+        return np.zeros(len(column), bool)
+    usual = np.argsort(-counts, kind="stable")[:2]
+    most = min(counts[usual[1]] // _GAP, max(2, _FEW_SHARE * counts.sum()))
+    is_other = (codes >= 0) & ~np.isin(codes, usual)
+    if is_other.sum() <= most:
+        names = [labels[code] for code in usual]
+        others = np.unique(codes[is_other])
+        if all(counts[code] < _FEW_ROWS or did_you_mean(labels[code], names) for code in others):
+            return is_other
+    if kind_of(column.type) == "number" and (is_part := as_floats(column) % 1 > 0).any():
+        return is_part & (is_part.sum() <= min(most, _FEW_ROWS))
+    return np.zeros(len(column), bool)
+
+
+def _beyond_a_gap(distances: Array, values: Array, tries: int) -> Array:
+    """Which lie past the innermost gap that is too wide for the tail before it."""
+    ranked = np.sort(distances[distances > 0])[::-1]
+    logs = np.log(ranked)
+    gaps = logs[:-1] - logs[1:]
+    for last in np.flatnonzero(gaps >= np.log(_GAP))[::-1]:
+        far, gap = distances >= ranked[last], gaps[last]
+        is_beyond_any = gap >= np.log(tries * (_WIDE_GAP if len(gaps) - last >= 10 else _VAST_GAP))
+        is_unlikely = is_beyond_any or _chance(logs, last) * tries < _FALSE_ALARMS
+        if is_unlikely and _could_be_slips(values[far], len(values), gap):
+            return np.asarray(far)
+    return np.zeros(len(values), bool)
+
+
+def _could_be_slips(far: Array, rows: int, gap: float) -> bool:
+    """Many rows, or many different values, are rather a population of their own."""
+    distinct = np.unique(far)
+    if gap < np.log(_GAP * len(distinct) ** 2):
+        return False
+    if len(distinct) <= _FEW_ROWS and all(map(_is_sentinel, distinct)):
+        return True
+    is_few = len(far) <= max(_FEW_ROWS, _FEW_SHARE * rows) or gap >= np.log(_WIDE_GAP)
+    return bool(is_few and len(far) <= max(1, rows // _GAP))
+
+
+def _chance(logs: Array, last: int) -> float:
+    """That a Pareto tail has the gap after `last`, if it is as heavy as the rows inside show.
+
+    In such a tail, rank times the step between neighbouring logarithms is exponential, with one
+    mean for every rank. Hill's estimator is that mean. Lighter tails have narrower gaps.
+    """
+    inside = logs[last + 1 :]
+    tail = inside[: 1 + min(_TAIL_ROWS, len(inside) // 2)]
+    steps, gap = max((tail - tail[-1]).sum(), _LEAST_STEP * len(tail)), logs[last] - inside[0]
+    return float((steps / (steps + gap)) ** (len(tail) - 1))
+
+
+def _is_sentinel(value: float) -> bool:
+    return bool(re.fullmatch(r"-?9{3,}(\.9+)?|-99", f"{value:.15g}"))
