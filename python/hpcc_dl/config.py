@@ -229,6 +229,9 @@ class FitOptions(Options):
 class EvaluateOptions(Options):
     threshold: float | None = option(None, PROBABILITY, "overrules the model's own threshold")
     device: str = option("auto", _DEVICE, _DEVICE_MEANING)
+    allow_unseen: str = option(
+        "", TEXT, "fields whose values may nearly all be new; '*' also answers rows with none known"
+    )
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,17 @@ class WorkerError(DeepLearningError):
     """The runtime could not be reached, or one of its processes died."""
 
 
+def check_format(
+    what: str, found: object, latest: int, error: type[DeepLearningError] = ModelError
+) -> None:
+    """Refuses something stored in a later format than this runtime knows."""
+    if found not in range(1, latest + 1):
+        raise error(
+            f"{what} is of format {found}, and this runtime reads up to format {latest}. "
+            "Upgrade the runtime with scripts/install."
+        )
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     """Words the complaint about a name that is not among `known`, with the likeliest fix."""
     known = sorted(known)

@@ -15,7 +15,6 @@ import safetensors.torch
 import torch
 
 from hpcc_dl.errors import ModelError, OptionError
-from hpcc_dl.exchange import legend
 from hpcc_dl.exchange.exporting import export
 from hpcc_dl.models.model import from_bytes
 from hpcc_dl.records.ecl.packed import Block, read_blocks
@@ -234,13 +233,33 @@ def test_what_a_format_cannot_hold_is_refused_by_name(table_model, module_model)
         export(table_model, ".h5")
 
 
-def test_a_field_too_fine_for_float32_is_warned_of():
-    columns = NUMBERS | {"x": [1e9 + x for x in NUMBERS["x"]]}
+@BOTH
+def test_untidy_rows_with_names_times_emoji_and_wild_or_fine_numbers(suffix, tmp_path):
+    rows, start = range(ROWS), np.datetime64("2024-01-01T00:00:00")
+    columns = {
+        "surname": [f"{n * 7919 % 997:x}{['ssön', 'escu'][n % 2]}" for n in rows],
+        "seen": [str(start + 40_003 * n) if n % 13 else None for n in rows],
+        "fine": [1e9 + n % 17 if n % 9 else None for n in rows],
+        "size": RNG.normal(50, 10, ROWS).tolist(),
+        "member": [[1, None, None][n % 3] for n in rows],
+        "paid": [["Y", ""][n % 5 == 0] for n in rows],
+        "shop": [f"{11 + n % 3}.0" for n in rows],
+        "town": [["Oslo", "Bergen"][n % 7 == 0] for n in rows],
+        "note": [f"it came today {'😀😡'[n % 2]}" for n in rows],
+        "visits": [[{"at": str(start + 7_001 * n)}] * (n % 3) for n in rows],
+        "label": ["a", "b"] * (ROWS // 2),
+    }
+    model = trained(columns, mlp(8), target="label", roles="shop: category")
+    later = {
+        "size": [1e9, -1e9, *columns["size"][2:]],
+        "member": [n % 2 for n in rows],
+        "paid": [n % 2 == 0 for n in rows],
+        "shop": [11 + n % 3 for n in rows],
+        "town": [f" {town.upper()}" for town in columns["town"]],
+    }
 
-    model = trained(columns, mlp(), target="hot")
-
-    (warning,) = legend.warnings(model.member.preprocessing)
-    assert warning.startswith('Field "x"')
+    assert_reproduced(model, columns | later, tmp_path / f"m{suffix}")
+    assert model.member.preprocessing.features[0].encoder.hashes
 
 
 @pytest.mark.long

@@ -60,9 +60,9 @@ def test_another_file_is_refused(content, complaint):
 
 def test_a_newer_format_asks_for_an_upgrade(model, monkeypatch):
     with monkeypatch.context() as later:
-        later.setattr(stored, "FORMAT", 2)
+        later.setattr(stored, "FORMAT", 3)
         content = stored.to_bytes(model)
-    with pytest.raises(ModelError, match=r"of format 2, .* Upgrade"):
+    with pytest.raises(ModelError, match=r"of format 3, .* Upgrade"):
         stored.from_bytes(content)
 
 

@@ -376,5 +376,5 @@ def test_source_of_a_later_format_is_refused():
     model = fit(data(), custom(TORCH), **ONCE)
     member = dataclasses.replace(model.member, network=model.member.network | {"format": 2})
 
-    with pytest.raises(ModelError, match="stored in format 2"):
+    with pytest.raises(ModelError, match="source is of format 2"):
         outputs(dataclasses.replace(model, members=[member]))

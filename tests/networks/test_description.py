@@ -62,7 +62,7 @@ def test_images_get_a_cnn_when_no_network_is_named():
         (network(CONV, CONV), "Layer 2 (Conv2D) does not fit its input of shape [2, 2, 2]"),
         (network(CONV, dense(3)), "Flatten before the last dense layer"),
         ("[1, 2", "expected the result of model.mlp"),
-        ('{"format": 2, "layers": []}', "expected format 1, received 2"),
+        ('{"format": 2, "layers": []}', "of format 2, and this runtime reads up to format 1"),
         ('{"class_name": "Sequential", "keras_version": "2.2.4"}', "received Keras 2.2.4"),
         (keras.Sequential([layers.Dense(3)]).to_json(), "Start it with keras.Input"),
         (own(layers.Dense(3)).replace('"Dense"', '"Dunce"'), "Keras cannot build it"),

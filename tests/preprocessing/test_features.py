@@ -1,6 +1,6 @@
 import re
 import struct
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 
 import numpy as np
 import pandas as pd
@@ -27,6 +27,9 @@ COLUMNS = {
     "string_day": ("date", [str(day) for day in DAYS]),
     "town": ("category", [["Kraków", "Stoke on Trent", "Oslo"][row % 3] for row in ROWS]),
     "shop": ("category", [f"s{row // 2}" for row in ROWS]),
+    "moment": ("date", [datetime(2024, 1, 1) + timedelta(hours=7 * row) for row in ROWS]),
+    "string_amount": ("number", [f"{row * 1.25:.2f}" for row in ROWS]),
+    "surname": ("name", [f"{row * 7919 % 997:x}{['sson', 'escu'][row % 2]}" for row in ROWS]),
     "note": ("text", [f"Order {row} came late, café shut" for row in ROWS]),
     "image": ("pixels", [bytes([row, 0, 255]) for row in ROWS]),
     "blob": ("tokens", [bytes(row % 4) for row in ROWS]),
@@ -79,7 +82,9 @@ def test_a_stored_model_encodes_any_rows_as_training_did(prepared, encoded, rows
 def test_held_out_rows_leave_no_trace_in_the_encoders(prepared):
     fitted = prepared(TABLE, {"validation_share": 0.4})
     training = {name: column.filter(~fitted.held_out) for name, column in TABLE.items()}
-    assert fitted.preprocessing.features == prepared(training).preprocessing.features
+    training["y"] = np.array(ROWS)[~fitted.held_out] % 2
+    stored, alone = (each.preprocessing.to_json() for each in (fitted, prepared(training)))
+    assert stored["features"] == alone["features"]
 
 
 @pytest.mark.parametrize("name", TABLE)
@@ -127,7 +132,7 @@ def test_scaling_is_numpys_arcsinh_at_every_size_and_is_always_finite():
 
 
 def test_numbers_are_scaled_robustly_and_gaps_are_marked(prepared):
-    x = np.append(np.random.default_rng(0).standard_cauchy(200), [nan, 1e30])
+    x = np.append(np.random.default_rng(0).standard_cauchy(200), nan)
     robust = RobustScaler(unit_variance=True).fit_transform(x[:, None])[:, 0]
     expected = np.column_stack([compressed(np.nan_to_num(robust)), np.isnan(x)])
     assert_allclose(only(prepared({"x": x}).examples.inputs), expected, atol=1e-3)
@@ -207,6 +212,7 @@ def test_the_same_values_in_another_type_encode_alike(prepared, encoded, trained
 
 
 INFINITE = "expected a finite number, received an infinite one"
+OTHER = {"sequence": [{"n": 2.0}]}  # since a field that never varied is not read
 
 
 @pytest.mark.parametrize(
@@ -230,7 +236,8 @@ def test_a_bad_value_is_refused_or_kept_by_field_and_row(prepared, encoded, good
     with pytest.raises(DataError, match=message):
         prepared({"x": rows}, roles=f"x: {role}", chunk_rows=2)
     problems = Problems(np.arange(1, 100), keep=True)
-    values = only(encoded(prepared({"x": [good] * 2}, roles=f"x: {role}"), {"x": rows}, problems))
+    fitted = prepared({"x": [good, None, good, OTHER.get(role, good)]}, roles=f"x: {role}")
+    values = only(encoded(fitted, {"x": rows}, problems))
     assert list(problems.found) == [3]
     assert re.match(message, problems.found[3])
     assert np.isfinite(values).all()
@@ -240,11 +247,15 @@ def test_a_bad_value_is_refused_or_kept_by_field_and_row(prepared, encoded, good
     ("name", "scored", "message"),
     [
         ("town", {"twon": ["a"]}, 'field "town", which the records lack. Did you mean "twon"'),
-        ("town", {"town": [1]}, '"town": the model was trained on a string, and received a number'),
-        ("integer", {"integer": ["1"]}, "trained on a number, and received a string"),
+        (
+            "town",
+            {"town": [[1]]},
+            "the model was trained on a string, and received a set of number",
+        ),
+        ("integer", {"integer": ["1", "one"]}, 'row 2: expected a number, received "one"'),
         ("class", {"class": [0, 2]}, '"class", row 2: expected 0 or 1, received 2'),
         ("orders", {"orders": [[{"by": "a"}]]}, 'needs the field "orders.sum"'),
-        ("orders", {"orders": [[{"sum": "a"}]]}, '"orders.sum": the model was trained on a number'),
+        ("orders", {"orders": [[{"sum": "a"}]]}, '"orders.sum", row 1: expected a number'),
     ],
 )
 def test_a_missing_or_retyped_field_is_refused(prepared, encoded, name, scored, message):
@@ -260,7 +271,7 @@ def test_a_missing_or_retyped_field_is_refused(prepared, encoded, name, scored, 
         ({"features": "town, Y"}, 'features: "Y" is the target'),
         ({"roles": "y: category"}, 'roles: "y" is the target, which has no role. Name a task.'),
         ({"roles": "town: catgory"}, 'Did you mean "category"?'),
-        ({"roles": "town: number"}, "cannot have the role number. It can be: date, category, text"),
+        ({"roles": "town: vector"}, "cannot have the role vector. It can be: number, date, categ"),
         ({"roles": "town: text[3]"}, "the role text cannot have the shape [3]"),
         ({"roles": "town: pixels[99999, 99999]"}, "cannot have the shape [99999, 99999]"),
         ({"roles": "town: category(length = 3)"}, "the role category has no length"),

@@ -41,7 +41,7 @@ SIGNALS = {
 def train_and_score(columns, options=QUICK, training=TRAINING, hidden=16, **selection):
     table = pa.table(columns)
     model = fit(records(table[:training], **selection), mlp(hidden), **options)
-    return model, score(model, table[training:].to_pydict()).answers
+    return model, score(model, table[training:].to_pydict(), allow_unseen="*").answers
 
 
 @pytest.mark.parametrize("role", SIGNALS)

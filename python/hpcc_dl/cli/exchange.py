@@ -1,7 +1,6 @@
 """The commands export and import. Their frameworks load only once one is chosen."""
 
 import argparse
-import sys
 from pathlib import Path
 
 from hpcc_dl.cli import flags, jobs, paths
@@ -41,13 +40,11 @@ def register(commands: flags.Commands) -> None:
 
 def _export(arguments: argparse.Namespace) -> None:
     from hpcc_dl.cli import runs
-    from hpcc_dl.exchange import exporting, legend
+    from hpcc_dl.exchange import exporting
 
     paths.check_writable(arguments.out, [arguments.model])
     model = runs.load(arguments.model, arguments)
     write_whole(arguments.out, exporting.export(model, arguments.out.suffix.lower()))
-    for warning in legend.warnings(model.member.preprocessing):
-        print(f"Warning: {warning}", file=sys.stderr)
 
 
 def _import(arguments: argparse.Namespace) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from hpcc_dl.preprocessing.splits import random_keys
-from hpcc_dl.records.columns import Array, places
+from hpcc_dl.records.columns import Array, as_floats, as_seconds, kind_of, places
 from hpcc_dl.records.source import Chunk
 
 
@@ -37,8 +37,10 @@ def _of_values(column: pa.Array) -> Array:
         hashes = sums[ends] - sums[ends - lengths]
     elif pa.types.is_integer(column.type):
         hashes = column.fill_null(0).to_numpy().astype(np.uint64)
-    elif pa.types.is_floating(column.type):
-        hashes = column.fill_null(0).to_numpy().astype(np.float64).view(np.uint64)
+    elif pa.types.is_timestamp(column.type):
+        hashes = np.nan_to_num(as_seconds(column)).view(np.uint64)
+    elif kind_of(column.type) == "number":
+        hashes = as_floats(column).view(np.uint64)
     else:
         values = (v if isinstance(v, bytes) else str(v).encode() for v in column.to_pylist())
         hashes = np.fromiter(map(zlib.crc32, values), np.uint64, len(column))

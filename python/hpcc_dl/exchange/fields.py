@@ -6,7 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from hpcc_dl.preprocessing.encoders.arrays import Vector
-from hpcc_dl.preprocessing.encoders.numbers import UNSCALED, Date, Number
+from hpcc_dl.preprocessing.encoders.base import Encoder
+from hpcc_dl.preprocessing.encoders.dates import Date
+from hpcc_dl.preprocessing.encoders.numbers import UNSCALED, Number
 from hpcc_dl.preprocessing.features import Feature, Sequence
 from hpcc_dl.preprocessing.pipeline import Preprocessing
 from hpcc_dl.records.columns import Array
@@ -14,6 +16,7 @@ from hpcc_dl.records.columns import Array
 # An exported file's own parts, whose names no input may have.
 ENCODING, NETWORK, ANSWER = "encoding", "network", "answer"
 OUTPUTS = ("outputs", "reconstruction_error")
+_PRECISION = 1e-3  # of a field's spread
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,10 @@ class Input:
         """Values that the field might have."""
         encoder, size = self.feature.encoder, (rows, *self.shape)
         if isinstance(encoder, Number | Date):
-            return _around([encoder.centre], [encoder.spread], size, rng)
+            values = _around([encoder.centre], [encoder.spread], size, rng)
+            if is_in_two_parts(encoder):
+                values[..., 1] = rng.random(size[:-1])
+            return values
         if isinstance(encoder, Vector):
             return _around(encoder.centres, encoder.spreads, size, rng)
         if self.dtype == "float32":
@@ -60,8 +66,17 @@ def inputs_of(preprocessing: Preprocessing) -> list[Input]:
     return inputs
 
 
+def is_in_two_parts(encoder: Encoder) -> bool:
+    """Whether a value needs two float32s, whose sum it is, to keep the digits that matter."""
+    if isinstance(encoder, Number):
+        return bool(0 < encoder.spread * _PRECISION < np.spacing(np.float32(abs(encoder.centre))))
+    return isinstance(encoder, Date) and encoder.has_times
+
+
 def _form(feature: Feature) -> tuple[tuple[int, ...], str]:
     feed = feature.encoder.feed
+    if is_in_two_parts(feature.encoder):
+        return (2,), "float32"
     if feed.kind == "array":
         return feed.shape, "uint8" if feed.dtype == "uint8" else "float32"
     shape = feed.shape[:1] if feed.kind in ("tokens", "steps") else ()

@@ -4,31 +4,51 @@ import dataclasses
 import json
 from typing import Any
 
-import numpy as np
+import pyarrow as pa
 
-from hpcc_dl.errors import ModelError
+from hpcc_dl.errors import ModelError, check_format
 from hpcc_dl.exchange.fields import Input, inputs_of
 from hpcc_dl.exchange.origin import Origin
-from hpcc_dl.preprocessing.encoders.numbers import Number
+from hpcc_dl.preprocessing.encoders.categories import Category
+from hpcc_dl.preprocessing.encoders.names import LONGEST_NGRAM, MOST_CHARACTERS, MULTIPLIER
 from hpcc_dl.preprocessing.features import Sequence
-from hpcc_dl.preprocessing.pipeline import Preprocessing
+from hpcc_dl.records.labels import as_labels
 from hpcc_dl.tasks.base import Task
 
-FORMAT = 1
+FORMAT = 2
 KEY = "hpcc_dl"
 
 _TOKENS = (
     "2 + its place in the vocabulary, counted from 0, or 1 if it is not there. Cut the row to its "
     "length, or pad its end with 0. An empty row is a single 1."
 )
+_CATEGORY = (
+    "1 + the place of its label in the vocabulary, counted from 0, or 0 if it is not there. A "
+    "label is the value as text in NFC, without the spaces round it. A missing value is '', a "
+    "whole number has no decimal point, even in a string such as 11.0, and a boolean is true or "
+    "false. A label that is not there stands for one that differs from it only in letter case, "
+    "repeated spaces or a number's idle zeros, if just one does. Where all are words for yes and "
+    "no, such as 1, true or y, it stands for the one that means the same, and failing that no is "
+    "''."
+)
+_NAME = (
+    f"If there are no hashes: {_CATEGORY} Otherwise the row starts with that code + 1 + the number "
+    f"of hashes, or with 1 where the code is 0. Then take the label's first {MOST_CHARACTERS} "
+    "characters in lower case, with a space at each end. From each character in turn, hash the "
+    f"runs of 1 to {LONGEST_NGRAM} characters: start at 0, and for each character multiply by "
+    f"{MULTIPLIER} and add its code point, modulo 2**32. Each one that is among the hashes adds 2 "
+    "+ its place there, counted from 0. Cut the row to its length, or pad its end with 0."
+)
 _BY_ROLE = {
-    "number": "The number itself, or NaN if it is missing.",
-    "date": "Days since 1970-01-01, or NaN if it is missing.",
-    "category": "1 + the place of its text in the vocabulary, counted from 0, or 0 if it is not "
-    "there. A missing value is '', a whole number has no decimal point, a boolean is true or "
-    "false, and trailing spaces do not count.",
+    "number": "The number itself, or NaN if it is missing. Where the shape ends in 2, give the "
+    "nearest float32 and then what remains.",
+    "date": "Whole days since 1970-01-01, or NaN if it is missing. Where has_times, give those and "
+    "then the fraction of the day that has passed, in UTC if the time has a zone.",
+    "category": _CATEGORY,
+    "name": _NAME,
     "text": "Split it in lower case into runs of letters, marks and digits. A Han, Hiragana, "
-    f"Katakana or Thai character stands alone. Each word is {_TOKENS}",
+    "Katakana or Thai character stands alone, and so does an emoji or other symbol (So) where "
+    f"keeps_symbols. Each word is {_TOKENS}",
     "tokens": f"Each element is {_TOKENS}",
     "subwords": "1 + each id that the Hugging Face tokenizer gives, cut to its length with the "
     "special tokens kept. Pad the end with 0.",
@@ -42,13 +62,14 @@ _BY_ROLE = {
 _INNER = (
     "The fields that lie side by side in each input of the bare network, which is all that a "
     "safetensors file holds. A number is 3 * asinh((x - centre) / (3 * spread)), or 0 if it is "
-    "missing or the spread is 0, then 1 for a missing one where marks_missing. A spread of -1 "
-    "leaves it as it is. A date has the sine and cosine of its place in a year of 365.2425 days "
-    "and in a week before that mark. Flags are each category one-hot, with code 0 left off. Ids "
-    "count on from the previous field's. Pixels are divided by 255, and other arrays are "
-    "x * scale + shift. A regression's outputs are standardised by means and deviations."
+    "missing or the spread is 0, then 1 for a missing one where marks_missing. With a spread of "
+    "0, that mark is set for a 0 too, unless it is the centre. A spread of -1 leaves it as it is. "
+    "Before the mark, a date has the sine and cosine of its day's place in a year of 365.2425 "
+    "days and in a week, and of its time of day where has_times. Flags are each category one-hot, "
+    "with code 0 left off. Ids count on from the previous field's. Pixels are divided by 255, and "
+    "other arrays are x * scale + shift. Scaled values are clipped to their bounds, where there "
+    "are any. A regression's outputs are standardised by means and deviations."
 )
-_PRECISION = 1e-3  # of a field's spread
 
 
 def write(origin: Origin) -> str:
@@ -72,24 +93,10 @@ def write(origin: Origin) -> str:
 def origin_in(text: str | bytes) -> Origin:
     try:
         legend = json.loads(text)
-        if legend["format"] != FORMAT:
-            raise ModelError(
-                f"It was exported in format {legend['format']}, and this runtime reads format "
-                f"{FORMAT}. Upgrade the runtime with scripts/install."
-            )
+        check_format("Its legend", legend["format"], FORMAT)
         return Origin.from_json(legend["origin"])
     except (KeyError, TypeError, ValueError) as error:
         raise ModelError(f'Its "{KEY}" entry is damaged: {error!r}.') from error
-
-
-def warnings(preprocessing: Preprocessing) -> list[str]:
-    return [
-        f'Field "{each.field}" lies near {encoder.centre:.10g} and varies by {encoder.spread:.3g}, '
-        "which float32 cannot resolve. The file's predictions may differ from the model's."
-        for each in inputs_of(preprocessing)
-        if isinstance(encoder := each.feature.encoder, Number)
-        and 0 < encoder.spread * _PRECISION < np.spacing(np.float32(abs(encoder.centre)))
-    ]
 
 
 def _input(each: Input) -> dict[str, Any]:
@@ -97,6 +104,8 @@ def _input(each: Input) -> dict[str, Any]:
     settings = dataclasses.asdict(encoder)  # type: ignore[call-overload]
     if isinstance(encoder, Sequence):
         del settings["members"]  # which are inputs of their own
+    if isinstance(encoder, Category):
+        settings["vocabulary"] = as_labels(pa.array(encoder.vocabulary, pa.string())).to_pylist()
     if each.field != feature.name:
         settings["parent"] = each.field.removesuffix(f".{feature.name}")
     return {

@@ -16,7 +16,8 @@ import pyarrow as pa
 from hpcc_dl.errors import OptionError
 from hpcc_dl.inference.scorer import Encoded, Scored, Scorer
 from hpcc_dl.preprocessing.encoders.categories import Category
-from hpcc_dl.preprocessing.encoders.numbers import Date, Number
+from hpcc_dl.preprocessing.encoders.dates import Date
+from hpcc_dl.preprocessing.encoders.numbers import Number
 from hpcc_dl.preprocessing.features import Feature
 from hpcc_dl.preprocessing.pipeline import Preprocessing
 from hpcc_dl.records.columns import Array
@@ -51,9 +52,11 @@ class Explainer:
         self._typical = [_typical_row(own) for own in read]
         self._owners = [_owners(own, list(names)) for own in read]
 
-    def explain(self, chunk: Chunk, keep_bad_rows: bool = False) -> Explained:
+    def explain(
+        self, chunk: Chunk, keep_bad_rows: bool = False, has_defaults: bool = False
+    ) -> Explained:
         scorer, problems = self._scorer, Problems(chunk.ordinals, keep_bad_rows)
-        encoded = scorer.encode(chunk, problems)
+        encoded = scorer.encode_known(chunk, problems, has_defaults)
         outputs = scorer.outputs(encoded)
         scored, columns = scorer.answer(outputs, problems), scorer.task.value_columns(outputs)
         size = sum(row.nbytes for inputs in self._typical for row in inputs.values())
@@ -146,7 +149,7 @@ def _typical(feature: Feature) -> tuple[str, pa.Array]:
     if isinstance(encoder, Number):
         return "number", pa.array([encoder.centre], pa.float64())
     if isinstance(encoder, Date):
-        return "date", pa.array([round(encoder.centre)], pa.date32())
-    if isinstance(encoder, Category):
+        return "date", pa.array([round(encoder.centre * 86_400)], pa.timestamp("s"))
+    if isinstance(encoder, Category) and encoder.feed.kind != "tokens":
         return "string", pa.array(encoder.vocabulary[:1] or [""])
     return feature.kind, pa.nulls(1)

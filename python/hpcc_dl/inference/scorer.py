@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Self
@@ -15,14 +15,17 @@ from hpcc_dl import devices
 from hpcc_dl.config import EvaluateOptions
 from hpcc_dl.data import prefetch
 from hpcc_dl.data.loader import Resident, in_order
-from hpcc_dl.errors import DataError
+from hpcc_dl.errors import DataError, listing
 from hpcc_dl.inference import predict
 from hpcc_dl.inference.objective import objective_of
 from hpcc_dl.models.combining import task_of
 from hpcc_dl.models.model import Member, Model
+from hpcc_dl.options import items
+from hpcc_dl.preprocessing import coverage
 from hpcc_dl.preprocessing.pipeline import Examples, row_weights
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.problems import Problems
+from hpcc_dl.records.selection import resolve
 from hpcc_dl.records.source import Chunk, Records, no_rows
 from hpcc_dl.tasks.base import Answers
 from hpcc_dl.tasks.metrics import Metrics, MetricSet, Outcomes
@@ -30,6 +33,10 @@ from hpcc_dl.tasks.metrics import Metrics, MetricSet, Outcomes
 Encoded = dict[str, Array]  # some rows, as one member's network takes them
 
 _TOO_LARGE = "its values are too large for the network."
+_UNKNOWN = (
+    "expected a value that the model knows, but each field is empty or unlike any in training: "
+    "{}. To answer such rows, pass allowUnseen := '*' or --allow-unseen '*'."
+)
 
 
 @dataclass(frozen=True)
@@ -90,18 +97,34 @@ class Scorer:
         self.members = [ReadyMember(member, loss, device) for member in model.members]
         tasks = [member.preprocessing.task for member in model.members]
         self._blend = self.task.blend(tasks) if len(tasks) > 1 else itemgetter(0)
+        self._allow_unseen = options.allow_unseen
 
-    def at(self, threshold: float | None) -> Self:
-        """The same networks, with another threshold."""
+    def at(self, threshold: float | None, allow_unseen: str = "") -> Self:
+        """The same networks, with other options."""
         other = copy.copy(self)
+        other._allow_unseen = allow_unseen
         other.task = self.task if threshold is None else self.task.with_threshold(threshold)
         return other
+
+    def watched(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+        """All the rows of one job, which fails if a field's values are nearly all unseen."""
+        read = [member.preprocessing for member in self.members]
+        names = [feature.name for own in read for feature in own.features]
+        wanted = items(self._allow_unseen)
+        allowed = names if "*" in wanted else resolve("allow unseen", wanted, names)
+        features = [
+            feature
+            for own in read
+            for feature in own.features
+            if feature.name in own.coverage.settled and feature.name not in allowed
+        ]
+        return coverage.watched(features, chunks)
 
     def evaluate(self, data: Records) -> Metrics:
         self.task.check_target(data.selection)
         metrics = MetricSet(self.task.metrics(ranking=True))
         kept: list[list[Tensor]] = []
-        for chunk in filter(len, data.chunks):
+        for chunk in self.watched(filter(len, data.chunks)):
             weight = data.selection.weight_field(chunk.columns.schema.names)
             if len(self.members) == 1:
                 outcomes = self.members[0].outcomes(chunk, weight, kept)
@@ -116,18 +139,22 @@ class Scorer:
             found["metrics"] = predict.own_metrics(self.members[0].network, kept)
         return {"task": self.task.name, **found}
 
-    def score(self, chunk: Chunk, keep_bad_rows: bool = False) -> Scored:
+    def score(
+        self, chunk: Chunk, keep_bad_rows: bool = False, has_defaults: bool = False
+    ) -> Scored:
         problems = Problems(chunk.ordinals, keep_bad_rows)
-        encoded = self.encode(chunk, problems)
+        encoded = self.encode_known(chunk, problems, has_defaults)
         if not len(chunk):
             nothing = np.zeros((0, self.task.width))
             return Scored(Answers([], nothing[:, 0], nothing[:, 0], nothing), {})
         return self.answer(self.outputs(encoded), problems)
 
-    def features(self, chunk: Chunk, layer: str, keep_bad_rows: bool = False) -> Scored:
+    def features(
+        self, chunk: Chunk, layer: str, keep_bad_rows: bool = False, has_defaults: bool = False
+    ) -> Scored:
         """A layer's vectors in the place of outputs. An ensemble's members' lie end to end."""
         problems = Problems(chunk.ordinals, keep_bad_rows)
-        pairs = zip(self.members, self.encode(chunk, problems), strict=True)
+        pairs = zip(self.members, self.encode_known(chunk, problems, has_defaults), strict=True)
         vectors: Array = np.hstack([member.hidden(inputs, layer) for member, inputs in pairs])
         problems.flag_rows(_overflowed(vectors), _TOO_LARGE)
         blank = np.zeros(len(chunk))
@@ -135,6 +162,18 @@ class Scorer:
 
     def encode(self, chunk: Chunk, problems: Problems) -> list[Encoded]:
         return [member.preprocessing.inputs(chunk, problems) for member in self.members]
+
+    def encode_known(self, chunk: Chunk, problems: Problems, has_defaults: bool) -> list[Encoded]:
+        """Also refuses a row with nothing that the model knows. ECL's rows have defaults."""
+        encoded = self.encode(chunk, problems)
+        if "*" not in items(self._allow_unseen):
+            pairs = zip(self.members, encoded, strict=True)
+            unknown = [
+                own.preprocessing.unknown_rows(chunk, inputs, has_defaults) for own, inputs in pairs
+            ]
+            fields = listing(feature.name for feature in self.members[0].preprocessing.features)
+            problems.flag_rows(np.all(unknown, axis=0), _UNKNOWN.format(fields))
+        return encoded
 
     def outputs(self, encoded: Sequence[Encoded]) -> Array:
         pairs = zip(self.members, encoded, strict=True)

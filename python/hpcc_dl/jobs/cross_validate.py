@@ -95,7 +95,8 @@ def _measured(
     if options.split_by and len(_values(job.chunks[0], options.split_by).unique()) == 1:
         job.options = dataclasses.replace(options, split=None, split_by=None)  # one period or group
     model = job.train_alone(worker)
-    scorer = Scorer(model, EvaluateOptions(device="gpu" if worker.device.type == "cuda" else "cpu"))
+    device = "gpu" if worker.device.type == "cuda" else "cpu"
+    scorer = Scorer(model, EvaluateOptions(device=device, allow_unseen="*"))  # as in a new period
     metrics = scorer.evaluate(Records(whole.selection, _only(whole.chunks, fold.testing)))
     figures = {name: value for name, value in metrics.items() if not isinstance(value, list)}
     return {"training_rows": int(fold.training.sum()), **figures}

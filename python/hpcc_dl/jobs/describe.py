@@ -7,12 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hpcc_dl.preprocessing.encoders.numbers import as_days
+from hpcc_dl.preprocessing.encoders.dates import as_days, likeliest_orders
 from hpcc_dl.preprocessing.encoders.pictures import Picture
 from hpcc_dl.preprocessing.features import Sequence, members_of
 from hpcc_dl.preprocessing.pipeline import fit_features, target_fields, unknown_values
 from hpcc_dl.records.columns import NUMERIC, SCALARS, as_floats, elements, kind_of
 from hpcc_dl.records.labels import blank_out, distinct_labels
+from hpcc_dl.records.retyping import numbers_in
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk, Records
 from hpcc_dl.records.subset import Subset
@@ -71,15 +72,18 @@ def _columns(table: pa.Table) -> Iterator[tuple[str, pa.Array]]:
 
 
 def _summarise(name: str, role: str, column: pa.Array) -> FieldSummary:
-    kind = kind_of(column.type)
+    if role == "number" and kind_of(column.type) == "string":
+        column, _ = numbers_in(column)
+    kind, exact = kind_of(column.type), column
     if kind == "date" or role == "date":
-        days = pa.array(as_days(column)[0], from_pandas=True).cast("int32").cast("date32")
+        moments, _ = as_days(column, likeliest_orders(column[:1_000])[0])
+        days = pa.array(np.floor(moments), from_pandas=True).cast("int32").cast("date32")
         column = pa.array(sum(as_floats(part(days)) * unit for part, unit in _DATE_DIGITS))
-        kind = "number"
+        kind, exact = "number", pa.array(moments)
     if kind in NUMERIC:
         sizes = as_floats(column)
         missing = np.isnan(sizes)
-        distinct = len(np.unique(sizes[~missing]))
+        distinct = len(exact.filter(~missing).unique())
     elif kind == "string":
         labels, codes = distinct_labels(column)
         lengths = pc.utf8_length(labels).to_numpy()

@@ -18,11 +18,11 @@ from typing import Any
 import safetensors.numpy
 
 from hpcc_dl import __version__
-from hpcc_dl.errors import ModelError
+from hpcc_dl.errors import ModelError, check_format
 from hpcc_dl.preprocessing.pipeline import Preprocessing
 from hpcc_dl.records.columns import Array
 
-FORMAT = 1
+FORMAT = 2
 _MANIFEST = "manifest.json"
 _CHECKSUM_BYTES, _PART_BYTES = 64, 2**20
 
@@ -127,11 +127,7 @@ def _read(stored: bytes) -> Model:
     try:
         with zipfile.ZipFile(io.BytesIO(stored)) as archive:
             manifest = json.loads(archive.read(_MANIFEST))
-            if manifest["format"] != FORMAT:
-                raise ModelError(
-                    f"The model is of format {manifest['format']}, and this runtime reads format "
-                    f"{FORMAT}. Upgrade the runtime with scripts/install."
-                )
+            check_format("The model", manifest["format"], FORMAT)
             members = [
                 Member(
                     member["description"],

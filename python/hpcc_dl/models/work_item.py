@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hpcc_dl.errors import ModelError
+from hpcc_dl.errors import ModelError, check_format
 from hpcc_dl.records.columns import Array
 
 FORMAT = 1
@@ -40,11 +40,7 @@ def from_values(values: Array) -> WorkItem:
             "rows that do not match its checksum. They are another learner's, or were filtered, "
             "altered or doubled."
         )
-    if values[0] != FORMAT:
-        raise ModelError(
-            f"The model is of format {values[0]:g}, and this runtime reads format {FORMAT}. "
-            "Upgrade the runtime with scripts/install."
-        )
+    check_format("The model", int(values[0]), FORMAT)
     words, models = values[:-1].astype("<u8"), {}
     independents, rest = np.split(words[2:], [int(words[1])])
     while len(rest):

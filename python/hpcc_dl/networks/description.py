@@ -13,7 +13,7 @@ from typing import Any
 
 import keras
 
-from hpcc_dl.errors import OptionError, unknown
+from hpcc_dl.errors import OptionError, check_format, unknown
 from hpcc_dl.networks import catalog, keras_json, ready_made
 from hpcc_dl.networks.catalog import ACTIVATION, Layer
 from hpcc_dl.options import COUNT, NOT_NEGATIVE, SHARE, TEXT, Rule, items
@@ -106,6 +106,27 @@ class Blueprint:
         return [items(step.layer["fields"]) for step in self.steps if step.kind == "input"]
 
     @property
+    def twins(self) -> list[list[list[str]]]:
+        """The fields of each set of inputs that `again` takes through one layer."""
+        sources: dict[str, set[int]] = {}  # the inputs that reach each label
+        sets: dict[int, set[int]] = {}
+        opened, current = -1, set()
+        for step in self.steps:
+            name = step.layer.get("name", "")
+            if step.kind == "input":
+                current = {opened := opened + 1}
+            elif step.kind == "branch":
+                current = sources.get(name, set())
+            elif step.kind == "label":
+                sources[name] = current
+            elif step.kind == "again" and len(current) == len(sources.get(name, ())) == 1:
+                joined = set().union(*(sets.get(n, {n}) for n in current | sources[name]))
+                sets |= dict.fromkeys(joined, joined)
+            current = current.union(*(sources.get(other, ()) for other in step.others))
+        distinct = sorted({tuple(sorted(numbers)) for numbers in sets.values() if len(numbers) > 1})
+        return [[self.inputs[number] for number in numbers] for numbers in distinct]
+
+    @property
     def heads(self) -> list[list[str]]:
         """The target fields of each output, where the network names them."""
         return [step.targets for step in self.steps if step.targets]
@@ -132,11 +153,7 @@ def read(text: str) -> Blueprint:
             "network: expected the result of model.mlp, model.cnn, model.add or Keras's "
             f"to_json(), received {text[:60]!r}. model.add cannot extend Keras's JSON."
         )
-    if description.get("format") != FORMAT:
-        raise OptionError(
-            f"network: expected format {FORMAT}, received {description.get('format')}. "
-            "Upgrade the runtime with scripts/install."
-        )
+    check_format("The network", description.get("format"), FORMAT, OptionError)
     return from_layers(description["layers"])
 
 

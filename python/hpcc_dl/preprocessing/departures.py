@@ -4,14 +4,14 @@ import pyarrow as pa
 
 from hpcc_dl.errors import OptionError, listing
 from hpcc_dl.preprocessing.features import Feature
-from hpcc_dl.preprocessing.pipeline import Preprocessing, unknown_values
+from hpcc_dl.preprocessing.pipeline import Preprocessing, unknown_values, wished_roles
 from hpcc_dl.records.selection import FILE_NAME, Role, Selection
 
 
 def departures(earlier: Preprocessing, schema: pa.Schema, selection: Selection) -> list[str]:
     """Warnings of what is asked for in vain. To leave out a field that it needs is an error."""
     unknown = unknown_values(schema, selection)
-    roles = selection.roles_by_field([*schema.names, *unknown])
+    roles = wished_roles(schema, selection)
     known = {feature.name.lower(): feature for feature in earlier.features}
 
     def feature_of(name: str) -> Feature | None:

@@ -1,18 +1,21 @@
-"""Gives the categories and words that a trained model has not met places after its own."""
+"""Makes room in a trained model for the categories, words and sizes that it has not met."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from hpcc_dl.errors import listing
 from hpcc_dl.preprocessing.encoders.base import Seen
-from hpcc_dl.preprocessing.encoders.categories import MOST_ONE_HOT, Category, Tokens
-from hpcc_dl.preprocessing.features import Feature
-from hpcc_dl.preprocessing.pipeline import Preprocessing, unknown_values
+from hpcc_dl.preprocessing.encoders.categories import MOST_ONE_HOT, Category, Text, Tokens
+from hpcc_dl.preprocessing.encoders.numbers import reach
+from hpcc_dl.preprocessing.features import Feature, Sequence
+from hpcc_dl.preprocessing.pipeline import Preprocessing, wished_roles
 from hpcc_dl.records import limits
-from hpcc_dl.records.columns import Array
-from hpcc_dl.records.labels import commonest
+from hpcc_dl.records.columns import SCALARS, Array
+from hpcc_dl.records.labels import Vocabulary, commonest
+from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Role, Selection
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.records.subset import Subset
@@ -30,8 +33,7 @@ def with_new_values(
     growable: set[str],
 ) -> tuple[list[Feature], list[str]]:
     """Gives the features, and any warnings. Only the feeds named `growable` gain codes."""
-    schema = chunks[0].columns.schema
-    roles = selection.roles_by_field([*schema.names, *unknown_values(schema, selection)])
+    roles = wished_roles(chunks[0].columns.schema, selection)
     wished = {name.lower(): role for name, role in roles.items()}
     fixed = {
         feature.name
@@ -41,11 +43,14 @@ def with_new_values(
     }
     features, warnings = [], []
     for feature in earlier.features:
+        column = pa.chunked_array([chunk.column(feature.name) for chunk in chunks])
+        seen = Seen(pa.field(feature.name, column.type), column, training, feature.unknown)
         if isinstance(encoder := feature.encoder, Category | Tokens):
-            column = pa.chunked_array([chunk.column(feature.name) for chunk in chunks])
-            seen = Seen(pa.field(feature.name, column.type), column, training, feature.unknown)
             role = wished.get(feature.name.lower(), Role(feature.role))
-            new = _new_values(encoder, seen, role) if seen.kind == feature.kind else []
+            fits = (
+                seen.kind in SCALARS if isinstance(encoder, Category) else seen.kind == feature.kind
+            )
+            new = _new_values(encoder, seen, role) if fits else []
             is_flags = encoder.feed.kind == "flags"
             room = 0 if feature.name in fixed else MOST_ONE_HOT if is_flags else limits.VOCABULARY
             room = max(0, room - len(encoder.vocabulary))
@@ -57,7 +62,7 @@ def with_new_values(
             grown = dataclasses.replace(encoder, vocabulary=encoder.vocabulary + new[:room])
             features.append(dataclasses.replace(feature, encoder=grown))
         else:
-            features.append(feature)
+            features.append(_widened(feature, seen))
     return features, warnings
 
 
@@ -78,6 +83,23 @@ def origins(before: Preprocessing, after: Preprocessing) -> dict[str, Array]:
     return found
 
 
+def _widened(feature: Feature, seen: Seen | None) -> Feature:
+    """With bounds that take in the new rows too. A child dataset's fields lose theirs."""
+    encoder: Any = feature.encoder
+    if isinstance(encoder, Sequence):
+        members = [_widened(member, None) for member in encoder.members]
+        return dataclasses.replace(feature, encoder=dataclasses.replace(encoder, members=members))
+    if not getattr(encoder, "bounds", None):
+        return feature
+    free = dataclasses.replace(feature, encoder=dataclasses.replace(encoder, bounds=[]))
+    if seen is None:
+        return free
+    values = free.encode(seen.sample, Problems(np.arange(len(seen.sample)), keep=True))
+    every = encoder.bounds + reach(values * encoder.feed.scale + encoder.feed.shift)
+    bounds = [min(every), max(every)]
+    return dataclasses.replace(feature, encoder=dataclasses.replace(encoder, bounds=bounds))
+
+
 def _new_values(encoder: Category | Tokens, seen: Seen, role: Role) -> list[str]:
     """The commonest first, and no more than the role's vocabulary allows."""
     if isinstance(encoder, Category) and encoder.vocabulary:
@@ -86,6 +108,8 @@ def _new_values(encoder: Category | Tokens, seen: Seen, role: Role) -> list[str]
         met = list(commonest(seen.values, limits.VOCABULARY, least_count))
     else:
         met = encoder.fit(seen, role).vocabulary
-    known = set(encoder.vocabulary)
-    most = max(0, (role.vocabulary or limits.VOCABULARY) - len(known))
-    return [value for value in met if value not in known][:most]
+    places = Vocabulary(encoder.vocabulary, is_strict=isinstance(encoder, Text)).positions(
+        pa.array(met, pa.string())
+    )
+    most = max(0, (role.vocabulary or limits.VOCABULARY) - len(encoder.vocabulary))
+    return [value for value, place in zip(met, places, strict=True) if place < 0][:most]

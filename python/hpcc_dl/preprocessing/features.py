@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from hpcc_dl.errors import DataError, OptionError, listing
-from hpcc_dl.preprocessing import roles
+from hpcc_dl.preprocessing import keys, roles
 from hpcc_dl.preprocessing.encoders import subwords
 from hpcc_dl.preprocessing.encoders.arrays import Raw, Vector
 from hpcc_dl.preprocessing.encoders.base import Encoder, Feed, Seen
@@ -20,7 +20,9 @@ from hpcc_dl.preprocessing.encoders.categories import (
     Tokens,
     covering_length,
 )
-from hpcc_dl.preprocessing.encoders.numbers import Date, Number
+from hpcc_dl.preprocessing.encoders.dates import Date
+from hpcc_dl.preprocessing.encoders.names import Name
+from hpcc_dl.preprocessing.encoders.numbers import Number
 from hpcc_dl.preprocessing.encoders.pictures import Picture
 from hpcc_dl.records.columns import SCALARS, Array, elements, kind_of, notation_of, owners, places
 from hpcc_dl.records.labels import blank_out
@@ -49,11 +51,11 @@ class Feature:
     role: str
     unknown: list[str]
     encoder: Encoder
-    notation: dict[str, str] = dataclasses.field(default_factory=dict)
+    notation: dict[str, str] = dataclasses.field(default_factory=dict, compare=False)
 
     @classmethod
     def fit(cls, seen: Seen, role: Role | None, wishes: Wishes) -> Self:
-        role = role or Role(roles.infer(seen))
+        is_stated, role = role is not None, role or Role(roles.infer(seen))
         if seen.kind not in _KINDS[role.name]:
             possible = [name for name, kinds in _KINDS.items() if seen.kind in kinds]
             remedy = f"It can be: {listing(possible)}." if possible else "Exclude it."
@@ -61,13 +63,17 @@ class Feature:
                 f'Field "{seen.field.name}" is a {seen.kind}, which cannot have the role '
                 f"{role.name}. {remedy}"
             )
+        # Strings that spell numbers or dates are no different from a file's numbers or dates.
+        is_spelt = role.name == "date" or (role.name == "number" and seen.kind == "string")
         encoder: Encoder
         if role.name == "sequence":
             encoder = Sequence.fit(seen, role, wishes)
+        elif role.name == "number" and not is_stated and keys.is_key(seen):
+            encoder = Number(0.0, 0.0, marks_missing=False)
         else:
             encoder = _ENCODERS.get(role.name, Raw).fit(seen, role)
-        notation = notation_of(seen.field)
-        return cls(seen.field.name, seen.kind, role.name, seen.unknown, encoder, notation)
+        kind, notation = role.name if is_spelt else seen.kind, notation_of(seen.field)
+        return cls(seen.field.name, kind, role.name, seen.unknown, encoder, notation)
 
     @property
     def is_constant(self) -> bool:
@@ -81,10 +87,14 @@ class Feature:
         problems = problems.of_field(self.name)
         if self.is_constant:
             return np.zeros((len(column), *self.encoder.feed.shape), self.encoder.feed.dtype)
-        # A file's dates and ECL's integers or strings say the same thing.
-        if self.role != "date" or kind_of(column.type) not in _KINDS["date"]:
-            column = as_kind(self.kind, column, problems)
-        return self.encoder.encode(blank_out(column, self.unknown), problems)
+        column = blank_out(column, self.unknown)
+        # These roles know a value again whichever type it comes in.
+        if (
+            not isinstance(self.encoder, Date | Category)
+            or kind_of(column.type) not in _KINDS[self.role]
+        ):
+            column = blank_out(as_kind(self.kind, column, problems), self.unknown)
+        return self.encoder.encode(column, problems)
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
@@ -96,9 +106,12 @@ class Feature:
             encoder = Sequence(members, settings["length"])
         elif stored["role"] == subwords.ROLE:
             encoder = subwords.Subwords(**settings)
+        elif stored["role"] == "text":
+            encoder = Text(**{"keeps_symbols": False, **settings})  # as in format 1
         else:
             encoder = _ENCODERS.get(stored["role"], Raw)(**settings)
-        return cls(**{**stored, "encoder": encoder})
+        kind = "date" if stored["role"] == "date" else stored["kind"]
+        return cls(**{**stored, "kind": kind, "encoder": encoder})
 
 
 @dataclass(frozen=True)
@@ -190,6 +203,7 @@ _ENCODERS: dict[str, type[Number | Date | Category | Tokens | Vector | Picture |
     "number": Number,
     "date": Date,
     "category": Category,
+    "name": Name,
     "text": Text,
     "tokens": Tokens,
     "vector": Vector,
@@ -198,9 +212,10 @@ _ENCODERS: dict[str, type[Number | Date | Category | Tokens | Vector | Picture |
 
 # The kinds of type that each role can read.
 _KINDS: dict[str, tuple[str, ...]] = {
-    "number": ("number", "boolean"),
+    "number": ("number", "boolean", "string"),
     "date": ("number", "string", "date"),
     "category": (*SCALARS, "data"),
+    "name": SCALARS,
     "text": ("string",),
     "tokens": ("data", *(f"set of {kind}" for kind in (*SCALARS, "data"))),
     "vector": _NUMERIC_SETS,

@@ -5,34 +5,42 @@ import pyarrow as pa
 
 from hpcc_dl.preprocessing.encoders.base import Seen
 from hpcc_dl.preprocessing.features import Feature
+from hpcc_dl.preprocessing.keys import FEWEST_ROWS, all_differ
 from hpcc_dl.records.columns import Array, as_floats
 from hpcc_dl.records.labels import distinct_labels
+from hpcc_dl.records.problems import Problems
+from hpcc_dl.records.retyping import as_kind
 
-_FEWEST_ROWS, _MOST_ROWS, _MOST_TARGETS = 30, 20_000, 16
+_MOST_ROWS, _MOST_TARGETS = 20_000, 16
 
 
-def warning(feature: Feature, seen: Seen, targets: Array | None) -> str | None:
-    """`targets` has, for all rows, a class code, or a row of values or of labels' flags."""
-    if feature.role not in ("number", "category", "date") or len(seen.training) < _FEWEST_ROWS:
+def warning(feature: Feature, seen: Seen) -> str | None:
+    if (
+        feature.role not in ("number", "category", "date", "name")
+        or len(seen.training) < FEWEST_ROWS
+    ):
         return None
-    rows = seen.chosen(_MOST_ROWS)
-    column = seen.rows(rows)
+    rows, name = seen.chosen(_MOST_ROWS), feature.name
+    column, targets = seen.rows(rows), seen.targets
+    is_key = feature.role != "date" and not pa.types.is_floating(column.type) and all_differ(column)
+    if is_key and feature.is_constant:
+        remedy = " If its size means something, give it the role number." * (
+            feature.role == "number"
+        )
+        return f'Field "{name}" is different in every row, like a key, so it is ignored.{remedy}'
+    if feature.role == "number":
+        column = as_kind("number", column, Problems(rows.positions, keep=True))
     if targets is not None and _gives_away(column, feature.role, targets[rows.positions]):
         return (
-            f'Field "{feature.name}" gives the target away: it alone predicts every training row. '
+            f'Field "{name}" gives the target away: it alone predicts every training row. '
             "Exclude it, unless it will be known when you score."
         )
-    if _is_key(column, feature.role) and _is_key(seen.values, feature.role):
+    if is_key and feature.role == "number" and all_differ(seen.values):
         return (
-            f'Field "{feature.name}" is different in every row, like a key. '
+            f'Field "{name}" is different in every row, like a key. '
             "Exclude it, unless its size means something."
         )
     return None
-
-
-def _is_key(column: pa.Array, role: str) -> bool:
-    could_be = role != "date" and not pa.types.is_floating(column.type)
-    return could_be and len(column.unique()) == len(column)
 
 
 def _gives_away(column: pa.Array, role: str, targets: Array) -> bool:

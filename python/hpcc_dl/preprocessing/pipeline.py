@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from hpcc_dl.errors import DataError
+from hpcc_dl.preprocessing.coverage import Coverage
 from hpcc_dl.preprocessing.encoders.base import Feed, Seen, code_type
 from hpcc_dl.preprocessing.features import Feature, Wishes, members_of
 from hpcc_dl.records.columns import NUMERIC, Array, as_floats, kind_of, notation_of
@@ -45,8 +46,9 @@ class Examples:
 @dataclass(frozen=True)
 class Preprocessing:
     features: list[Feature]
-    tasks: list[Task]  # one, which is all that format 1 can store
+    tasks: list[Task]  # one, which is all that is stored
     groups: list[list[str]] = dataclasses.field(default_factory=list)  # each input's, if several
+    coverage: Coverage = dataclasses.field(default_factory=Coverage)
 
     @property
     def task(self) -> Task:
@@ -98,6 +100,15 @@ class Preprocessing:
             encoded[name] = joined.astype(feed.dtype, copy=False)
         return encoded
 
+    def unknown_rows(self, chunk: Chunk, inputs: dict[str, Array], has_defaults: bool) -> Array:
+        """Which rows hold nothing that the model knows."""
+        tokens = {
+            pool[0].name: inputs[name]
+            for name, pool in self.features_by_feed.items()
+            if self.feeds[name].kind == "tokens"
+        }
+        return self.coverage.unknown_rows(self.features, chunk, tokens, has_defaults)
+
     def examples(self, chunk: Chunk, weight_field: str | None) -> Examples:
         """Encodes rows with their targets, refusing any bad one."""
         problems = Problems(chunk.ordinals)
@@ -108,29 +119,36 @@ class Preprocessing:
         )
 
     def to_json(self) -> dict[str, Any]:
-        features, (target,), groups = dataclasses.asdict(self).values()
-        return {"task": self.task.name, "features": features, "target": target, "groups": groups}
+        stored = dataclasses.asdict(self)
+        (target,) = stored.pop("tasks")
+        return {"task": self.task.name, "target": target, **stored}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         features = [Feature.from_json(feature) for feature in stored["features"]]
         task = registry.from_json(stored["task"], stored["target"])
-        return cls(features, [task], stored.get("groups", []))
+        return cls(
+            features, [task], stored.get("groups", []), Coverage(**stored.get("coverage", {}))
+        )
 
 
 def fit_features(
-    chunks: list[Chunk], selection: Selection, training: Subset, reader: Reader | None = None
+    chunks: list[Chunk],
+    selection: Selection,
+    training: Subset,
+    reader: Reader | None = None,
+    targets: Array | None = None,
 ) -> Iterator[tuple[Feature, Seen]]:
     """Fits each feature to the training rows, and gives it with what it saw."""
     table = pa.Table.from_batches([chunk.columns for chunk in chunks])
     owners = _owners(table.schema)
     has_files = any(kind_of(field.type) == "data" for field in table.schema)
     chosen = selection.feature_fields(list(owners), has_files)
-    roles = selection.roles_by_field(list(dict.fromkeys([*table.column_names, *owners])))
+    roles = wished_roles(table.schema, selection)
     wishes = Wishes(set(chosen), roles, unknown_values(table.schema, selection))
 
     def fit(name: str) -> tuple[Feature, Seen]:
-        seen = Seen(table.field(name), table[name], training, wishes.unknown.get(name, []))
+        seen = Seen(table.field(name), table[name], training, wishes.unknown.get(name, []), targets)
         role = wishes.roles.get(name)
         return (reader or Feature.fit)(seen, role, wishes), seen
 
@@ -143,6 +161,10 @@ def target_fields(schema: pa.Schema, selection: Selection) -> list[TargetField]:
         TargetField(each.name, kind_of(each.type), unknown.get(each.name, []), notation_of(each))
         for each in map(schema.field, selection.target_fields(schema.names))
     ]
+
+
+def wished_roles(schema: pa.Schema, selection: Selection) -> dict[str, Role]:
+    return selection.roles_by_field(list(dict.fromkeys([*schema.names, *_owners(schema)])))
 
 
 def unknown_values(schema: pa.Schema, selection: Selection) -> dict[str, list[str]]:

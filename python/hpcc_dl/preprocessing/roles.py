@@ -7,8 +7,12 @@ import pyarrow.compute as pc
 from hpcc_dl.preprocessing.encoders.arrays import usual_length
 from hpcc_dl.preprocessing.encoders.base import Seen
 from hpcc_dl.preprocessing.encoders.categories import MOST_ONE_HOT, words
-from hpcc_dl.preprocessing.encoders.numbers import as_days
+from hpcc_dl.preprocessing.encoders.dates import as_days, likeliest_orders
 from hpcc_dl.preprocessing.encoders.pictures import holds_images
+from hpcc_dl.preprocessing.keys import FEWEST_ROWS
+from hpcc_dl.records.columns import as_floats, holds_integers
+from hpcc_dl.records.labels import as_labels, distinct_labels
+from hpcc_dl.records.retyping import numbers_in
 
 _GLANCE = 2_000
 # From 1800 to 2200. Eight-digit integers beyond that are likelier to be amounts or keys.
@@ -23,9 +27,9 @@ def infer(seen: Seen) -> str:
     if kind == "date" or (kind in ("number", "string") and _holds_dates(seen)):
         return "date"
     if kind in ("number", "boolean"):
-        return "number"
+        return "category" if _holds_long_codes(seen.sample) else "number"
     if kind == "string":
-        return "text" if _holds_text(seen.sample) else "category"
+        return _of_strings(seen.sample)
     if kind == "data" and holds_images(seen):
         return "image"
     if kind == "data":
@@ -39,24 +43,74 @@ def infer(seen: Seen) -> str:
     return "sequence" if kind == "child dataset" else "tokens"
 
 
-def _holds_dates(seen: Seen) -> bool:
-    if as_days(seen.sample[:100])[1].any():
+def holds_text(sample: pa.Array) -> bool:
+    """Text has several words a row. Three may be a category's name, unless others reuse them."""
+    glance = _glance(sample)
+    counts = words(glance)[1]
+    if not counts.any() or (mean := counts[counts > 0].mean()) < 3:
         return False
-    days, invalid = as_days(seen.values)
-    days = days[~np.isnan(days)]
+    tokens, _ = words(distinct := glance.unique())
+    reuses_words = len(tokens.unique()) <= len(tokens) / 2
+    repeats = len(distinct) <= np.count_nonzero(counts) / 2
+    return bool(mean >= 4 or reuses_words or not repeats)
+
+
+def _of_strings(sample: pa.Array) -> str:
+    labels, codes = distinct_labels(sample)
+    counts = np.bincount(codes, minlength=len(labels))[np.asarray(pc.not_equal(labels, ""))]
+    # The share of values that occur once is the chance that the next one will be new.
+    seldom_repeats = len(counts) >= FEWEST_ROWS and (counts == 1).sum() >= counts.sum() / 3
+    glance = _glance(sample)
+    glance = glance.filter(pc.not_equal(glance, ""))
+    if _spells_amounts(glance, seldom_repeats):
+        return "number"
+    if not holds_text(sample):
+        return "name" if seldom_repeats else "category"
+    is_short = words(glance)[1].mean() < 5
+    is_prose = _share(glance, r"(^|\s)\p{Ll}|[\p{Lo}\p{So}]") > 1 - _NEARLY_ALL
+    return "name" if seldom_repeats and is_short and not is_prose else "text"
+
+
+def _spells_amounts(filled: pa.Array, seldom_repeats: bool) -> bool:
+    """Digits in a string may be a code, but not where they are fractions or vary in length."""
+    if not len(filled) or numbers_in(filled)[1].mean() > 1 - _NEARLY_ALL:
+        return False
+    if _share(filled, r"^(0\d|\+|\d{16})"):
+        return False
+    has_many = len(filled.unique()) > MOST_ONE_HOT
+    varies = len(pc.utf8_length(filled).unique()) > 1
+    return (_share(filled, r"\d\.\d") > 0 and (has_many or seldom_repeats)) or (
+        seldom_repeats and varies
+    )
+
+
+def _holds_long_codes(sample: pa.Array) -> bool:
+    """Whole numbers that recur, with more digits than any measurement has."""
+    filled = sample.drop_null()
+    if (
+        pa.types.is_floating(sample.type)
+        or (abs(as_floats(filled)) >= 2**53).sum() <= len(filled) / 2
+    ):
+        return False
+    return holds_integers(filled) and len(filled.unique()) <= len(filled) / 2
+
+
+def _holds_dates(seen: Seen) -> bool:
+    sample = seen.sample.drop_null()
+    # Most fields fail on a hundred rows, which spares parsing the rest.
+    for column, least in ((sample[:: 1 + len(sample) // 100], 0.5), (sample, _NEARLY_ALL)):
+        days, invalid = as_days(column, likeliest_orders(column)[0])
+        days = days[~np.isnan(days)]
+        if len(days) < least * (len(days) + invalid.sum()):
+            return False
     earliest, latest = _PLAUSIBLE_DAYS
     # A few far-off days, such as 99991231 for "never", do not stop a field being a date.
-    is_plausible = (days >= earliest) & (days <= latest)
-    return not invalid.any() and len(days) > 0 and bool(is_plausible.mean() >= 0.5)
+    return len(days) > 0 and bool(((days >= earliest) & (days <= latest)).mean() >= 0.5)
 
 
-def _holds_text(sample: pa.Array) -> bool:
-    """Free text has several words a row, and seldom repeats itself."""
-    glance = sample.take(np.arange(0, len(sample), 1 + len(sample) // _GLANCE))
-    _, counts = words(glance)
-    filled = counts[counts > 0]
-    if not len(filled) or filled.mean() < 3:
-        return False
-    distinct = pc.count_distinct(glance).as_py()
-    repeats = distinct <= len(filled) / 2
-    return bool(not repeats or (filled.mean() >= 6 and distinct > MOST_ONE_HOT))
+def _glance(sample: pa.Array) -> pa.Array:
+    return as_labels(sample[:: 1 + len(sample) // _GLANCE])
+
+
+def _share(labels: pa.Array, pattern: str) -> float:
+    return float(pc.match_substring_regex(labels, pattern).true_count / len(labels))

@@ -48,6 +48,13 @@ def as_floats(column: pa.Array) -> Array:
     return np.asarray(column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
 
 
+def as_seconds(column: pa.Array) -> Array:
+    """Dates or timestamps as seconds since 1970, with NaN where one is missing."""
+    if pa.types.is_date(column.type):
+        return as_floats(column.cast(pa.date32()).cast(pa.int32())) * 86_400
+    return as_floats(column.cast(pa.timestamp("us"), safe=False).cast(pa.int64())) / 1e6
+
+
 def holds_integers(column: pa.Array) -> bool:
     """Goes by the values, as one file may store as floats what another stores as integers."""
     if not (pa.types.is_floating(column.type) or pa.types.is_decimal(column.type)):

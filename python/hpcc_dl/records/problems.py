@@ -48,6 +48,18 @@ class Problems:
         if pa.types.is_floating(column.type):
             self.finite(as_floats(column))
 
+    def flag_inexact(self, column: pa.Array) -> None:
+        """For codes, which a float cannot tell apart once they are large enough."""
+        if pa.types.is_floating(column.type):
+            values = self.finite(as_floats(column))
+            self.flag(
+                np.abs(values) >= 2.0 ** (53 if column.type == pa.float64() else 24),
+                lambda i: (
+                    f"expected an exact code, received {values[i]:g} as a floating-point number, "
+                    "which has lost its last digits. Store the codes as integers or strings."
+                ),
+            )
+
     def finite(self, values: Array) -> Array:
         """Flags rows that hold an infinite value, and returns them with NaN in its place."""
         infinite = np.isinf(values)

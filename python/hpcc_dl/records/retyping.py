@@ -2,9 +2,11 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hpcc_dl.errors import DataError
-from hpcc_dl.records.columns import Array, as_floats, kind_of
+from hpcc_dl.records.columns import NUMERIC, SCALARS, Array, as_floats, as_seconds, kind_of
+from hpcc_dl.records.labels import as_labels
 from hpcc_dl.records.problems import Problems
 
 _TYPES = {
@@ -30,6 +32,20 @@ def as_kind(expected: str, column: pa.Array, problems: Problems) -> pa.Array:
         return pa.ListArray.from_arrays(offsets, nothing, mask=column.is_null())
     if (expected, received) == ("number", "boolean"):
         return column.cast(pa.int8())
+    if (expected, received) == ("number", "date"):
+        return pa.array(as_seconds(column), from_pandas=True)
+    if expected in NUMERIC and received == "string":
+        values, invalid = numbers_in(column)
+        problems.flag(
+            invalid,
+            lambda i: (
+                f'expected a number, received "{str(column[i])[:80]}". If that means no value, '
+                "name it in unknown."
+            ),
+        )
+        return as_kind(expected, values, problems)
+    if expected == "string" and received in SCALARS:
+        return as_labels(column)
     if (expected, received) == ("boolean", "number"):
         values = as_floats(column)
         return pa.array(as_flags(values, problems), mask=np.isnan(values))
@@ -37,6 +53,14 @@ def as_kind(expected: str, column: pa.Array, problems: Problems) -> pa.Array:
         f'Field "{problems.name}": the model was trained on a {expected}, '
         f"and received a {received}."
     )
+
+
+def numbers_in(strings: pa.Array) -> tuple[pa.Array, Array]:
+    """The numbers that strings spell in the plain way, and which strings spell none."""
+    labels = as_labels(strings)
+    is_number = pc.match_substring_regex(labels, r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$")
+    values = pc.if_else(is_number, pc.ascii_ltrim(labels, "+"), None).cast(pa.float64())
+    return values, np.asarray(pc.and_not(pc.not_equal(labels, ""), is_number))
 
 
 def as_flags(values: Array, problems: Problems) -> Array:

@@ -18,6 +18,7 @@ _ROLES: dict[str, tuple[str, ...]] = {
     "number": (),
     "date": (),
     "category": ("vocabulary",),
+    "name": ("vocabulary", "length"),
     "text": ("vocabulary", "length"),
     "tokens": ("vocabulary", "length"),
     "sequence": ("length",),

@@ -30,7 +30,7 @@ def render(model: Model, scorer: Scorer, data: Records | None) -> str:
         parts["seconds"] = {name: part.sum() for name, part in seconds.items()}
         parts["time_chart"] = charts.time_spent([epoch["epoch"] for epoch in history], seconds)
     if data is not None:
-        parts |= _of_rows(model, scorer, data)
+        parts |= _of_rows(model, scorer.at(None, allow_unseen="*"), data)
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,

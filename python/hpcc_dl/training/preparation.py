@@ -1,5 +1,6 @@
 """Fits a model's preprocessing: first its task and the split, then its inputs."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -11,16 +12,25 @@ from hpcc_dl.models.model import Member
 from hpcc_dl.networks import frameworks, growth
 from hpcc_dl.networks.description import Blueprint
 from hpcc_dl.preprocessing import extending, leakage, splits
+from hpcc_dl.preprocessing.coverage import Coverage
 from hpcc_dl.preprocessing.departures import departures
-from hpcc_dl.preprocessing.pipeline import Preprocessing, arrange, fit_features, target_fields
+from hpcc_dl.preprocessing.pipeline import (
+    Preprocessing,
+    arrange,
+    fit_features,
+    target_fields,
+    wished_roles,
+)
+from hpcc_dl.preprocessing.sharing import with_shared_vocabularies
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.selection import Selection, one_field
-from hpcc_dl.records.source import Chunk
+from hpcc_dl.records.source import Chunk, ordinals_of
 from hpcc_dl.records.subset import Subset
 from hpcc_dl.tasks import registry
 from hpcc_dl.tasks.base import Task
 
 _VALIDATION_SHARE = 0.1
+_SAMPLE_ROWS, _SAMPLE_BYTES = 2_000, 2**26
 
 
 def fit_task(
@@ -62,14 +72,30 @@ def fit_inputs(
     `chunks` has every field, but may be a sample of the rows. Those to look at are `training`.
     """
     if earlier is not None:
-        return _extended(earlier, chunks, selection, training, task)
-    truth = task.encode_all(chunks)
-    features, warnings = [], []
-    for feature, seen in fit_features(chunks, selection, training, frameworks.reader(blueprint)):
-        features.append(feature)
-        if warning := leakage.warning(feature, seen, truth):
-            warnings.append(warning)
-    return arrange(features, task, blueprint.inputs), warnings
+        found, warnings = _extended(earlier, chunks, selection, training, task)
+    else:
+        reader, targets = frameworks.reader(blueprint), task.encode_all(chunks)
+        fitted, warnings = [], []
+        for feature, seen in fit_features(chunks, selection, training, reader, targets):
+            if warning := leakage.warning(feature, seen):
+                warnings.append(warning)
+            fitted.append((feature, replace(seen)))  # a copy, without the rows that it has cached
+        roles = wished_roles(chunks[0].columns.schema, selection)
+        features = with_shared_vocabularies(fitted, blueprint.twins, roles)
+        found = arrange(features, task, blueprint.inputs)
+    coverage = Coverage.fit(found.features, *_samples(chunks, training))
+    return replace(found, coverage=coverage), warnings
+
+
+def _samples(chunks: list[Chunk], training: Subset) -> Iterator[Chunk]:
+    """Some of the training rows, and some of the others."""
+    table, order = pa.Table.from_batches([c.columns for c in chunks]), ordinals_of(chunks).argsort()
+    others = Subset(order[~np.isin(order, training.positions)], len(table))
+    most = np.clip(_SAMPLE_BYTES >> (table.nbytes // len(table)).bit_length(), 100, _SAMPLE_ROWS)
+    for rows in (training.thinned(most), others.thinned(most)):
+        yield Chunk.at(
+            1, pa.record_batch(list(map(rows.in_any_order, table.columns)), table.schema)
+        )
 
 
 def _extended(

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from hpcc_dl.communicator import Communicator
-from hpcc_dl.errors import OptionError
-from hpcc_dl.training.checkpoints import Identity, check_format
+from hpcc_dl.errors import OptionError, check_format
+from hpcc_dl.training.checkpoints import Identity
 from hpcc_dl.training.checkpoints.folder import CheckpointFolder
 from hpcc_dl.tuning.space import Point
 
@@ -68,6 +68,6 @@ class TrialLog:
             found = json.loads(path.read_bytes())
         except ValueError:
             raise OptionError(f"checkpoint: {path} is damaged. Choose another name.") from None
-        check_format(found["format"], FORMAT)
+        check_format("The search's log", found["format"], FORMAT, OptionError)
         self.identity.check(Identity(**found["identity"]), self.folder.path.name)
         return list(found["trials"])

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from hpcc_dl.errors import DeepLearningError, ModelError, OptionError, unknown
+from hpcc_dl.errors import DeepLearningError, OptionError, check_format, unknown
 
 FORMAT = 1
 # A file, since a variable would hold only if every process that can start the supervisor had it.
@@ -45,11 +45,7 @@ def imports_tensorflow(described: Mapping[str, Any]) -> bool:
 
 class Source:
     def __init__(self, stored: Mapping[str, Any]) -> None:
-        if stored.get("format") != FORMAT:
-            raise ModelError(
-                f"The model's source is stored in format {stored.get('format')}, and this runtime "
-                f"reads format {FORMAT}. Upgrade the runtime with scripts/install."
-            )
+        check_format("The model's source", stored.get("format"), FORMAT)
         # Text in an ECL program is indented with that program.
         self._text = textwrap.dedent(re.sub(r"\r\n?", "\n", stored["source"]))
         self._lines = [f"{line}\n" for line in self._text.split("\n")]

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from hpcc_dl.errors import ModelError, OptionError, unknown
+from hpcc_dl.errors import ModelError, OptionError, check_format, unknown
 from hpcc_dl.networks.catalog import Layer
 from hpcc_dl.networks.interface import Network
 from hpcc_dl.options import FLAG, Rule
@@ -55,11 +55,7 @@ def start(
 def restore(
     stored: Mapping[str, Any], preprocessing: Preprocessing, device: torch.device
 ) -> Network:
-    if stored["format"] != _FORMAT:
-        raise ModelError(
-            f"The model's encoder is of format {stored['format']}, and this runtime reads format "
-            f"{_FORMAT}. Upgrade the runtime with scripts/install."
-        )
+    check_format("The model's encoder", stored["format"], _FORMAT)
     with library.reading(f"made with transformers {stored['transformers']}", ModelError):
         encoder = Encoder(Recipe.from_json(stored["encoder"]))
         return PretrainedNetwork(encoder, preprocessing, stored["tune"], device)

@@ -18,8 +18,10 @@ _IMAGE_ROLES = ("pixels", "image")
 
 
 def fit_feature(checkpoint: Checkpoint, seen: Seen, role: Role | None, wishes: Wishes) -> Feature:
-    name, role = seen.field.name, role or Role(roles.infer(seen))
-    if checkpoint.reads_text and role.name == "text" and seen.kind == "string":
+    name, stated, role = seen.field.name, role, role or Role(roles.infer(seen))
+    # An encoder knows the words of titles and names, which training alone would have to spell.
+    has_words = role.name == "name" and not stated and roles.holds_text(seen.sample)
+    if checkpoint.reads_text and (role.name == "text" or has_words) and seen.kind == "string":
         if role.vocabulary:
             raise OptionError(
                 f'roles, field "{name}": expected no vocabulary, as the encoder has its own.'
@@ -28,7 +30,7 @@ def fit_feature(checkpoint: Checkpoint, seen: Seen, role: Role | None, wishes: W
         return Feature(name, seen.kind, subwords.ROLE, seen.unknown, encoder)
     if not checkpoint.reads_text and role.name == "image":
         return _picture(checkpoint.framing, seen, role, wishes)
-    return Feature.fit(seen, role, wishes)
+    return Feature.fit(seen, stated, wishes)
 
 
 def encoded_feeds(preprocessing: Preprocessing, reads_text: bool) -> list[str]:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from hpcc_dl.errors import DataError
 from hpcc_dl.preprocessing.encoders.base import Feed, Seen
-from hpcc_dl.preprocessing.encoders.numbers import centre_and_spread, scaled
+from hpcc_dl.preprocessing.encoders.numbers import centre_and_spread, reach, scaled
 from hpcc_dl.records.columns import Array, as_floats, elements, kind_of
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.retyping import as_matrix
@@ -27,18 +27,26 @@ class Raw:
     dtype: str
     scale: float
     shift: float
+    bounds: list[float] = field(default_factory=list, compare=False)
 
     @classmethod
     def fit(cls, seen: Seen, role: Role) -> Self:
         if role.name == "pixels":
             return cls(_shape(seen, role, item_size=1), "uint8", 1 / 255, 0.0)
         item_size = np.dtype(role.name).itemsize
-        content, lengths = elements(seen.sample)
-        whole = content.to_numpy()[np.repeat(lengths % item_size == 0, lengths)]
-        values = whole.view(role.name)[:_SAMPLE_VALUES].astype(np.float64)
-        values = values[np.isfinite(values)]
+        shape = _shape(seen, role, item_size)
+        width, (content, lengths) = math.prod(shape), elements(seen.sample)
+        whole = content.to_numpy()[np.repeat(lengths == width * item_size, lengths)]
+        rows = whole.view(role.name).reshape(-1, width)[: 1 + _SAMPLE_VALUES // width]
+        rows = rows.astype(np.float64)
+        # A wild value must not set the scale.
+        tamed = scaled(rows, *centre_and_spread(rows))
+        low, high = reach(tamed) or [0, 0]
+        is_usual = np.isfinite(rows) & (tamed >= low) & (tamed <= high)
+        values = rows[is_usual]
         mean, deviation = (values.mean(), values.std() or 1.0) if len(values) else (0.0, 1.0)
-        return cls(_shape(seen, role, item_size), role.name, 1 / deviation, -mean / deviation)
+        bounds = reach(np.where(is_usual, (rows - mean) / deviation, 0))
+        return cls(shape, role.name, 1 / deviation, -mean / deviation, bounds)
 
     @property
     def feed(self) -> Feed:
@@ -66,6 +74,9 @@ class Raw:
             with np.errstate(over="ignore"):
                 rows = problems.finite(rows.astype(self.feed.dtype))
             rows = np.nan_to_num(rows, nan=mean)
+        if self.bounds:
+            low, high = (np.array(self.bounds) - self.shift) / self.scale
+            rows = rows.clip(low, high).astype(self.feed.dtype)
         return rows.reshape(-1, *self.shape)
 
 
@@ -76,6 +87,7 @@ class Vector:
     shape: list[int]
     centres: list[float]
     spreads: list[float]
+    bounds: list[float] = field(default_factory=list, compare=False)
 
     @classmethod
     def fit(cls, seen: Seen, role: Role) -> Self:
@@ -85,7 +97,8 @@ class Vector:
         rows = as_floats(content)[np.repeat(lengths == width, lengths)].reshape(-1, width)
         rows = rows[:: 1 + rows.size // _SAMPLE_VALUES]
         scales = [centre_and_spread(part) for part in (rows.T if len(shape) == 1 else [rows])]
-        return cls(shape, [centre for centre, _ in scales], [spread for _, spread in scales])
+        centres, spreads = np.array(scales).T
+        return cls(shape, centres.tolist(), spreads.tolist(), reach(scaled(rows, centres, spreads)))
 
     @property
     def feed(self) -> Feed:
@@ -98,7 +111,8 @@ class Vector:
         rows = problems.finite(
             as_matrix(as_floats(content), lengths, width, np.nan, expected, problems)
         )
-        return scaled(rows, np.array(self.centres), np.array(self.spreads)).reshape(-1, *self.shape)
+        rows = scaled(rows, np.array(self.centres), np.array(self.spreads), self.bounds)
+        return rows.reshape(-1, *self.shape)
 
 
 def usual_length(seen: Seen) -> tuple[int, float]:

@@ -59,6 +59,7 @@ class Seen:
     column: pa.ChunkedArray
     training: Subset  # the rows that may be looked at
     unknown: list[str]
+    targets: Array | None = None  # for all rows: a class code, or a row of values or of flags
 
     @property
     def kind(self) -> str:

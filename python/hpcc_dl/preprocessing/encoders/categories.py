@@ -10,16 +10,19 @@ import pyarrow.compute as pc
 
 from hpcc_dl.preprocessing.encoders.base import Feed, Seen, code_type
 from hpcc_dl.records.columns import Array, elements, owners, places
-from hpcc_dl.records.labels import Vocabulary, commonest, is_among
+from hpcc_dl.records.labels import Vocabulary, as_text, commonest, folded, is_among
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Role
 
 MOST_ONE_HOT = 64
 _CATEGORIES = 100_000
+_OWN_SPELLING = 5  # rows
 _TOKENS = 30_000
 _LONGEST = 1_024
 _PADDING, _UNKNOWN_TOKEN = 0, 1
 
+# Emoji and the like. The range takes in those that are newer than Arrow's tables.
+_SYMBOLS = r"\p{So}\x{1F000}-\x{1FAFF}"
 _WORD_BYTES = np.array(
     [ord(chr(byte).lower() if chr(byte).isalnum() else " ") for byte in range(128)]
     + list(range(128, 256)),
@@ -36,13 +39,20 @@ class Category:
     @classmethod
     def fit(cls, seen: Seen, role: Role) -> Self:
         most = role.vocabulary or _CATEGORIES
-        vocabulary = list(commonest(seen.values, most, least_count=1))
+        counts = commonest(seen.values, most, least_count=1)
+        if len(counts) == 1 and is_among(seen.values, list(counts)).all():
+            # A network has learnt nothing about a field that never varied, so it keeps one code.
+            return cls([])
+        # A rare spelling of a commoner value, as "NORTH" among "North", is read as that value.
+        usual = {folded(label): label for label in reversed(counts)}
+        vocabulary = [
+            label
+            for label, n in counts.items()
+            if n >= _OWN_SPELLING or usual[folded(label)] == label
+        ]
         if len(vocabulary) > MOST_ONE_HOT:
             # An embedding of a value seen once is noise, and such rows train code 0 instead.
-            vocabulary = list(commonest(seen.values, most, least_count=2))
-        elif len(vocabulary) == 1 and is_among(seen.values, vocabulary).all():
-            # A network has learnt nothing about a field that never varied, so it keeps one code.
-            vocabulary = []
+            vocabulary = [label for label in vocabulary if counts[label] > 1]
         return cls(vocabulary)
 
     @property
@@ -52,7 +62,7 @@ class Category:
         return Feed("flags" if is_small else "ids", (1,), code_type(codes), codes)
 
     def encode(self, column: pa.Array, problems: Problems) -> Array:
-        problems.flag_infinite(column)
+        problems.flag_inexact(column)
         return self._known.positions(column)[:, None] + 1
 
     @cached_property
@@ -67,11 +77,9 @@ class Tokens:
     vocabulary: list[str]
     length: int
 
-    _split = staticmethod(elements)
-
     @classmethod
     def fit(cls, seen: Seen, role: Role) -> Self:
-        tokens, lengths = cls._split(seen.values)
+        tokens, lengths = cls([], 1).split(seen.values)
         length = role.length or covering_length(lengths, _LONGEST)
         return cls(list(commonest(tokens, role.vocabulary or _TOKENS, least_count=2)), length)
 
@@ -80,30 +88,41 @@ class Tokens:
         codes = len(self.vocabulary) + 2
         return Feed("tokens", (self.length,), code_type(codes), codes)
 
+    def split(self, column: pa.Array) -> tuple[pa.Array, Array]:
+        return elements(column)
+
     def encode(self, column: pa.Array, problems: Problems) -> Array:
-        tokens, lengths = self._split(column)
-        problems.of_elements(lengths).flag_infinite(tokens)
-        codes, place = self._known.positions(tokens) + 2, places(lengths)
-        kept = place < self.length
-        padded = np.full((len(column), self.length), _PADDING, self.feed.dtype)
-        padded[:, 0] = _UNKNOWN_TOKEN
-        padded[owners(lengths)[kept], place[kept]] = codes[kept]
-        return padded
+        tokens, lengths = self.split(column)
+        problems.of_elements(lengths).flag_inexact(tokens)
+        rows = padded(self._known.positions(tokens) + 2, lengths, self.length, self.feed.dtype)
+        rows[lengths == 0, 0] = _UNKNOWN_TOKEN
+        return rows
 
     @cached_property
     def _known(self) -> Vocabulary:
         return Vocabulary(self.vocabulary)
 
 
-def words(column: pa.Array) -> tuple[pa.Array, Array]:
+def padded(codes: Array, lengths: Array, length: int, dtype: str) -> Array:
+    """Lays each row's first `length` codes out in a row of a matrix."""
+    rows, kept = (
+        np.full((len(lengths), length), _PADDING, dtype),
+        (place := places(lengths)) < length,
+    )
+    rows[owners(lengths)[kept], place[kept]] = codes[kept]
+    return rows
+
+
+def words(column: pa.Array, keeps_symbols: bool = True) -> tuple[pa.Array, Array]:
     """All the words of a column of text, and how many each row has."""
-    text = pa.concat_arrays([column.fill_null("")])  # a slice has all its parent's bytes
+    text, symbols = (as_text(column), _SYMBOLS) if keeps_symbols else (column.fill_null(""), "")
+    text = pa.concat_arrays([text])  # a slice has all its parent's bytes
     if (is_foreign := pc.invert(pc.string_is_ascii(text))).true_count:
         foreign = pc.utf8_lower(text.filter(is_foreign))
-        foreign = pc.replace_substring_regex(foreign, r"[^\x00-\x7f\pL\pM\pN]", " ")
+        foreign = pc.replace_substring_regex(foreign, rf"[^\x00-\x7f\pL\pM\pN{symbols}]", " ")
         # These scripts put no spaces between words, so each character is a token.
         foreign = pc.replace_substring_regex(
-            foreign, r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]", r" \0 "
+            foreign, rf"[\p{{Han}}\p{{Hiragana}}\p{{Katakana}}\p{{Thai}}{symbols}]", r" \0 "
         )
         text = pc.replace_with_mask(text, is_foreign, foreign)
     _, offsets, content = text.buffers()
@@ -117,10 +136,14 @@ def words(column: pa.Array) -> tuple[pa.Array, Array]:
     return tokens.filter(is_word), np.bincount(owners(lengths)[is_word], minlength=len(column))
 
 
+@dataclass(frozen=True)
 class Text(Tokens):
-    """Tokens that are runs of letters and digits, in lower case."""
+    """Tokens that are runs of letters and digits, in lower case, or single symbols."""
 
-    _split = staticmethod(words)
+    keeps_symbols: bool = True
+
+    def split(self, column: pa.Array) -> tuple[pa.Array, Array]:
+        return words(column, self.keeps_symbols)
 
     @cached_property
     def _known(self) -> Vocabulary:

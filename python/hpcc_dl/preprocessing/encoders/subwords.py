@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from hpcc_dl.preprocessing.encoders.base import Feed, code_type
 from hpcc_dl.records.columns import Array
-from hpcc_dl.records.labels import as_labels
+from hpcc_dl.records.labels import as_text
 from hpcc_dl.records.problems import Problems
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class Subwords:
 
     def encode(self, column: pa.Array, problems: Problems) -> Array:
         most = _MOST_CHARACTERS_A_TOKEN * self.length
-        texts = pc.utf8_slice_codeunits(as_labels(column), 0, most)
+        texts = pc.utf8_slice_codeunits(pc.ascii_rtrim(as_text(column), " "), 0, most)
         padded = np.zeros((len(texts), self.length), self.feed.dtype)
         for start in range(0, len(texts), _ROWS_AT_ONCE):
             some = texts[start : start + _ROWS_AT_ONCE].to_pylist()

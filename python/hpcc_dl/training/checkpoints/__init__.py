@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from hpcc_dl.config import FitOptions
-from hpcc_dl.errors import OptionError
+from hpcc_dl.errors import OptionError, check_format
 from hpcc_dl.preprocessing.pipeline import Preprocessing
 from hpcc_dl.progress import Epoch
 from hpcc_dl.records import serialization
@@ -20,7 +20,7 @@ from hpcc_dl.records.columns import Array
 from hpcc_dl.training.optimizers import OptimizerState
 from hpcc_dl.training.state import EpochTotals, State
 
-FORMAT = 1
+FORMAT = 2
 _CHECKSUM_BYTES = 32
 # These say where, how and for how long to train, so a resumed run may change them.
 _FREE_OPTIONS = {
@@ -103,7 +103,7 @@ def is_whole(stored: bytes) -> bool:
 def from_bytes(stored: bytes) -> Checkpoint:
     """Reads one that `is_whole`. Its tensors are on the CPU."""
     arrays, facts = serialization.arrays_in(stored[:-_CHECKSUM_BYTES])
-    check_format(facts["format"], FORMAT)
+    check_format("The checkpoint", facts["format"], FORMAT, OptionError)
     slots = {}
     for slot in facts["slots"]:
         tensors = _group(arrays, f"slot {slot}")
@@ -118,14 +118,6 @@ def from_bytes(stored: bytes) -> Checkpoint:
     )
     preprocessing = Preprocessing.from_json(facts["preprocessing"])
     return Checkpoint(Identity(**facts["identity"]), preprocessing, state)
-
-
-def check_format(found: int, known: int) -> None:
-    if found != known:
-        raise OptionError(
-            f"checkpoint: expected format {known}, received format {found}. "
-            "Upgrade the runtime with scripts/install."
-        )
 
 
 def _numbers(holder: State | OptimizerState) -> dict[str, Any]:
