@@ -102,7 +102,7 @@ def test_a_named_format_overrules_the_layout_that_a_model_remembers(churn):
 
 
 def test_nothing_is_scored_from_a_file_that_does_not_decode_to_its_end(churn, capsys):
-    rows = "spend,postcode,town\n" + f"1.5,N1,{'x' * 1000}\n" * 9_000 + "1.5,N1,Győr\n"
+    rows = "spend,postcode,town\n" + f"1.5,N1 9GU,{'x' * 1000}\n" * 9_000 + "1.5,N1,Győr\n"
     Path("late.csv").write_bytes(rows.encode("cp1250"))
 
     assert main(["score", "churn.model", "late.csv"]) == 1

@@ -2,39 +2,53 @@
 
 import argparse
 import dataclasses
+from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
 
+import pyarrow as pa
+
+from hpcc_dl.cli import expected
+from hpcc_dl.cli.expected import Expected
 from hpcc_dl.models.model import Model
-from hpcc_dl.options import entries, items
+from hpcc_dl.options import items
 from hpcc_dl.records import files
-from hpcc_dl.records.columns import kind_of
 from hpcc_dl.records.ecl.layout import fixed_size, parse
 from hpcc_dl.records.ecl.packed import read_fixed_file
 from hpcc_dl.records.selection import Selection
-from hpcc_dl.records.source import Records, numbered
+from hpcc_dl.records.source import Chunk, Records, numbered
 from hpcc_dl.tasks import registry
 
 
 def open_records(
     path: Path, arguments: argparse.Namespace, selection: Selection, model: Model | None = None
 ) -> Records:
-    """With a model, each column is read as the type that it had in training."""
+    """With a model, each column is read as it was in training."""
     if _holds_pictures(path, arguments):
         return _open_pictures(path, selection, model)
     if model is None:
-        kinds = _kinds_of_roles(selection, getattr(arguments, "split_by", None))
-        return _open(path, arguments, selection, arguments.layout, kinds)
-    return _open(path, arguments, selection, _layout(path, arguments, model), _kinds(model))
+        columns = expected.of_roles(selection, getattr(arguments, "split_by", None))
+        return _open(path, arguments, selection, arguments.layout, columns)
+    columns = expected.of_features(model) | expected.of_targets(model)
+    return _open(path, arguments, selection, _layout(path, arguments, model), columns)
 
 
-def open_unlabelled(arguments: argparse.Namespace, model: Model) -> Records:
-    """Rows to score. A target among them is only passed on, so it may hold anything."""
-    if _holds_pictures(arguments.file, arguments):
-        return _open_pictures(arguments.file, Selection(), model, is_scoring=True)
-    targets = {field.name: "string" for field in model.members[0].preprocessing.task.fields}
-    layout = _layout(arguments.file, arguments, model)
-    return _open(arguments.file, arguments, Selection(), layout, _kinds(model) | targets)
+def open_unlabelled(
+    arguments: argparse.Namespace, model: Model
+) -> Iterator[tuple[Chunk, pa.RecordBatch]]:
+    """Rows to score, each also as the file has it. A target among them may hold anything."""
+    path, columns = arguments.file, expected.of_features(model)
+    if _holds_pictures(path, arguments):
+        chunks = _open_pictures(path, Selection(), model, is_scoring=True).chunks
+    elif layout := _layout(path, arguments, model):
+        chunks = _open(path, arguments, Selection(), layout, columns).chunks
+    else:
+        first = 1
+        for values, verbatim in files.read_batches(path, _hints(arguments, Selection(), columns)):
+            yield Chunk.at(first, values), verbatim
+            first += values.num_rows
+        return
+    yield from ((chunk, chunk.columns) for chunk in chunks)
 
 
 def open_training(
@@ -46,10 +60,15 @@ def open_training(
         return data, None
     if _holds_pictures(arguments.validation, arguments):
         return data, _open_pictures(arguments.validation, data.selection, model)
+    if model:
+        return data, open_records(arguments.validation, arguments, selection, model)
     chunks = iter(data.chunks)
     head = list(islice(chunks, 1))
-    kinds = {field.name: kind_of(field.type) for chunk in head for field in chunk.columns.schema}
-    validation = _open(arguments.validation, arguments, selection, data.layout, kinds)
+    columns = expected.of_rows(head[0].columns) if head else {}
+    if selection.features:
+        named = files.Hints(used=_named(selection, arguments))
+        columns = {name: column for name, column in columns.items() if named.is_used(name)}
+    validation = _open(arguments.validation, arguments, selection, data.layout, columns)
     return dataclasses.replace(data, chunks=chain(head, chunks)), validation
 
 
@@ -81,11 +100,23 @@ def _open(
     arguments: argparse.Namespace,
     selection: Selection,
     layout: str,
-    kinds: dict[str, str],
+    columns: dict[str, Expected],
 ) -> Records:
     if layout:
         return Records(selection, numbered(read_fixed_file(path, layout)), layout)
-    hints = files.Hints(
+    return Records(selection, numbered(files.read(path, _hints(arguments, selection, columns))))
+
+
+def _hints(
+    arguments: argparse.Namespace, selection: Selection, columns: dict[str, Expected]
+) -> files.Hints:
+    def of_kind(*kinds: str) -> list[str]:
+        return [name for name, column in columns.items() if column.kind in kinds]
+
+    has_model = getattr(arguments, "model", None) or getattr(arguments, "start_from", None)
+    is_all_known = has_model or selection.features or not all(c.is_strict for c in columns.values())
+    used = [name for name, column in columns.items() if column.is_strict]
+    return files.Hints(
         arguments.separator,
         arguments.decimal,
         arguments.encoding,
@@ -93,27 +124,20 @@ def _open(
         items(arguments.columns),
         arguments.date_order,
         arguments.format,
-        as_text=[name for name, kind in kinds.items() if kind == "string"],
-        as_numbers=[name for name, kind in kinds.items() if kind in ("number", "boolean")],
-        used=_used(selection, arguments, kinds),
+        arguments.earliest_year,
+        as_text=of_kind("string"),
+        as_numbers=of_kind("number", "boolean"),
+        as_dates=of_kind("date"),
+        used=used + _named(selection, arguments) if is_all_known else None,
+        notations={name: column.notation for name, column in columns.items()},
     )
-    return Records(selection, numbered(files.read(path, hints)))
 
 
-def _used(
-    selection: Selection, arguments: argparse.Namespace, kinds: dict[str, str]
-) -> list[str] | None:
-    """The columns that the job reads, or None for all."""
-    has_model = getattr(arguments, "model", None) or getattr(arguments, "start_from", None)
-    if not has_model and not selection.features:
-        return None
-    named = (
-        selection.features,
-        selection.target,
-        selection.weight,
-        getattr(arguments, "split_by", None),
-    )
-    return [*kinds, *(name for listed in named for name in items(listed or ""))]
+def _named(selection: Selection, arguments: argparse.Namespace) -> list[str]:
+    """The fields that the flags name. A nested record's name stands for its members too."""
+    split_by = getattr(arguments, "split_by", None) or ""
+    names = items(",".join([selection.features, selection.target, selection.weight, split_by]))
+    return [*names, *(f"{name}." for name in names)]
 
 
 def _layout(path: Path, arguments: argparse.Namespace, model: Model) -> str:
@@ -122,20 +146,3 @@ def _layout(path: Path, arguments: argparse.Namespace, model: Model) -> str:
         return arguments.layout or ""
     layout = model.provenance.layout
     return layout if layout and fixed_size(parse(layout)) else ""
-
-
-def _kinds(model: Model) -> dict[str, str]:
-    features = [feature for member in model.members for feature in member.preprocessing.features]
-    targets = model.members[0].preprocessing.task.fields
-    return {each.name: each.kind for each in features} | {each.name: each.kind for each in targets}
-
-
-def _kinds_of_roles(selection: Selection, split_by: str | None) -> dict[str, str]:
-    """A column that is left out, or that the user calls a category, need not hold numbers."""
-    roles = entries("roles", selection.roles, ";", "postcode: category")
-    worded = [
-        names for names, role in roles.items() if role.lower().startswith(("category", "text"))
-    ]
-    names = {name for listed in [*worded, selection.exclude] for name in items(listed)}
-    # A field that only orders or weighs the rows is still read for its value.
-    return dict.fromkeys(names - {selection.weight, split_by}, "string")

@@ -90,4 +90,9 @@ def add_reading_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--columns", default="", metavar="NAMES", help="for a file without a header row"
     )
-    group.add_argument("--date-order", metavar="dmy|mdy", help="settles dates such as 01/02/2024")
+    group.add_argument(
+        "--date-order", metavar="dmy|mdy|ymd", help="settles dates such as 01/02/2024"
+    )
+    group.add_argument(
+        "--earliest-year", type=int, metavar="YEAR", help="settles the century of 03/04/68"
+    )

@@ -1,6 +1,7 @@
 """The entry point."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -23,6 +24,8 @@ def parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # whatever the locale, as files are read
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
         site_settings.apply()
         arguments.run(arguments)

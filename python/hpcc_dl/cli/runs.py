@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import json
 import sys
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -66,19 +67,26 @@ def evaluate(arguments: argparse.Namespace) -> None:
 def score(arguments: argparse.Namespace) -> None:
     model, options = load(arguments.model, arguments), flags.read(arguments, ScoreOptions)
     scorer = Scorer(model, options)
-    chunks = open_unlabelled(arguments, model).chunks
     features = [feature for member in model.members for feature in member.preprocessing.features]
     pictures = {feature.name.lower() for feature in features if feature.role == "image"}
 
+    verbatims: deque[pa.RecordBatch] = deque()
+
+    def chunks() -> Iterator[Chunk]:
+        for chunk, verbatim in open_unlabelled(arguments, model):
+            verbatims.append(verbatim)
+            yield chunk
+
     def batches() -> Iterator[pa.RecordBatch]:
-        for chunk in chunks:
+        for chunk in scorer.watched(chunks()):
+            verbatim = verbatims.popleft()
             scored = scorer.score(chunk, options.bad_rows == "keep")
             if arguments.one_hot:
                 one_hot = scorer.task.one_hot(scored.answers.outputs).astype(np.int8)
                 yield pa.record_batch({"class": _lists(one_hot, _bad(scored))})
             else:
-                names = [n for n in chunk.columns.schema.names if n.lower() not in pictures]
-                shown = Chunk(chunk.ordinals, chunk.columns.select(names))
+                names = enumerate(verbatim.schema.names)
+                shown = verbatim.select([i for i, name in names if name.lower() not in pictures])
                 yield _with_answers(shown, scored, arguments.prefix)
 
     files.write_csv(batches(), sys.stdout)
@@ -125,8 +133,8 @@ def load(path: Path, arguments: argparse.Namespace) -> stored.Model:
         raise ModelError(f"{path}: {error}") from error
 
 
-def _with_answers(chunk: Chunk, scored: Scored, prefix: str) -> pa.RecordBatch:
-    own, names = chunk.columns.schema.names, [prefix + name for name in _ADDED]
+def _with_answers(rows: pa.RecordBatch, scored: Scored, prefix: str) -> pa.RecordBatch:
+    own, names = rows.schema.names, [prefix + name for name in _ADDED]
     for name in {name.lower() for name in own} & {name.lower() for name in names}:
         raise OptionError(
             f'The file already has a column "{name}". Use --prefix, as in --prefix dl_.'
@@ -137,9 +145,9 @@ def _with_answers(chunk: Chunk, scored: Scored, prefix: str) -> pa.RecordBatch:
         pa.array(value, mask=bad),
         pa.array(confidence, mask=bad),
         _lists(outputs, bad),
-        pa.array([scored.problems.get(row) for row in range(len(chunk))], pa.string()),
+        pa.array([scored.problems.get(row) for row in range(len(bad))], pa.string()),
     ]
-    return pa.RecordBatch.from_arrays([*chunk.columns.columns, *added], [*own, *names])
+    return pa.RecordBatch.from_arrays([*rows.columns, *added], [*own, *names])
 
 
 def _bad(scored: Scored) -> Array:

@@ -28,6 +28,9 @@ SAVED = {
     "separator after a row": CLEAN.replace("12.5", "12.5,"),
     "pandas index": ',name,age,spent\n0,"Lee, Zoë",31,12.5\n1,Bob,45,1234.75\n',
     "no-break space": CLEAN.replace(" ", "\N{NO-BREAK SPACE}"),
+    "joined": CLEAN.replace("Bob", "name,age,spent\nBob"),
+    "joined, with a mark": CLEAN.replace("Bob", '\ufeff"Name","Age","Spent"\nBob'),
+    "joined, and ragged": CLEAN.replace("Bob", "\ufeffname,age,spent,\nBob"),
     "padded with NUL": CLEAN.replace("Bob", "Bob\0"),
     "decomposed accent": CLEAN.replace("ë", "e\N{COMBINING DIAERESIS}"),
 }
@@ -93,6 +96,11 @@ def test_quoted_values_keep_line_breaks_and_quotes(load):
     assert table["note"].to_pylist() == ["one\n\ntwo", 'a "b"', '5" disk']
 
 
+def test_a_value_may_be_a_columns_name(load):
+    assert load("from,to\nto,to\n").to_pydict() == {"from": ["to"], "to": ["to"]}
+    assert load("word\nword\n").to_pydict() == {"word": ["word"]}
+
+
 def test_a_single_column_may_hold_separators(load):
     assert load("note\na;b\nc\nd\n")["note"].to_pylist() == ["a;b", "c", "d"]
 
@@ -136,6 +144,10 @@ def test_a_named_separator_is_used(load):
         ("a,b\n1,2\n3,4,5\n6,7\n", 'Line 3: expected 2 values.*"3,4,5"'),
         ("a,b,c\nw,x\ny,z\n", "Line 2: expected 3 values"),
         ('a,b\n1,x\n2,"y\n3,z\n', "Line 3: a quote is opened"),
+        ("a,b\n1,2\nb,a\n3,4\n", "header comes again, with its columns in another order"),
+        ("who,mass\n,kg\nA,1\nB,2\n", r"Line 2: .* a row of units \(kg\)"),
+        ("id,mass\n,-\n7,1\n8,2\n", "Line 2: .* a row of units"),
+        ("north,yes\nsouth,yes\nnorth,no\n", "Line 1: expected a header row"),
         ("shop,sales\nA,1\nB,2\nTotal,3\n", r"row 3 \(line 4\), holds totals"),
     ],
 )

@@ -31,6 +31,7 @@ def npz(**arrays):
     return sink.getvalue()
 
 
+TWO_HOURS = [datetime(1970, 1, 1), datetime(1970, 1, 1, 1)]
 FILES = {
     "data.CSV": b"a,b\n1,2\n",
     "data.tsv.gz": gzip.compress(b"a\tb\n1\t2\n"),
@@ -105,7 +106,8 @@ def test_batches_are_bounded_and_never_absent(tmp_path, shape, sizes):
         (pa.array([Decimal("19.99")]), pa.array([19.99])),
         (pa.nulls(1), pa.nulls(1, pa.float64())),
         (pa.array([datetime(2024, 1, 31), None]), pa.array([date(2024, 1, 31), None])),
-        (pa.array([datetime(1970, 1, 2), datetime(1970, 1, 1, 1)]), pa.array([86400.0, 3600.0])),
+        (pa.array([0, 3_600 * 10**9 + 1], pa.timestamp("ns", "CET")), pa.array(TWO_HOURS)),
+        (pa.array([Decimal(2**70 + 1)]), pa.array([Decimal(2**70 + 1)])),
         (pa.array([time(0, 1)]), pa.array([60.0])),
         (pa.array([[{"p": Decimal("0.1")}], None, []]), pa.array([[{"p": 0.1}], None, []])),
         (
@@ -134,6 +136,23 @@ def test_hints_apply_to_parquet(load):
     assert table.to_pydict() == {"zip": ["1234", None], "age": [41, None], "size": ["1", "big"]}
     with pytest.raises(DataError, match='"size", row 2: expected a number, received "big"'):
         load(content, "data.parquet", as_numbers=["size"])
+
+
+def test_codes_become_text_with_all_their_digits(load):
+    content = parquet(a=pa.array([2**64 - 1], pa.uint64()), b=[Decimal(10**30 + 1)], c=[1e15])
+    table = load(content, "data.parquet", as_text=["a", "b", "c"])
+    assert table.to_pylist() == [{"a": str(2**64 - 1), "b": str(10**30 + 1), "c": str(10**15)}]
+
+
+def test_strings_with_units_and_dates_are_read_as_in_a_text_file(load):
+    table = load(parquet(a=["12%", None], b=["31.12.99", "NA"]), "data.parquet")
+    assert table.to_pydict() == {"a": [12, None], "b": [date(1999, 12, 31), None]}
+    with pytest.raises(DataError, match="one unit"):
+        load(parquet(a=[f"{n} {'kg' if n % 2 else 'g'}" for n in range(40)]), "data.parquet")
+
+
+def test_an_arrays_times_are_timestamps(load):
+    assert load(npz(at=np.array(TWO_HOURS, "M8[s]")), "data.npz")["at"].to_pylist() == TWO_HOURS
 
 
 def test_an_array_keeps_its_width_and_its_shape(load):

@@ -1,6 +1,6 @@
 """The types and values that cells of text turn into."""
 
-from datetime import date
+from datetime import date, datetime
 
 import pyarrow as pa
 import pytest
@@ -8,7 +8,7 @@ import pytest
 from hpcc_dl.errors import DataError
 
 DAYS = [date(2024, 1, 31), date(2024, 2, 1)]
-NOON = 1_706_702_400.0  # 2024-01-31, in UTC
+NOON, ONE, MOMENT = datetime(2024, 1, 31, 12), datetime(2024, 1, 31, 13), pa.timestamp("us")
 
 
 @pytest.fixture
@@ -45,8 +45,24 @@ def column(load):
         (["1/31/24", "2/1/24"], pa.date32(), DAYS),
         (["31.01.2024", "01.02.2024"], pa.date32(), DAYS),
         (["31 Jan 2024", "February 1, 2024"], pa.date32(), DAYS),
-        (["2024-01-31T12:00:00", "2024-01-31T13:00:00+01:00"], pa.float64(), [NOON, NOON]),
-        (["1/31/2024 12:00 PM", "1/31/2024 1:00 PM"], pa.float64(), [NOON, NOON + 3600]),
+        (["2024-01-31T12:00:00", "2024-01-31T13:00:00+01:00"], MOMENT, [NOON, NOON]),
+        (["1/31/2024 12:00 PM", "1/31/2024 1:00 PM"], MOMENT, [NOON, ONE]),
+        (["2024-01-31", "2024-01-31 12:00"], MOMENT, [datetime(2024, 1, 31), NOON]),
+        (["2024-01-31 12:00:00 UTC", "2024/01/31, 2:00 pm +0100"], MOMENT, [NOON, ONE]),
+        (["31.01.24", "1.2.24"], pa.date32(), DAYS),
+        (["01.31.2024", "02.01.2024"], pa.date32(), DAYS),
+        (["31-12-99", "01-02-24"], pa.date32(), [date(1999, 12, 31), DAYS[1]]),
+        (["99-12-31", "24-02-01"], pa.date32(), [date(1999, 12, 31), DAYS[1]]),
+        (["2.5kg", "7kg"], pa.float64(), [2.5, 7]),
+        (["USD 12", "USD -7"], pa.int64(), [12, -7]),
+        (["6 months", "1 year"], pa.string(), ["6 months", "1 year"]),
+        (["+9007199254740993", "1 000"], pa.int64(), [2**53 + 1, 1000]),
+        (["9007199254740993", "1.0"], pa.string(), ["9007199254740993", "1.0"]),
+        (["-12345678901234567890", "1"], pa.string(), ["-12345678901234567890", "1"]),
+        (["ZA", "NA", "N/A"], pa.string(), ["ZA", "NA", None]),
+        (["red", "N/A", "", "blue"], pa.string(), ["red", "N/A", None, "blue"]),
+        (["M", "NA", "F"], pa.string(), ["M", None, "F"]),
+        (["no", "NA", "ok"], pa.string(), ["no", None, "ok"]),
         (["[1, 2.5]", "[]", ""], pa.list_(pa.float64()), [[1, 2.5], [], None]),
     ],
 )
@@ -62,6 +78,7 @@ def test_cells_become_the_values_they_spell(column, cells, kind, values):
         ("1.234", "--decimal", [({"decimal": "."}, 1.234), ({"decimal": ","}, 1234)]),
         ("01/02/2024", "--date-order", [({"date_order": "dmy"}, date(2024, 2, 1))]),
         ("01/02/2024", "--date-order", [({"date_order": "mdy"}, date(2024, 1, 2))]),
+        ("24-01-15", "--date-order ymd", [({"date_order": "ymd"}, date(2024, 1, 15))]),
     ],
 )
 def test_an_ambiguous_value_needs_a_flag(column, cell, flag, choices):
@@ -105,11 +122,36 @@ def test_cells_that_disagree_are_refused(column, cells, message):
         column(cells, decimal=".")
 
 
+@pytest.mark.parametrize("cell", ["25/04/68", "25.04.68", "25-04-68", "25 Apr 68"])
+def test_a_short_year_that_could_be_past_or_future_needs_a_flag(column, cell):
+    with pytest.raises(DataError, match=rf'"x", row 1 .*century of "{cell}".*--earliest-year'):
+        column([cell])
+    for earliest, year in (1930, 1968), (2000, 2068):
+        assert column([cell], earliest_year=earliest).to_pylist() == [date(year, 4, 25)]
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [("{} kg", "{} g"), ("{}kg", "{}g"), ("${}", "€{}"), ("{}", "{}%"), ("{} min", "{} hours")],
+)
+@pytest.mark.parametrize("others", [1, 20])
+def test_a_column_in_two_units_is_refused(column, one, other, others):
+    cells = [*map(one.format, range(1, 21)), *map(other.format, range(1, others + 1))]
+    with pytest.raises(DataError, match=r'Column "x".*one unit'):
+        column(cells)
+    assert column(cells, used=["y"]).to_pylist() == cells
+
+
+def test_a_column_that_is_text_or_unused_may_hold_anything(column):
+    cells = ['[1, "a"]', "[2]"]
+    assert column(cells, as_text=["x"]).to_pylist() == column(cells, used=[]).to_pylist() == cells
+
+
 def test_hints_overrule_appearances(column):
     assert column(["1", "1.50", ""], as_text=["X"]).to_pylist() == ["1", "1.50", None]
     assert column([""], as_text=["X"]).type == pa.string()
     assert column(["007"], as_numbers=["X"]).to_pylist() == [7]
-    assert column(["2024-01-31"], as_numbers=["X"]).to_pylist() == [NOON - 12 * 3600]
+    assert column(["2024-01-31"], as_numbers=["X"]).to_pylist() == [datetime(2024, 1, 31)]
     with pytest.raises(DataError, match=r'"x", row 1 \(line 2\): expected a number, received "a"'):
         column(["a", "b"], as_numbers=["X"])
 

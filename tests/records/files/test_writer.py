@@ -20,10 +20,32 @@ def cells(*batches):
     return list(csv.reader(io.StringIO(written(*batches), newline="")))
 
 
-@pytest.mark.parametrize("text", ["=1+1", "+1", "-1", "@SUM(A1)", "\tx", "\rx", " =1"])
+@pytest.mark.parametrize(
+    "text", ["=1+1", "+1+1", "-2+3", "-A1", "-1 A1", "-1,cmd|x", "@SUM(A1)", "\tx", "\rx", " =1"]
+)
 def test_text_cannot_start_a_formula(text):
     batch = pa.record_batch({text: [text], "n": [-1.5]})
     assert cells(batch) == [["'" + text, "n"], ["'" + text, "-1.5"]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["-1", "+49301234", "+1 (555) 010-9999", "-1.5e-07,-2", "-1,5", "-12%", "-2.5 kg", "-", "'=x"],
+)
+def test_what_a_spreadsheet_cannot_run_is_left_alone(text):
+    assert cells(pa.record_batch({"a": [text]})) == [["a"], [text]]
+
+
+def test_only_plain_numbers_go_without_quotes():
+    batch = pa.record_batch({"a": ["-1.10", "007", "12E3", "", 'a"b'], "b": [1, 2, 3, 4, None]})
+    assert written(batch) == '"a","b"\n-1.10,1\n"007",2\n"12E3",3\n,4\n"a""b",\n'
+
+
+def test_a_time_in_an_unknown_zone_is_written_in_utc():
+    batch = pa.record_batch(
+        {"at": pa.array([60, None], pa.timestamp("s", "No/Where")), "n": [1, 2]}
+    )
+    assert cells(batch)[1:] == [["1970-01-01 00:01:00Z", "1"], ["", "2"]]
 
 
 def test_each_type_has_its_spelling():
@@ -51,7 +73,7 @@ def test_the_header_is_written_once_even_without_rows():
 def test_what_is_written_reads_back(load):
     batch = pa.record_batch(
         {
-            "=note": ["=1+1", "'=x", 'a, "b";\nc', "'tis Zoë"],
+            "=note": ["=1+1", "-x", 'a, "b";\nc', "'tis Zoë"],
             "zip": ["01234", "98765", None, "00001"],
             "n": [-1, 2, None, 2**60],
             "x": [-1.5, 1.234, 1e-9, None],

@@ -7,8 +7,9 @@ from pathlib import Path
 import pyarrow as pa
 
 from hpcc_dl.errors import DataError
+from hpcc_dl.records.columns import as_floats, kind_of
 from hpcc_dl.records.files.hints import Hints
-from hpcc_dl.records.files.limits import within_limits
+from hpcc_dl.records.files.limits import Batch, within_limits
 from hpcc_dl.records.files.npz import read_npz
 from hpcc_dl.records.files.parquet import read_parquet
 from hpcc_dl.records.files.text import decoding
@@ -28,6 +29,11 @@ _UNKNOWN = (
 
 def read(path: Path, hints: Hints) -> Iterator[pa.RecordBatch]:
     """Yields one or more batches of one schema. A bad file raises `DataError` during iteration."""
+    return (batch.values for batch in read_batches(path, hints))
+
+
+def read_batches(path: Path, hints: Hints) -> Iterator[Batch]:
+    """As `read`, for a caller that passes the file's own cells on."""
     try:
         if path.is_dir():
             raise DataError("Expected a file, but this is a folder. Name a file inside it.")
@@ -41,6 +47,7 @@ def read(path: Path, hints: Hints) -> Iterator[pa.RecordBatch]:
             if kind in _TEXT_READERS:
                 source = decoding.in_utf8(source, hints.encoding, Path(scratch))
             for batch in _READERS[kind](source, hints):
+                _check_dates(batch.values, hints)
                 yield from within_limits(batch)
     except OSError as error:
         raise DataError(f"{path}: {error.strerror or error}.") from error
@@ -53,3 +60,27 @@ def format_of(path: Path) -> str | None:
     inner = Path(path.stem) if path.suffix.lower() in decoding.DECOMPRESSORS else path
     suffix = inner.suffix.lower().removeprefix(".")
     return suffix if suffix in _READERS else _SYNONYMS.get(suffix)
+
+
+def _check_dates(batch: pa.RecordBatch, hints: Hints) -> None:
+    """A count of days cannot stand for a date: programs count from 1900, 1904, 1960 or 1970."""
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        kind, trained = kind_of(column.type), hints.notation(name).numbers
+        if kind == "number" and hints.is_date(name):
+            numbers = as_floats(column)
+            for serial in numbers[(numbers >= 10_000) & (numbers < 99_999)][:1]:
+                raise DataError(
+                    f'Column "{name}": expected dates, received {serial:.10g}, which looks like a '
+                    "spreadsheet's count of days. Format the column as dates, and save it again."
+                )
+        # Dates can be given only to a model that learnt from seconds since 1970.
+        elif (
+            kind == "date"
+            and hints.is_number(name)
+            and trained
+            and not 1e8 < max(map(abs, trained)) < 1e11
+        ):
+            raise DataError(
+                f'Column "{name}": expected numbers such as {trained[1]:.0f}, as in training, '
+                "received dates. Write them as they were then, or train again on dates."
+            )

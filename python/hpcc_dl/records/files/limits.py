@@ -1,6 +1,7 @@
-"""How large a batch may be, and what its columns may be called."""
+"""A batch of a file's rows: how large it may be, and what its columns may be called."""
 
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -10,15 +11,23 @@ BATCH_ROWS = 65_536
 BATCH_BYTES = 16 << 20
 
 
+class Batch(NamedTuple):
+    values: pa.RecordBatch
+    """What the cells mean."""
+    verbatim: pa.RecordBatch
+    """The same rows as the file has them, with any columns that only number them."""
+
+
 def rows_per_batch(rows: int, size: int) -> int:
     """How many rows make a batch, when `rows` of them take `size` bytes."""
     return max(1, min(BATCH_ROWS, rows * BATCH_BYTES // max(1, size)))
 
 
-def within_limits(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-    step = rows_per_batch(batch.num_rows, batch.nbytes)
-    for start in range(0, max(1, batch.num_rows), step):
-        yield batch.slice(start, step)
+def within_limits(batch: Batch) -> Iterator[Batch]:
+    values, verbatim = batch
+    step = rows_per_batch(values.num_rows, values.nbytes)
+    for start in range(0, max(1, values.num_rows), step):
+        yield Batch(values.slice(start, step), verbatim.slice(start, step))
 
 
 def check_names(names: Iterable[str]) -> None:

@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 
 from hpcc_dl.errors import DataError, listing
 from hpcc_dl.records.files.hints import Hints
-from hpcc_dl.records.files.limits import rows_per_batch
+from hpcc_dl.records.files.limits import Batch, rows_per_batch
 from hpcc_dl.records.files.simple_types import simplified
 from hpcc_dl.records.files.typed import tidied
 
 
-def read_npz(path: Path, hints: Hints) -> Iterator[pa.RecordBatch]:
+def read_npz(path: Path, hints: Hints) -> Iterator[Batch]:
     arrays = _load(path)
     lengths = {array.shape[:1] for array in arrays.values()}
     if len(lengths) != 1 or () in lengths:

@@ -9,11 +9,11 @@ import pyarrow.parquet as pq
 
 from hpcc_dl.errors import DataError
 from hpcc_dl.records.files.hints import Hints
-from hpcc_dl.records.files.limits import rows_per_batch
+from hpcc_dl.records.files.limits import Batch, rows_per_batch
 from hpcc_dl.records.files.typed import tidied
 
 
-def read_parquet(path: Path, hints: Hints) -> Iterator[pa.RecordBatch]:
+def read_parquet(path: Path, hints: Hints) -> Iterator[Batch]:
     return tidied(partial(_batches, path), hints)
 
 
@@ -24,10 +24,7 @@ def _batches(path: Path) -> Iterator[pa.RecordBatch]:
             rows = file.metadata.num_rows
             step = rows_per_batch(rows, sum(group.total_byte_size for group in groups))
             empty = pa.RecordBatch.from_pylist([], file.schema_arrow)
-            # pandas saves its row numbers under such a name.
-            index = [name for name in empty.schema.names if name.startswith("__index_level_")]
-            for batch in file.iter_batches(step) if rows else [empty]:
-                yield batch.drop_columns(index)
+            yield from file.iter_batches(step) if rows else [empty]
     except (pa.ArrowException, OSError) as error:
         raise DataError(
             f"The file cannot be read as Parquet. Was it cut short or damaged? ({error})"

@@ -24,6 +24,8 @@ class Cells:
     """Reads the file afresh. A block may lack the columns that it has no values for."""
     rows: Callable[[], Iterable[Row]]
     """Reads the same rows slowly, to find their lines."""
+    meant: Callable[[pa.Array], pa.Array] = lambda cells: cells
+    """Undoes the format's own escaping of a block's column."""
 
     def place(self, row: int) -> str:
         """Says where a row is, given how many come before it."""

@@ -1,7 +1,7 @@
 """Reads dates, with or without a time of day."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
 import pyarrow as pa
@@ -9,23 +9,28 @@ import pyarrow as pa
 from hpcc_dl.records.files.text.parser import Parser
 
 MOMENT = pa.timestamp("us")
+# What two digits stand for where nothing else is known: from POSIX's first year until now.
+RECENT_YEARS = range(1969, datetime.now().year + 1)
+VERSION = re.compile(r"\d\.[1-9]\d?\.\d\d")
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _DAY, _MONTH, _YEAR = r"(?P<day>\d\d?)", r"(?P<month>\d\d?)", r"(?P<year>\d{4})"
 _NAME = rf"(?P<month>{'|'.join(_MONTHS)})[a-z]*\.?"
-# Two digits make a year only where they cannot be the end of a version such as 1.2.10.
-_ANY_YEAR = r"(?P<year>\d{4}|(?<!\.)(?<!\d-)\d\d)"
-_TIME = r"(?:[T ](?P<hour>\d\d?)(?P<rest>:\d\d[\d:.]*) ?(?P<half>[ap]m)?(?P<zone>Z|[-+][\d:]+)?)?"
+_ANY_YEAR = r"(?P<year>\d{4}|\d\d)"
+_CLOCK = r"(?P<hour>\d\d?)(?P<rest>:\d\d[\d:.]*)\s?(?P<half>[ap]m)?"
+_TIME = rf"(?:(?:T|,? +){_CLOCK} ?(?:UTC|GMT)?(?P<zone>Z|[-+][\d:]+)?)?"
 _FORMS = {
     order: [re.compile(form + _TIME, re.IGNORECASE) for form in forms]
     for order, forms in {
         "": [
             f"{_YEAR}[-/.]{_MONTH}[-/.]{_DAY}",
             f"{_DAY}[- ]{_NAME}[- ]{_ANY_YEAR}",
-            f"{_NAME} {_DAY},? {_YEAR}",
+            f"{_NAME} {_DAY},? {_ANY_YEAR}",
         ],
         "dmy": [f"{_DAY}[-/.]{_MONTH}[-/.]{_ANY_YEAR}"],
         "mdy": [f"{_MONTH}[-/]{_DAY}[-/]{_ANY_YEAR}"],
+        "m.d.y": [rf"{_MONTH}\.{_DAY}\.{_ANY_YEAR}"],
+        "ymd": [r"(?P<year>\d\d)[-/.](?P<month>\d\d)[-/.](?P<day>\d\d)"],
     }.items()
 }
 
@@ -33,15 +38,24 @@ _FORMS = {
 @dataclass(frozen=True)
 class Dates(Parser):
     convention: str = ""
-    """`dmy`, `mdy`, or nothing for the forms that leave no doubt."""
+    """The order of the parts, or nothing for the forms that leave no doubt."""
+    years: range = RECENT_YEARS
+    """Those that two digits can stand for."""
+    guesses: bool = False
+    """Whether two digits that stand for none of them still fit, as some other year."""
+    takes_versions: bool = False
+    """Whether 1.2.10 fits."""
 
     expects = "a date"
 
     def parse(self, cell: str) -> datetime | None:
+        if not self.takes_versions and VERSION.fullmatch(cell):
+            return None
         for form in _FORMS[self.convention]:
             if match := form.fullmatch(cell):
+                parts = match.groupdict("")
                 try:
-                    return _moment(**match.groupdict(""))
+                    return _moment(self._in_full(parts.pop("year")), **parts)
                 except (ValueError, OverflowError):
                     return None
         return None
@@ -49,12 +63,32 @@ class Dates(Parser):
     def cast(self, cells: pa.Array) -> pa.Array | None:
         return None if self.convention else cells.cast(MOMENT)
 
+    def complaint(self, cell: str) -> str | None:
+        if not replace(self, guesses=True).parse(cell):
+            return None
+        return (
+            f'the century of "{cell}" is in doubt. Write years with four digits, or name the '
+            "earliest that two can stand for, as in --earliest-year 1930"
+            + (". If the year comes first, pass --date-order ymd" * (self.convention == "dmy"))
+        )
+
+    def _in_full(self, year: str) -> str:
+        if len(year) > 2:
+            return year
+        placed = self.years.start + (int(year) - self.years.start) % 100
+        if placed not in self.years and not self.guesses:
+            raise ValueError(year)
+        return f"{placed:04}"
+
+
+def lenient_dates(years: range) -> list[Dates]:
+    """A parser for each order, for finding out whether cells are dates at all."""
+    return [Dates(order, years, guesses=True, takes_versions=True) for order in _FORMS]
+
 
 def _moment(
     year: str, month: str, day: str, hour: str, rest: str, half: str, zone: str
 ) -> datetime:
-    if len(year) == 2:
-        year = ("19" if year >= "69" else "20") + year
     if month.isalpha():
         month = str(_MONTHS.index(month.lower()) + 1)
     moment = datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}T{hour:0>2}{rest}{zone}")

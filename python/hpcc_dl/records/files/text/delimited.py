@@ -16,10 +16,10 @@ import pyarrow.csv
 
 from hpcc_dl.errors import DataError
 from hpcc_dl.records.files.hints import Hints
-from hpcc_dl.records.files.limits import BATCH_BYTES, check_names
+from hpcc_dl.records.files.limits import BATCH_BYTES, Batch, check_names
 from hpcc_dl.records.files.text.cells import BLOCK_BYTES, Cells, Row, gathered
 from hpcc_dl.records.files.text.column import converted
-from hpcc_dl.records.files.text.header import Header, find_header
+from hpcc_dl.records.files.text.header import AROUND_NAMES, Header, find_header
 from hpcc_dl.records.files.text.inference import infer
 from hpcc_dl.records.files.text.numbers import Numbers
 from hpcc_dl.records.files.text.statistics import collect_statistics
@@ -32,7 +32,7 @@ class _Irregular(Exception):
     """The file needs the parser that is slower, but forgives more and counts lines."""
 
 
-def read_delimited(path: Path, hints: Hints) -> Iterator[pa.RecordBatch]:
+def read_delimited(path: Path, hints: Hints) -> Iterator[Batch]:
     csv.field_size_limit(4 * BATCH_BYTES)
     header = find_header(path, hints)
     names = unescaped(pa.array(header.names, pa.string())).to_pylist()
@@ -42,18 +42,22 @@ def read_delimited(path: Path, hints: Hints) -> Iterator[pa.RecordBatch]:
 
     rows = partial(_rows, path, header, names)
     try:
-        cells = Cells(names, lambda: map(_unescaped, _blocks(path, header, names)), rows)
+        cells = Cells(names, partial(_blocks, path, header, names), rows, unescaped)
         statistics = collect_statistics(cells, hints)
     except _Irregular:
-        cells = Cells(names, lambda: map(_unescaped, gathered(rows())), rows)
+        cells = Cells(names, lambda: gathered(rows()), rows, unescaped)
         statistics = collect_statistics(cells, hints)
 
+    shown = dict(zip(names, header.names, strict=True))
     for place, name in unnamed.items():
         stats = statistics[name]
+        if not (stats.count or any(stats.absent) or shown[name]):
+            del shown[name]
         numbers_the_rows = place == 0 and stats.types.get(Numbers()) == pa.int64()
-        if not stats.count or (numbers_the_rows and stats.is_uniform()):
+        is_idle = not stats.count or (numbers_the_rows and stats.is_uniform())
+        if is_idle and name not in hints.notations:
             del statistics[name]
-    return converted(cells, infer(statistics.values(), hints, header.separator))
+    return converted(cells, infer(statistics.values(), hints, header.separator), shown)
 
 
 def _blocks(path: Path, header: Header, names: list[str]) -> Iterator[pa.RecordBatch]:
@@ -75,18 +79,29 @@ def _blocks(path: Path, header: Header, names: list[str]) -> Iterator[pa.RecordB
                 texts = (column.buffers()[2].to_pybytes() for column in block.columns)
                 if any(b"\n" in text or b"\r" in text for text in texts):
                     raise _Irregular
-                yield _without_blank_rows(block)
+                yield _only_records(block, header)
     except pa.ArrowInvalid as error:
         raise _Irregular from error
 
 
-def _without_blank_rows(block: pa.RecordBatch) -> pa.RecordBatch:
-    blank = pa.scalar(True)
+def _only_records(block: pa.RecordBatch, header: Header) -> pa.RecordBatch:
+    words, doubtful = pa.array(["", *header.words]), pa.scalar(True)
     for column in block.columns:
-        blank = pc.and_(blank, pc.equal(pc.utf8_trim_whitespace(column), ""))
-        if not blank.true_count:
+        doubtful = pc.and_(
+            doubtful, pc.is_in(pc.utf8_lower(pc.utf8_trim(column, AROUND_NAMES)), words)
+        )
+        if not doubtful.true_count:
             return block
-    return block.filter(pc.invert(blank))
+    rows = zip(*block.filter(doubtful).to_pydict().values(), strict=True)
+    idle = pc.replace_with_mask(doubtful, doubtful, pa.array(map(header.is_no_record, rows)))
+    return block.filter(pc.invert(idle))
+
+
+def _pads_quotes(path: Path, separator: str) -> bool:
+    """Unless spaces stand before opening quotes, those that start a value are kept."""
+    padded = re.compile(f'{re.escape(separator)} +"(?!"[^,;\t|\n])')
+    with path.open(encoding="utf-8") as file:
+        return any(' "' in line and padded.search(separator + line) for line in file)
 
 
 def _rows(path: Path, header: Header, names: list[str]) -> Iterator[Row]:
@@ -95,11 +110,12 @@ def _rows(path: Path, header: Header, names: list[str]) -> Iterator[Row]:
     with path.open(encoding="utf-8-sig", newline="") as file:
         for _ in range(header.lines):
             file.readline()
-        reader = csv.reader(file, delimiter=header.separator, skipinitialspace=True, strict=True)
+        skips = header.separator == " " or _pads_quotes(path, header.separator)
+        reader = csv.reader(file, delimiter=header.separator, skipinitialspace=skips, strict=True)
         line = header.lines + 1
         try:
             for cells in reader:
-                if any(map(str.strip, cells)):
+                if not header.is_no_record(cells):
                     if len(cells) < fewest or any(map(str.strip, cells[len(names) :])):
                         raise _ragged(line, cells, header)
                     yield line, dict(zip(names, cells, strict=False))
@@ -118,7 +134,3 @@ def _ragged(line: int, cells: list[str], header: Header) -> DataError:
         f"quote values that hold {header.separator!r}. If that is not the separator, "
         "name it with --separator."
     )
-
-
-def _unescaped(block: pa.RecordBatch) -> pa.RecordBatch:
-    return pa.record_batch([unescaped(column) for column in block.columns], block.schema.names)

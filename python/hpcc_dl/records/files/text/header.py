@@ -5,16 +5,20 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice, pairwise
 from pathlib import Path
 
 from hpcc_dl.errors import DataError, listing
 from hpcc_dl.records.files.hints import Hints
-from hpcc_dl.records.files.text.missing import missing_words
+from hpcc_dl.records.files.text.missing import PADDING, missing_words
 from hpcc_dl.records.files.text.numbers import Numbers
+from hpcc_dl.records.files.text.units import is_unit
 
 _SEPARATORS = "\t;|,"
 _LINES_EXAMINED = 200
+# After a byte-order mark, a quote is taken for part of the name.
+AROUND_NAMES = PADDING + '"'
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,27 @@ class Header:
     """How many lines come before the first row."""
     pads_quotes: bool
     """Whether spaces stand between a separator and an opening quote."""
+
+    @cached_property
+    def words(self) -> list[str]:
+        """What a row holds that repeats the header."""
+        return [_word(name) for name in self.names]
+
+    def is_no_record(self, cells: Sequence[str]) -> bool:
+        """Whether a row is blank, or is the header again because files have been joined."""
+        if _word(cells[0] if cells else "") not in self._known:
+            return False
+        words, names = ([word for word in row if word] for row in (map(_word, cells), self.words))
+        if len(names) > 1 and words != names and sorted(words) == sorted(names):
+            raise DataError(
+                f"The header comes again, with its columns in another order: {listing(words)}. "
+                "Give each of the files that were joined the same order."
+            )
+        return not words or (len(names) > 1 and words == names)
+
+    @cached_property
+    def _known(self) -> set[str]:
+        return {"", *self.words}
 
 
 @dataclass(frozen=True)
@@ -58,7 +83,16 @@ def find_header(path: Path, hints: Hints) -> Header:
             f"Line {header.start + 1:,}: expected a header row, received values "
             f"({listing(header.cells)}). Name the {len(header.cells):,} columns with --columns."
         )
+    if len(below) > 1 and _holds_units(*below):
+        raise DataError(
+            f"Line {below[0].start + 1:,}: expected values, received a row of units "
+            f"({listing(filter(None, below[0].cells))}). Delete it."
+        )
     return Header(separator, header.cells, header.end, padded)
+
+
+def _word(cell: str) -> str:
+    return cell.strip(AROUND_NAMES).lower()
 
 
 def _rows(lines: list[str], separator: str) -> Iterator[_Row]:
@@ -102,14 +136,32 @@ def _is_data(row: _Row, below: list[_Row]) -> bool:
     """Whether a row holds numbers, other than names such as 0, 1, 2 or 2023, 2024."""
     numbers = [cell for cell in row.cells if _is_number(cell)]
     if not numbers:
-        return False
+        return _recurs(row, below)
     if len(numbers) > 1 and re.fullmatch(r"0|(19|20)\d\d", numbers[0]):
         counting = [str(int(numbers[0]) + step) for step in range(len(numbers))]
         if numbers == counting:
             return False
-    not_names = {*numbers, *missing_words((), in_text=False)}
+    not_names = {*numbers, *missing_words(())}
     pairs = zip(row.cells, below[0].cells if below else [], strict=False)
     return not any(name not in not_names and _is_number(cell) for name, cell in pairs)
+
+
+def _recurs(row: _Row, below: list[_Row]) -> bool:
+    """Whether each of a row's words is also a value of its column, in rows that are no header."""
+    words = list(map(_word, row.cells))
+    rows = (list(map(_word, other.cells[: len(words)])) for other in below)
+    found = {pair for cells in rows if cells != words for pair in enumerate(cells)}
+    return len(words) > 1 and found.issuperset(enumerate(words))
+
+
+def _holds_units(row: _Row, *below: _Row) -> bool:
+    """Whether a row has no values, but units or dashes above the numbers."""
+    if any(cell[:1].isdigit() or _is_number(cell) for cell in row.cells):
+        return False
+    columns = zip(row.cells, *(other.cells for other in below[:10]), strict=False)
+    above_numbers = [top for top, *cells in columns if 2 * sum(map(_is_number, cells)) > len(cells)]
+    only_dashes = len(row.cells) > 1 and set(row.cells) <= {"", "-"} and "-" in above_numbers
+    return only_dashes or any(map(is_unit, above_numbers))
 
 
 def _is_number(cell: str) -> bool:

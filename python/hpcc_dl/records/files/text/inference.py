@@ -1,61 +1,111 @@
-"""Decides each column's type from the statistics of a whole file."""
+"""Decides each column's type and notation from the statistics of a whole file."""
 
+import math
+import re
 from collections.abc import Collection
+from dataclasses import replace
 
 import pyarrow as pa
 
 from hpcc_dl.records.files.hints import Hints
+from hpcc_dl.records.files.notation import Notation
+from hpcc_dl.records.files.text import units
 from hpcc_dl.records.files.text.column import Column
-from hpcc_dl.records.files.text.dates import MOMENT
+from hpcc_dl.records.files.text.conventions import Conventions
+from hpcc_dl.records.files.text.dates import VERSION, Dates
+from hpcc_dl.records.files.text.missing import meant_words
 from hpcc_dl.records.files.text.numbers import Numbers
 from hpcc_dl.records.files.text.parser import Lists, Parser
 from hpcc_dl.records.files.text.statistics import ColumnStatistics
 
+_EXACT_IN_A_FLOAT = 2**53
+_WHOLE = re.compile(r"[-+]?\d+([.,]0*)?")
+# With no more values than this, such as "6 months" and "1 year", a category serves as well.
+_FEW_VALUES = 10
+_MOST_UNITS = 6
 
-def infer(
-    statistics: Collection[ColumnStatistics], hints: Hints, separator: str = ","
-) -> list[Column]:
-    # One column's 12,5 or 31/01/2024 shows how to read another's 1,234 or 01/02/2024.
-    winners = [stats.best() for stats in statistics if stats.is_uniform()]
-    shown = {best[0].convention for best in winners if len(best) == 1}
-    stated = {hints.decimal, hints.date_order}
+
+def infer(statistics: Collection[ColumnStatistics], hints: Hints, separator: str) -> list[Column]:
+    conventions = Conventions(statistics, hints, separator)
     columns = []
     for stats in statistics:
-        parsers = stats.best()
-        for conventions in stated, shown, _customary(stats, separator):
-            parsers = [one for one in parsers if one.convention in conventions] or parsers
-        column = _column(stats, parsers, hints)
-        if (column.has_invalid_cells or column.alternative) and not hints.is_used(stats.name):
-            column = Column(stats.name, pa.string(), hints.missing)
-        columns.append(column)
+        column = _column(stats, conventions.parsers(stats), hints, separator)
+        if not hints.is_used(stats.name):
+            column = _text(stats, hints) if column.is_suspect else column
+        elif isinstance(column.parser, Numbers) and not column.is_suspect:
+            sample = (column.parser.parse(cell) or 0 for cell in stats.examples)
+            units.check_unit(stats.name, hints.notation(stats.name), column.notation, sample)
+        elif not column.parser and not hints.is_text(stats.name):
+            _refuse_mixed_units(stats)
+        columns.append(replace(column, has_gaps=bool(stats.absent)))
     return columns
 
 
-def _customary(stats: ColumnStatistics, separator: str) -> set[str]:
-    """The decimal point, where it is safe to assume."""
-    whole = {parser.convention for parser in stats.best() if stats.types[parser] == pa.int64()}
-    # If both marks give whole numbers, there is no mark. Semicolons go with decimal commas, so
-    # among them 1.234 may be a whole number.
-    is_safe = separator == "," or whole == {".", ","} or (whole == {","} and separator != ";")
-    return {"."} if is_safe else set()
-
-
-def _column(stats: ColumnStatistics, parsers: list[Parser], hints: Hints) -> Column:
-    name, missing = stats.name, hints.missing
-    as_number = hints.is_number(name)
-    text = Column(name, pa.string(), missing)
-    numbers = Column(name, pa.float64(), missing, Numbers(), has_invalid_cells=stats.count > 0)
+def _column(stats: ColumnStatistics, parsers: list[Parser], hints: Hints, separator: str) -> Column:
+    name, as_number = stats.name, hints.is_number(stats.name)
+    notation = Notation(missing=hints.missing_in(name) or None)
     if hints.is_text(name):
-        return text
-    if not parsers:
-        return numbers if as_number or not stats.count else text
+        return _text(stats, hints)
+    if not parsers or (as_number and isinstance(parsers[0], Lists)):
+        numbers = Column(name, pa.float64(), notation, Numbers(), has_invalid_cells=stats.count > 0)
+        return numbers if as_number or not stats.count else _text(stats, hints)
 
-    parser, alternative = parsers[0], parsers[1] if len(parsers) > 1 else None
-    if as_number and isinstance(parser, Lists):
-        return numbers
-    if not as_number and (stats.has_codes or not stats.is_meant_for(parser)):
-        return text
-    kind = stats.types[parser]
-    if kind == MOMENT and not stats.has_times and not as_number:
-        kind = pa.date32()
-    return Column(name, kind, missing, parser, alternative, not stats.is_uniform(), not as_number)
+    parser, *rivals = parsers
+    kind, is_invalid = stats.types[parser], not stats.is_uniform()
+    if not as_number and _is_text(stats, parser, hints):
+        return _text(stats, hints)
+    if isinstance(parser, Numbers):
+        thousands, ends = (
+            min(stats.marks - {parser.convention}, default=None),
+            stats.extremes[parser],
+        )
+        notation = replace(
+            notation,
+            decimal=parser.convention if stats.marks else None,
+            thousands=thousands,
+            separator=thousands and separator,
+            unit=parser.unit,
+            numbers=ends if all(map(math.isfinite, ends)) else None,
+        )
+    elif isinstance(parser, Dates):
+        order, years = None if rivals else parser.convention or None, stats.extremes[parser]
+        notation = replace(notation, date_order=order, years=years)
+        if not all(re.search(r"\d{4}", cell) for cell in stats.examples):
+            is_invalid = is_invalid or not all(year in parser.years for year in years)
+        kind = kind if stats.has_times or as_number else pa.date32()
+        parser = replace(parser, guesses=False)
+    return Column(name, kind, notation, parser, rivals, is_invalid, not as_number)
+
+
+def _text(stats: ColumnStatistics, hints: Hints) -> Column:
+    values = hints.notation(stats.name).values
+    if values is None:
+        values = meant_words(stats.absent, stats.examples)
+    notation = Notation(values=values, missing=hints.missing_in(stats.name) or None)
+    return Column(stats.name, pa.string(), notation)
+
+
+def _is_text(stats: ColumnStatistics, parser: Parser, hints: Hints) -> bool:
+    """Whether cells that a parser fits are codes all the same."""
+    if stats.has_codes or not stats.is_meant_for(parser):
+        return True
+    if isinstance(parser, Dates):
+        return not hints.is_date(stats.name) and all(map(VERSION.fullmatch, stats.examples))
+    if stats.types[parser] != pa.float64():
+        return False
+    is_long = _EXACT_IN_A_FLOAT <= max(map(abs, stats.extremes[parser])) < math.inf
+    return is_long and all(map(_WHOLE.fullmatch, stats.examples))
+
+
+def _refuse_mixed_units(stats: ColumnStatistics) -> None:
+    if stats.has_codes or len(stats.examples) <= _FEW_VALUES:
+        return
+    measures = [
+        (unit, cell)
+        for cell in sorted(stats.examples)
+        for unit in [units.unit_of(cell)]
+        if any(Numbers(mark, unit).parse(cell) is not None for mark in ".,")
+    ]
+    by_unit = dict(measures)
+    if len(measures) >= 0.9 * len(stats.examples) and 1 < len(by_unit) <= _MOST_UNITS:
+        raise units.mixed(stats.name, [f'"{cell}"' for cell in by_unit.values()])

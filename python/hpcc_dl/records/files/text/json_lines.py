@@ -2,21 +2,24 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
 from hpcc_dl.errors import DataError
 from hpcc_dl.records.files.hints import Hints
+from hpcc_dl.records.files.limits import Batch
 from hpcc_dl.records.files.text.cells import Cells, Row, gathered
 from hpcc_dl.records.files.text.column import converted
+from hpcc_dl.records.files.text.conventions import TYPED
 from hpcc_dl.records.files.text.inference import infer
 from hpcc_dl.records.files.text.statistics import collect_statistics
 
+# Numbers stay as they were written. They become bytes, so that they can be told from strings.
+_DECODER = json.JSONDecoder(parse_float=str.encode, parse_int=str.encode, parse_constant=str.encode)
+_ENCODER = json.JSONEncoder(ensure_ascii=False)
 
-def read_json_lines(path: Path, hints: Hints) -> Iterator[pa.RecordBatch]:
+
+def read_json_lines(path: Path, hints: Hints) -> Iterator[Batch]:
     cells = Cells([], lambda: gathered(_rows(path)), lambda: _rows(path))
     statistics = collect_statistics(cells, hints)
     # An object that is null in some rows has left an empty column beside those of its members.
@@ -25,19 +28,19 @@ def read_json_lines(path: Path, hints: Hints) -> Iterator[pa.RecordBatch]:
         for name, stats in statistics.items()
         if stats.count or not any(other.startswith(f"{name}.") for other in statistics)
     ]
-    return converted(cells, infer(kept, replace(hints, decimal=".")))
+    return converted(cells, infer(kept, hints, TYPED), {one.name: one.name for one in kept})
 
 
 def _rows(path: Path) -> Iterator[Row]:
     with path.open(encoding="utf-8-sig") as file:
-        for line, text in enumerate(map(str.strip, file), 1):
-            if text:
+        for line, text in enumerate(file, 1):
+            if text := text.strip().removeprefix("\ufeff"):
                 yield line, dict(_flattened(_parsed(line, text)))
 
 
 def _parsed(line: int, text: str) -> dict[str, Any]:
     try:
-        record = json.loads(text)
+        record = _DECODER.decode(text)
     except (ValueError, RecursionError) as error:
         fault = f"is not valid JSON: {getattr(error, 'msg', error)}"
     else:
@@ -54,7 +57,19 @@ def _flattened(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, 
     for key, value in record.items():
         if isinstance(value, dict):
             yield from _flattened(value, f"{prefix}{key}.")
+        elif isinstance(value, bytes):
+            yield prefix + key, value.decode()
         elif isinstance(value, list | bool):
-            yield prefix + key, json.dumps(value)
+            yield prefix + key, _encoded(value).decode(errors="surrogatepass")
         else:
-            yield prefix + key, "" if value is None else str(value)
+            yield prefix + key, value or ""
+
+
+def _encoded(value: Any) -> bytes:
+    if isinstance(value, bytes):
+        return value
+    if isinstance(value, list):
+        return b"[%s]" % b", ".join(map(_encoded, value))
+    if isinstance(value, dict):
+        return b"{%s}" % b", ".join(_encoded(k) + b": " + _encoded(v) for k, v in value.items())
+    return _ENCODER.encode(value).encode(errors="surrogatepass")

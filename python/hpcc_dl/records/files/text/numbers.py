@@ -8,9 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hpcc_dl.records.files.text.parser import Parser
+from hpcc_dl.records.files.text.units import unit_of
 
-_EXACT_IN_A_FLOAT = 2**53
-_UNIT = re.compile(r"[-(]?([$€£¥₹])\s?\d.*|.*\d(\s?[%$€£¥₹]|\s[^\d\s]{1,3})")
 _NEGATIVE = re.compile(r"\((.+)\)|(.+)-|\N{MINUS SIGN}(.+)")
 _NUMBER = {
     decimal: re.compile(
@@ -42,8 +41,20 @@ class Numbers(Parser):
             return None
         cell = cell.translate(_PLAIN[self.convention])
         number = float(cell)
-        is_whole = cell.lstrip("+-").isdigit() and abs(number) < _EXACT_IN_A_FLOAT
-        return int(number) if is_whole else number
+        is_whole = cell.lstrip("+-").isdigit() and len(cell) < 99 and abs(int(cell)) < 2**63
+        return int(cell) if is_whole else number
+
+    def gather(self, values: list[int | float | None]) -> pa.Array:
+        if any(isinstance(value, float) for value in values):  # Arrow will not round an integer
+            values = [None if value is None else float(value) for value in values]
+        return pa.array(values)
+
+    def complaint(self, cell: str) -> str | None:
+        unit = unit_of(cell)
+        if unit == self.unit or Numbers(self.convention, unit).parse(cell) is None:
+            return None
+        expected = f"a number in {self.unit}" if self.unit else "a bare number"
+        return f'expected {expected}, as in other rows, received "{cell}". Use one unit throughout'
 
     def cast(self, cells: pa.Array) -> pa.Array | None:
         # A cast that fails is slow, so the characters decide which to try.
@@ -53,11 +64,6 @@ class Numbers(Parser):
         if self.convention == "," and b"," in text:
             return pc.replace_substring(cells, ",", ".").cast(pa.float64())
         return cells.cast(pa.float64() if b"." in text or b"e" in text else pa.int64())
-
-
-def unit_of(cell: str) -> str:
-    match = _UNIT.fullmatch(cell)
-    return (match[1] or match[2]).strip() if match else ""
 
 
 def has_codes(cells: pa.Array) -> bool:

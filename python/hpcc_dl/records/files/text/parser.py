@@ -20,6 +20,10 @@ class Parser(ABC):
     def parse(self, cell: str) -> Any:
         """The cell's value, or None if it does not fit."""
 
+    def complaint(self, cell: str) -> str | None:
+        """What to say of a cell that does not fit, if there is more than that it does not."""
+        return None
+
     def cast(self, cells: pa.Array) -> pa.Array | None:
         """A short cut for the usual spelling, which may give up by raising `ArrowInvalid`."""
         return None
@@ -30,7 +34,10 @@ class Parser(ABC):
             if (values := self.cast(cells)) is not None:
                 return values
         coded = cells.dictionary_encode()
-        return pa.array(map(self.parse, coded.dictionary.to_pylist())).take(coded.indices)
+        return self.gather([*map(self.parse, coded.dictionary.to_pylist())]).take(coded.indices)
+
+    def gather(self, values: list[Any]) -> pa.Array:
+        return pa.array(values)
 
 
 class Booleans(Parser):
