@@ -63,6 +63,12 @@ class Dfuplus:
         """Deletes a logical file, if it is there."""
         self._ask(action="remove", name=name)
 
+    def origins(self, name: str) -> list[str] | None:
+        """The files that a logical file was sprayed from, or None if it is not there."""
+        described = self._ask(action="savexml", srcname=name)
+        found = re.findall(r'<Origin\s[^>]*?\bname="([^"]*)"', described)
+        return found if re.search(r"<(Super)?File\b", described) else None
+
     def _wait_for(self, workunit: str) -> None:
         deadline = time.monotonic() + _JOB_SECONDS
         while _UNDER_WAY.search(status := self._ask(action="status", wuid=workunit)):

@@ -25,9 +25,15 @@ class Sprayer:
             )
 
     def spray(self, path: Path, name: str, **options: object) -> None:
-        """Makes the content of `path` the logical file, in place of any of that name."""
+        """Makes the content of `path` the logical file, in place of one that was made here."""
+        prefix, origins = f"{path.name}.", self.dfuplus.origins(name)
+        if origins is not None and not any(origin.startswith(prefix) for origin in origins):
+            raise DeepLearningError(
+                f'The logical file "{name}" is already there, and hpcc-dl did not spray it. '
+                "Rename or delete it in ECL Watch, and spray again."
+            )
         try:
-            with tempfile.NamedTemporaryFile(dir=self.drop_zone, prefix=f"{path.name}.") as staged:
+            with tempfile.NamedTemporaryFile(dir=self.drop_zone, prefix=prefix) as staged:
                 shutil.copyfile(path, staged.name)
                 os.fchmod(staged.fileno(), 0o644)  # The platform runs as another user.
                 self.dfuplus.run_job(
