@@ -98,3 +98,16 @@ def test_a_class_that_a_fold_never_learnt_counts_as_its_mistakes():
     options = FitOptions(epochs=5, learning_rate=0.3, split="time", split_by="day")
     found = cross_validate(mlp(), table, FoldOptions(2), options, Log())
     assert [row["accuracy"] for row in found] == [1, 0]
+
+
+def test_every_fold_has_the_positive_class_of_all_the_rows():
+    day = np.arange(150)
+    labels = np.where(np.where(day < 50, day % 10 > 0, day % 10 == 0), "fraud", "ok")
+    table = records(
+        {"x": day % 7, "y": np.append(labels[:100], ["ok"] * 50), "day": day},
+        target="y",
+        features="x",
+    )
+    options = FitOptions(epochs=1, split="time", split_by="day", threshold=0.0)
+    first, _ = cross_validate(mlp(), table, FoldOptions(2), options, Log())
+    assert first["precision"] == pytest.approx(0.1)  # every row is called a fraud, and 5 of 50 are

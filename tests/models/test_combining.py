@@ -75,11 +75,12 @@ def test_members_whose_classes_never_meet_are_refused_until_another_links_them()
     def knowing(*labels):
         return fit(records({"x": X, "y": list(labels) * 45}, target="y"), mlp(), epochs=1)
 
-    apart = [knowing("a", "b"), knowing("c", "d")]
+    apart = [knowing("ant", "bee"), knowing("cat", "dog")]
 
-    with pytest.raises(ModelError, match="both one of a, b and one of c, d"):
+    with pytest.raises(ModelError, match="both one of ant, bee and one of cat, dog"):
         ensemble(apart)
-    assert results.overview(ensemble([*apart, knowing("b", "c")]))["classes"] == list("abcd")
+    linked = ensemble([*apart, knowing("Bee", "Cat")])
+    assert results.overview(linked)["classes"] == ["ant", "bee", "cat", "dog"]
 
 
 def test_the_search_that_chose_one_member_is_not_the_ensembles():

@@ -14,12 +14,11 @@ from hpcc_dl.config import EvaluateOptions, FitOptions
 from hpcc_dl.errors import DataError, OptionError
 from hpcc_dl.inference.scorer import Scorer
 from hpcc_dl.jobs.training_job import Received, TrainingJob
-from hpcc_dl.options import items
 from hpcc_dl.preprocessing import folds
 from hpcc_dl.preprocessing.folds import Fold
 from hpcc_dl.progress import Listener, only_first
 from hpcc_dl.records.columns import Array
-from hpcc_dl.records.selection import Selection, one_field
+from hpcc_dl.records.selection import one_field
 from hpcc_dl.records.source import Chunk, Records, ordinals_of
 from hpcc_dl.tasks.base import Task
 from hpcc_dl.training.trainer import Worker
@@ -42,7 +41,8 @@ def cross_validate(
     spec = job.fit_preprocessing(only_first(listener, world.rank if world else 0), split=False)
     task = spec.statistics.preprocessing.task
     cuts = _folds(whole.chunks, task, settings.folds, options)
-    whole.selection = _settled(whole.selection, task)
+    # Left to its own rows, a fold could take another task or positive class than the rest.
+    whole.selection = dataclasses.replace(task.stating_classes(whole.selection), task=task.name)
     with spawn.connected(world, options, listener) as comm:
         workers = spawn.for_independent_runs(options, settings.folds, comm)
 
@@ -74,16 +74,6 @@ def _folds(chunks: list[Chunk], task: Task, count: int, options: FitOptions) -> 
             raise OptionError("split: stratified needs a binary or multiclass target.")
         return folds.stratified(np.zeros(len(order), int), None, count, options.seed)
     return folds.stratified(classes[order], task.classes, count, options.seed)
-
-
-def _settled(selection: Selection, task: Task) -> Selection:
-    """Left to its own rows, a fold could take another task or positive class than the rest."""
-    if task.activation != "softmax":
-        return dataclasses.replace(selection, task=task.name)
-    quoted = (f"'{label}'" if '"' in label else f'"{label}"' for label in task.classes)
-    if items(classes := ", ".join(quoted)) != task.classes:  # one has both kinds of quotes
-        classes = selection.classes
-    return dataclasses.replace(selection, task=task.name, classes=classes)
 
 
 def _measured(

@@ -9,6 +9,7 @@ from hpcc_dl.errors import ModelError, listing
 from hpcc_dl.models.model import Member, Model, Provenance
 from hpcc_dl.records.columns import NUMERIC, Array
 from hpcc_dl.tasks.base import Task
+from hpcc_dl.tasks.classification import spelt_as
 
 
 def ensemble(models: Sequence[Model], workunit: str = "") -> Model:
@@ -58,10 +59,12 @@ def _check_classes_meet(tasks: list[Task]) -> None:
     """A softmax picks one of its own classes for any row, so only shared ones can settle a row."""
     if tasks[0].activation != "softmax":
         return
-    linked = set(tasks[0].classes)
+    every = tasks[0].joined(tasks).classes
+    known = [set(spelt_as(every, task.classes)) for task in tasks]
+    linked = set(known[0])
     for _ in tasks:
-        linked.update(*(task.classes for task in tasks if linked.intersection(task.classes)))
-    if apart := sorted({label for task in tasks for label in task.classes} - linked):
+        linked.update(*(own for own in known if own & linked))
+    if apart := sorted(set(every) - linked):
         raise ModelError(
             f"Expected models that share a class, but none knows both one of "
             f"{listing(sorted(linked))} and one of {listing(apart)}, so nothing could choose "
