@@ -9,7 +9,6 @@ from hpcc_dl.errors import ModelError, listing
 from hpcc_dl.models.model import Member, Model, Provenance
 from hpcc_dl.records.columns import NUMERIC, Array
 from hpcc_dl.tasks.base import Task
-from hpcc_dl.tasks.classification import spelt_as
 
 
 def ensemble(models: Sequence[Model], workunit: str = "") -> Model:
@@ -59,17 +58,18 @@ def _check_classes_meet(tasks: list[Task]) -> None:
     """A softmax picks one of its own classes for any row, so only shared ones can settle a row."""
     if tasks[0].activation != "softmax":
         return
-    every = tasks[0].joined(tasks).classes
-    known = [set(spelt_as(every, task.classes)) for task in tasks]
-    linked = set(known[0])
-    for _ in tasks:
-        linked.update(*(own for own in known if own & linked))
-    if apart := sorted(set(every) - linked):
-        raise ModelError(
-            f"Expected models that share a class, but none knows both one of "
-            f"{listing(sorted(linked))} and one of {listing(apart)}, so nothing could choose "
-            "between those. Add a model that was trained on rows of both."
-        )
+    linked, *apart = tasks
+    while apart:
+        unions = [linked.joined([linked, task]) for task in apart]
+        sharing = [n for n, task in enumerate(apart) if unions[n].width < linked.width + task.width]
+        if not sharing:
+            raise ModelError(
+                "Expected models that share a class, but none knows both one of "
+                f"{listing(linked.classes)} and one of {listing(apart[0].classes)}, so nothing "
+                "could choose between those. Add a model that was trained on rows of both."
+            )
+        linked = unions[sharing[0]]
+        del apart[sharing[0]]
 
 
 def _why_not_together(first: Model, second: Model) -> str | None:
