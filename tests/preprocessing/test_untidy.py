@@ -208,6 +208,14 @@ def test_a_warm_start_makes_room_for_larger_values_but_not_for_other_spellings(e
     assert len(np.unique(encoded(second.member, later)["numbers"])) == 200
 
 
+@pytest.mark.parametrize("spell", [float, lambda age: [{"age": age}]])
+def test_a_warm_start_learns_new_unknown_values(prepared, encoded, spell):
+    earlier = prepared({"x": list(map(spell, [20, 30, 40, 0]))}, unknown="x: 0").preprocessing
+    later = prepared({"x": list(map(spell, [25, -1]))}, earlier=earlier, unknown="x: -1")
+    young, *unknown = only(encoded(later, {"x": list(map(spell, [25, -1, 0]))})).tolist()
+    assert young != unknown[0] == unknown[1]
+
+
 @pytest.mark.parametrize("role", ["number", "date"])
 def test_a_field_with_no_value_that_fits_its_role_is_refused(prepared, role):
     with pytest.raises(DataError, match=f'"x", row 1: expected a {role}'):

@@ -217,10 +217,9 @@ def test_a_one_hot_field_stays_one_hot():
         ("bee", {}, "no row has these classes of the starting model, so it may forget them: dog."),
         ("bee dog", {"classes": "dog, bee"}, "keep their places: bee, dog."),
         ("bee dog", {"roles": "a: category"}, 'Field "a" keeps the role that the starting model'),
-        ("bee dog", {"unknown": "b: -1"}, 'Field "b" keeps the unknown values'),
         ("bee dog", {"exclude": ""}, "no input for these fields, which are left out: extra."),
     ],
-    ids=["absent class", "order", "role", "unknown", "new field"],
+    ids=["absent class", "order", "role", "new field"],
 )
 def test_what_cannot_be_honoured_is_warned_of(two, names, selection, warning):
     columns = clusters(names)

@@ -43,11 +43,6 @@ def departures(earlier: Preprocessing, schema: pa.Schema, selection: Selection) 
                 f'Field "{name}" keeps the role that the starting model gave it: {feature.role}, '
                 f"of shape {list(feature.encoder.feed.shape)}."
             )
-        if not set(unknown.get(name, [])) <= set(feature.unknown):
-            warnings.append(
-                f'Field "{name}" keeps the unknown values that the starting model gave it: '
-                f"{listing(feature.unknown) or 'none'}."
-            )
     return warnings
 
 

@@ -11,7 +11,7 @@ from hpcc_dl.preprocessing.encoders.base import Seen
 from hpcc_dl.preprocessing.encoders.categories import MOST_ONE_HOT, Category, Text, Tokens
 from hpcc_dl.preprocessing.encoders.numbers import reach
 from hpcc_dl.preprocessing.features import Feature, Sequence
-from hpcc_dl.preprocessing.pipeline import Preprocessing, wished_roles
+from hpcc_dl.preprocessing.pipeline import Preprocessing, unknown_values, wished_roles
 from hpcc_dl.records import limits
 from hpcc_dl.records.columns import SCALARS, Array
 from hpcc_dl.records.labels import Vocabulary, commonest
@@ -33,7 +33,8 @@ def with_new_values(
     growable: set[str],
 ) -> tuple[list[Feature], list[str]]:
     """Gives the features, and any warnings. Only the feeds named `growable` gain codes."""
-    roles = wished_roles(chunks[0].columns.schema, selection)
+    roles = wished_roles(schema := chunks[0].columns.schema, selection)
+    unknown = {name.lower(): own for name, own in unknown_values(schema, selection).items()}
     wished = {name.lower(): role for name, role in roles.items()}
     fixed = {
         feature.name
@@ -42,7 +43,7 @@ def with_new_values(
         if name not in growable
     }
     features, warnings = [], []
-    for feature in earlier.features:
+    for feature in (_with_unknown(each, each.name, unknown) for each in earlier.features):
         column = pa.chunked_array([chunk.column(feature.name) for chunk in chunks])
         seen = Seen(pa.field(feature.name, column.type), column, training, feature.unknown)
         if isinstance(encoder := feature.encoder, Category | Tokens):
@@ -81,6 +82,15 @@ def origins(before: Preprocessing, after: Preprocessing) -> dict[str, Array]:
             start += codes
         found[name] = np.concatenate(parts)
     return found
+
+
+def _with_unknown(feature: Feature, path: str, unknown: dict[str, list[str]]) -> Feature:
+    """With the values that mean "unknown" in the new rows, after its own."""
+    if isinstance(encoder := feature.encoder, Sequence):
+        members = [_with_unknown(each, f"{path}.{each.name}", unknown) for each in encoder.members]
+        encoder = dataclasses.replace(encoder, members=members)
+    every = list(dict.fromkeys(feature.unknown + unknown.get(path.lower(), [])))
+    return dataclasses.replace(feature, unknown=every, encoder=encoder)
 
 
 def _widened(feature: Feature, seen: Seen | None) -> Feature:
