@@ -116,6 +116,12 @@ def test_a_warm_start_refuses_them_too(prepared, y, bad):
         prepared({"x": X, "y": spoilt(y, bad)}, earlier=earlier)
 
 
+def test_a_warm_start_does_not_learn_a_target_that_is_said_to_be_unknown(prepared):
+    earlier = prepared({"x": X, "y": NEAR_100}).preprocessing
+    with pytest.raises(DataError, match='Field "y", row 8: expected a target, received a missing'):
+        prepared({"x": X, "y": spoilt(NEAR_100, 0)}, earlier=earlier, unknown="y: 0")
+
+
 def test_validation_rows_that_are_given_are_screened():
     def rows(*bad):
         return records({"x": X, "y": spoilt(NEAR_100, *bad)}, target="y")

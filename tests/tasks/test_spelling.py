@@ -105,6 +105,7 @@ def test_spellings_of_one_class_agree(task_of, y, given, classes, expected):
         (["no", "yes"], [0, 1]),
         ([0, 1], [False, True]),
         ([[2], [7, 2]], [["2"], ["2", "7"]]),
+        ([0.5, 2.5], ["0.5", "2.50"]),
     ],
 )
 def test_a_target_of_another_type_is_the_same(task_of, trained, later):

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from hpcc_dl.communicator import Communicator
 from hpcc_dl.data.pooling import narrowed, pooled
-from hpcc_dl.data.skipping import Skipped
+from hpcc_dl.data.skipping import Skipped, flag_unusable
 from hpcc_dl.errors import DataError
 from hpcc_dl.preprocessing.pipeline import row_weights, target_fields
 from hpcc_dl.records.problems import Problems
@@ -33,6 +33,8 @@ class Screening:
 
     def apply(self, chunks: list[Chunk], skipped: Skipped, comm: Communicator) -> None:
         """Takes the rows out of the list, and notes them. Every worker calls this together."""
+        for chunk in chunks if self.known else []:
+            self._refuse_unknown(chunk)
         if self.bad_rows == "keep":
             return
         # A worker that has no rows learns their fields from one that has.
@@ -50,6 +52,12 @@ class Screening:
         skipped.reasons.update(reasons)
         left = [chunk.filter(~np.isin(chunk.ordinals, list(reasons))) for chunk in chunks]
         chunks[:] = filter(len, left)
+
+    def _refuse_unknown(self, chunk: Chunk) -> None:
+        """A model reads its targets in its own way, and would take a new "unknown" for a value."""
+        if self.selection.unknown:
+            for target in target_fields(chunk.columns.schema, self.selection):
+                flag_unusable(target, chunk, Problems(chunk.ordinals))
 
     def _fields(self, chunk: Chunk) -> tuple[list[dict[str, object]], str | None]:
         schema = chunk.columns.schema

@@ -15,7 +15,7 @@ from hpcc_dl.records.labels import blank_out, is_among
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk
-from hpcc_dl.tasks.targets import MISSING
+from hpcc_dl.tasks.targets import MISSING, TargetField
 
 _NAMED = 3
 
@@ -38,8 +38,7 @@ class Skipped:
         """Drops rows that lack a target or a weight, which are read before anything is encoded."""
         problems, schema = Problems(chunk.ordinals, keep=True), chunk.columns.schema
         for target in target_fields(schema, selection):
-            column = blank_out(chunk.column(target.name), target.unknown)
-            _flag_unusable(column, problems.of_field(target.name))
+            flag_unusable(target, chunk, problems)
         if name := selection.weight_field(schema.names):
             row_weights(name, chunk, problems)
         return chunk.filter(~self.note(chunk, problems.found))
@@ -69,7 +68,9 @@ class Skipped:
             raise DataError(f"Expected some good rows, but all {sum(bad):,} are bad. {why}")
 
 
-def _flag_unusable(column: pa.Array, problems: Problems) -> None:
+def flag_unusable(target: TargetField, chunk: Chunk, problems: Problems) -> None:
+    column = blank_out(chunk.column(target.name), target.unknown)
+    problems = problems.of_field(target.name)
     kind, is_missing = kind_of(column.type), np.asarray(column.is_null(nan_is_null=True))
     if kind == "string":
         is_missing = is_among(column, [""])

@@ -85,7 +85,9 @@ def flag_outliers(
     elif fields:
         if len(fields) == 1 and fields[0].kind in ("number", "string") and not selection.classes:
             _flag_stray_classes(fields[0], rows, selection, units, known, problems)
-        if not (known or problems.found) and infer(fields, [rows], selection, units) is Regression:
+        if known or problems.found or not Regression.accepts([field.kind for field in fields]):
+            return
+        if infer(fields, [rows], selection, units) is Regression:
             Regression.fit(fields, [rows], selection, units).flag_outliers(rows, problems)
 
 
