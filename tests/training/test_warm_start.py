@@ -2,6 +2,7 @@
 
 import gzip
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import keras
@@ -38,6 +39,13 @@ def outputs(model, columns):
     return score(from_bytes(to_bytes(model), allow_code=True), columns).answers.outputs
 
 
+def unbounded(model):
+    earlier = model.member.preprocessing
+    features = [replace(one, encoder=replace(one.encoder, bounds=[])) for one in earlier.features]
+    member = replace(model.member, preprocessing=replace(earlier, features=features))
+    return replace(model, members=[member])
+
+
 def keras_json(*layers):
     return keras.Sequential([keras.Input((2,)), *layers]).to_json()
 
@@ -69,11 +77,14 @@ def test_two_classes_become_four_and_keep_their_places_and_their_odds(described)
     grown = fit(animals("ant bee cat dog", 1), start_from=first, **UNMOVED)
 
     assert grown.member.preprocessing.task.labels == ["bee", "dog", "ant", "cat"]
-    assert grown.member.preprocessing.features == first.member.preprocessing.features
-    logits = np.log(outputs(first, rows))
+    # The new classes' rows lie further out, so the inputs' bounds widen. Their scales must not.
+    assert unbounded(grown).member.preprocessing.features == (
+        unbounded(first).member.preprocessing.features
+    )
+    logits = np.log(outputs(unbounded(first), rows))
     means = logits.mean(axis=1, keepdims=True)
     expected = softmax(np.hstack([logits, means, means]), axis=1)
-    np.testing.assert_allclose(outputs(grown, rows), expected, atol=1e-5)
+    np.testing.assert_allclose(outputs(unbounded(grown), rows), expected, atol=1e-5)
 
 
 def test_a_frozen_body_keeps_its_weights_and_statistics_while_new_classes_are_learnt(two):
@@ -197,7 +208,7 @@ def test_categories_that_have_no_room_are_named():
 
     further = fit(colours("red blue tan"), start_from=first, epochs=1)
 
-    assert further.member.preprocessing == first.member.preprocessing
+    assert further.member.preprocessing.features == first.member.preprocessing.features
     assert "no room for the new categories tan," in further.provenance.warnings[0]
 
 
