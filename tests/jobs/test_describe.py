@@ -45,3 +45,21 @@ def test_every_kind_of_field_is_summarised():
         ("w", "weight", 0, 1, 2, 2),
         ("y", "binary target", 0, 2, 3, 2),
     ]
+
+
+def test_keys_are_named_and_long_codes_and_times_are_counted_exactly():
+    rows = range(40)
+    columns = {
+        "id": list(rows),
+        "account": pa.array([2**64 - 1 - row % 6 for row in rows], pa.uint64()),
+        "seen": [f"2024-01-31 09:{row:02}" for row in rows],
+    }
+
+    found = describe(records(columns))
+
+    assert [(each.role, each.distinct) for each in found] == [
+        ("key", 40),
+        ("category", 6),
+        ("date", 40),
+    ]
+    assert found[2].maximum == 20240131

@@ -57,7 +57,9 @@ _BY_ROLE = {
     "padded at the front too, and a longer row keeps its last steps.",
     "pixels": "Pixels from 0 to 255.",
     "image": "The image upright, as RGB or grey pixels from 0 to 255, brought to this height and "
-    "width as `sizing` says: resize stretches it, crop keeps its middle, and pad adds black.",
+    "width as `sizing` says: resize stretches it, crop keeps its middle, and pad adds black. "
+    "A 16-bit value v becomes (v - levels[0]) * 256 // (levels[1] - levels[0]), held within 0 to "
+    "255, or its top 8 bits if levels is null. What is transparent shows the grey `backdrop`.",
 }
 _INNER = (
     "The fields that lie side by side in each input of the bare network, which is all that a "

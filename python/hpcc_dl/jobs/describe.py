@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hpcc_dl.preprocessing import keys
 from hpcc_dl.preprocessing.encoders.dates import as_days, likeliest_orders
 from hpcc_dl.preprocessing.encoders.pictures import Picture
 from hpcc_dl.preprocessing.features import Sequence, members_of
@@ -47,8 +48,9 @@ def _roles(chunks: list[Chunk], selection: Selection) -> dict[str, str]:
     schema, roles = chunks[0].columns.schema, {}
     if weight := selection.weight_field(schema.names):
         roles[weight] = "weight"
-    for feature, _ in fit_features(chunks, selection, Subset.whole(sum(map(len, chunks)))):
-        roles[feature.name] = feature.role
+    for feature, seen in fit_features(chunks, selection, Subset.whole(sum(map(len, chunks)))):
+        is_key = feature.role == "number" and feature.is_constant and keys.is_key(seen)
+        roles[feature.name] = "key" if is_key else feature.role
         if isinstance(feature.encoder, Picture):
             roles[feature.name] += str(feature.encoder.shape)
         if isinstance(feature.encoder, Sequence):

@@ -57,7 +57,9 @@ def as_seconds(column: pa.Array) -> Array:
 
 def holds_integers(column: pa.Array) -> bool:
     """Goes by the values, as one file may store as floats what another stores as integers."""
-    if not (pa.types.is_floating(column.type) or pa.types.is_decimal(column.type)):
+    if pa.types.is_decimal(column.type):  # which may have any number of digits
+        return not (as_floats(column) % 1 > 0).any()
+    if not pa.types.is_floating(column.type):
         return pa.types.is_integer(column.type)
     values = as_floats(column)
     return bool((is_whole(values) | np.isnan(values)).all())

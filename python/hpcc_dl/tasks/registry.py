@@ -5,7 +5,7 @@ from typing import Any
 import pyarrow as pa
 
 from hpcc_dl.errors import OptionError, listing
-from hpcc_dl.records.columns import NUMERIC, elements, kind_of
+from hpcc_dl.records.columns import NUMERIC, elements, holds_integers, kind_of
 from hpcc_dl.records.labels import Vocabulary, as_labels
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Selection, resolve
@@ -19,7 +19,7 @@ from hpcc_dl.tasks.outliers import stray_classes
 from hpcc_dl.tasks.reconstruction import Reconstruction
 from hpcc_dl.tasks.regression import Regression
 from hpcc_dl.tasks.single_label import class_names
-from hpcc_dl.tasks.targets import TargetField, are_whole, as_numbers, is_flag
+from hpcc_dl.tasks.targets import TargetField, as_numbers, is_flag
 
 TASKS: dict[str, type[Task]] = {
     task.name: task for task in (Binary, Multiclass, Multilabel, Regression, Reconstruction)
@@ -143,7 +143,9 @@ def _flag_stray_classes(
     is_stray = stray_classes(column)
     if known:
         is_stray &= Vocabulary(known.classes).positions(column) < 0
-    elif units and units > 2 and are_whole(column):  # each is a position in the network's output
+    elif (
+        units and units > 2 and holds_integers(column)
+    ):  # each is a position in the network's output
         return
     if (
         is_stray.any()
@@ -171,7 +173,7 @@ def _likely(
         column = pa.array(as_numbers(column), from_pandas=True)
     if kind_of(column.type) != "number" or selection.classes or is_flag(column):
         return Multiclass
-    if not are_whole(column):
+    if not holds_integers(column):
         return Regression
     distinct = len(column.drop_null().unique())
     if units:

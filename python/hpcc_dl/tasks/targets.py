@@ -5,7 +5,14 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from hpcc_dl.records.columns import SCALARS, Array, as_floats, elements, holds_integers, kind_of
+from hpcc_dl.records.columns import (
+    SCALARS,
+    Array,
+    as_floats,
+    as_seconds,
+    elements,
+    kind_of,
+)
 from hpcc_dl.records.labels import blank_out
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.retyping import as_kind, as_matrix
@@ -51,17 +58,7 @@ class TargetField:
 
 
 def as_numbers(column: pa.Array) -> Array:
-    """As `as_floats`. A date is its seconds since 1970."""
-    if kind_of(column.type) == "date":
-        return as_floats(column.cast(pa.timestamp("us"), safe=False).cast(pa.int64())) / 1e6
-    return as_floats(column)
-
-
-def are_whole(column: pa.Array) -> bool:
-    """As `holds_integers`, but a decimal code may have any number of digits."""
-    if pa.types.is_decimal(column.type):
-        return not (as_floats(column) % 1 > 0).any()
-    return holds_integers(column)
+    return as_seconds(column) if kind_of(column.type) == "date" else as_floats(column)
 
 
 def is_flag(column: pa.Array) -> bool:

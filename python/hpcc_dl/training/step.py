@@ -8,7 +8,7 @@ import torch
 
 from hpcc_dl.data.loader import Batch
 from hpcc_dl.data.sampler import Batches
-from hpcc_dl.training import lone_rows
+from hpcc_dl.networks import lone_rows
 from hpcc_dl.training.fast_paths import FastPaths
 from hpcc_dl.training.gradients import GradientHook, LossScale, PassResult, mean_loss
 from hpcc_dl.training.metrics import Sums

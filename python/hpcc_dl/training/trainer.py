@@ -18,13 +18,13 @@ from hpcc_dl.errors import OptionError
 from hpcc_dl.inference import fixed_features, predict
 from hpcc_dl.inference.objective import objective_of
 from hpcc_dl.models.model import Member, Model, Provenance
-from hpcc_dl.networks import build, description, frameworks
+from hpcc_dl.networks import build, description, frameworks, lone_rows
 from hpcc_dl.networks.frameworks import Built
 from hpcc_dl.networks.interface import Network
 from hpcc_dl.progress import Epoch, Listener, SilentListener
 from hpcc_dl.records import serialization
 from hpcc_dl.tasks.base import Task
-from hpcc_dl.training import calibration, lone_rows, memory, warm_start
+from hpcc_dl.training import calibration, memory, warm_start
 from hpcc_dl.training.fast_paths import FastPaths
 from hpcc_dl.training.loop import Loop
 from hpcc_dl.training.replica import Replica
