@@ -1,5 +1,6 @@
 """What a release stored opens in every later one. The fixtures came from ECL, and never change."""
 
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
@@ -20,9 +21,9 @@ ANSWERS = [
 ]
 
 
-def prepared():
+def prepared(version=1):
     """A line of the file is a row of `np`, with its two DATA fields in hexadecimal."""
-    rows = [line.split(",") for line in (FIXTURES / "prepared-1.hex").read_text().split()]
+    rows = [line.split(",") for line in (FIXTURES / f"prepared-{version}.hex").read_text().split()]
     return read_blocks(Block(int(first), *map(bytes.fromhex, rest)) for first, *rest in rows)
 
 
@@ -51,6 +52,19 @@ def test_prepared_data_of_format_1_holds_its_rows_and_selection():
         "town": "t4",
         "visits": [{"spent": 1.5, "shop": "ab"}],
         "kind": "b",
+    }
+
+
+def test_prepared_data_of_format_2_holds_every_digit_of_a_decimal():
+    (chunk,) = prepared(2).gather("test")
+
+    assert chunk.columns.to_pylist()[1] == {
+        "code": 7000100020003000402,
+        "bill": -24.5,
+        "terms.rate": Decimal("2.00000000000000000002"),
+        "sums": [Decimal("-12345678901234567.8")],
+        "visits": [{"till": 98765432109876543}],
+        "kind": "sí",
     }
 
 

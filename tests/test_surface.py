@@ -46,7 +46,7 @@ def parameters_of(definition):
 
 def sent_by(text):
     """The options that some ECL sends under their own parameter's name."""
-    if "scoring.usual(badRows, device, seconds)" in text:
+    if "scoring.usual(badRows, device, seconds, allowUnseen)" in text:
         text += (surface.ECL / "Internal/scoring.ecl").read_text()
     sent = re.findall(r"json\.\w+\('(\w+)', (\w+)\)", text)
     return {key for key, parameter in sent if key == snake_case(parameter)}

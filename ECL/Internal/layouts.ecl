@@ -1,10 +1,9 @@
 /** Text functions that the macros call as the program compiles. */
 EXPORT layouts := MODULE
     SHARED STRING packedScalar(STRING declared) := MAP(
-        REGEXFIND('^(boolean|(integer|unsigned|real|data|string)[0-9]*)$', declared) => declared,
+        REGEXFIND('^(boolean|(integer|unsigned|real|data|string|u?decimal)[0-9_]*)$', declared) => declared,
         REGEXFIND('unsigned|bitfield', declared) => 'unsigned8',
         REGEXFIND('integer', declared) => 'integer8',
-        REGEXFIND('decimal', declared) => 'real8',
         // A UTF8's length counts characters, so it cannot be skipped without being read.
         REGEXFIND('unicode|utf8', declared) => 'unicode',
         REGEXFIND('string', declared) => 'string',

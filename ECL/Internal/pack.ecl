@@ -13,6 +13,7 @@ EXPORT pack(dlRecords, dlSelection) := FUNCTIONMACRO
     #DECLARE(dlTwin) #SET(dlTwin, '')
     #DECLARE(dlOpen) #SET(dlOpen, '')  // a letter for each record (r) or dataset (d) we are inside
     #DECLARE(dlType)
+    #DECLARE(dlIsConverted) #SET(dlIsConverted, 'FALSE')
     #FOR(dlFields)
         #FOR(Field)
             #IF(%'{@isEnd}'% != '')
@@ -39,6 +40,8 @@ EXPORT pack(dlRecords, dlSelection) := FUNCTIONMACRO
                 #IF(%'dlType'% = '')
                     #ERROR('Field "' + %'{@name}'% + '": expected one of ECL\'s own types, received ' +
                            %'{@ecltype}'% + '. PROJECT it to one.')
+                #ELSEIF(%'dlType'% != %'{@ecltype}'%)
+                    #SET(dlIsConverted, 'TRUE')
                 #END
                 #APPEND(dlTwin, %'dlType'% + ' ' + %'{@name}'% + '; ')
             #END
@@ -49,5 +52,5 @@ EXPORT pack(dlRecords, dlSelection) := FUNCTIONMACRO
     LOCAL dlTwins := NOFOLD(PROJECT(UNGROUP(dlRecords), TRANSFORM(dlTwinRec, SELF := LEFT)));
     // A dataset's bytes hold its child datasets in full, where a row's hold only pointers to them.
     LOCAL dlPacked := PROJECT(dlTwins, TRANSFORM({DATA bytes}, SELF.bytes := TRANSFER(DATASET(LEFT), DATA)));
-    RETURN #$.blocks(dlPacked, %'dlTwin'%, dlSelection);
+    RETURN #$.blocks(dlPacked, %'dlTwin'%, %dlIsConverted%, dlSelection);
 ENDMACRO;

@@ -58,17 +58,20 @@ EXPORT runtime := MODULE
         RETURN kept;
     END;
 
+    SHARED DATASET(eventRec) gathered(STRING job, UTF8 options, DATASET(types.modelPart) parts,
+                                      DATASET(types.np) blocks, STRING network = '') := FUNCTION
+        placed := NOFOLD(DISTRIBUTE(parts, 0));
+        RETURN embeddedRun(DATASET([], addressRec), placed, DATASET([], types.np), DISTRIBUTE(blocks, 0),
+                           FALSE, requests.of(job, options, network, requests.after(placed)), requests.missing);
+    END;
+
     /** Runs a job on one worker, with all its inputs gathered there. */
     EXPORT DATASET(eventRec) run(
         STRING job,
         UTF8 options = U8'',
         DATASET(types.modelPart) parts = DATASET([], types.modelPart),
         DATASET(types.np) blocks = DATASET([], types.np),
-        STRING network = '') := FUNCTION
-        placed := NOFOLD(DISTRIBUTE(parts, 0));
-        RETURN once(embeddedRun(DATASET([], addressRec), placed, DATASET([], types.np), DISTRIBUTE(blocks, 0),
-                                FALSE, requests.of(job, options, network, requests.after(placed)), requests.missing));
-    END;
+        STRING network = '') := once(gathered(job, options, parts, blocks, network));
 
     /** Runs a job on every worker, as one group. Each has the model, and the blocks that lie with it. */
     EXPORT DATASET(eventRec) together(
@@ -86,6 +89,13 @@ EXPORT runtime := MODULE
     END;
 
     EXPORT UTF8 resultOf(DATASET(eventRec) events) := events(kind = 'result')[1].text;
+
+    /**
+     * The result of a job on one worker that does no harm if it runs again. Unlike an INDEPENDENT
+     * one, it may depend on the row of a TRANSFORM or the pass of a LOOP.
+     */
+    EXPORT UTF8 lookUp(STRING job, UTF8 options, DATASET(types.modelPart) parts, DATASET(types.np) blocks) :=
+        resultOf(GLOBAL(logged(gathered(job, options, parts, blocks)), OPT));
 
     EXPORT types.trainedModel trained(DATASET(eventRec) events, DATASET(types.modelPart) parts) := FUNCTION
         // The compiler would make any other dataset in a transform a workunit result, of 10 MB at most.

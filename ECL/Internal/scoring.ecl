@@ -42,8 +42,9 @@ EXPORT scoring := MODULE
     END;
 
     /** The options that every way of answering has. */
-    EXPORT UTF8 usual(STRING badRows, STRING device, REAL seconds) :=
-        json.text('bad_rows', badRows) + json.text('device', device) + json.number('seconds', seconds);
+    EXPORT UTF8 usual(STRING badRows, STRING device, REAL seconds, STRING allowUnseen) :=
+        json.text('bad_rows', badRows) + json.text('device', device) + json.number('seconds', seconds) +
+        json.text('allow_unseen', allowUnseen);
 
     /** The JSON of a trainedModel, or '' if this process is not keeping that version. */
     EXPORT UTF8 keptOverview(DATA version, STRING missing = requests.missing) := EMBED(Python3)
@@ -63,7 +64,7 @@ EXPORT scoring := MODULE
 
     EXPORT features(DATASET(types.modelPart) parts, DATASET(types.np) blocks, UTF8 options) :=
         PROJECT(answers(parts, blocks, options + json.text('wanted', 'features')),
-                TRANSFORM({SET OF REAL4 features; UTF8 problem},
+                TRANSFORM({UNSIGNED8 ordinal; SET OF REAL4 features; UTF8 problem},
                           SELF.features := (SET OF REAL4)LEFT.outputs, SELF := LEFT));
 
     EXPORT reasons(DATASET(types.modelPart) parts, DATASET(types.np) blocks, UTF8 options) :=
@@ -71,7 +72,7 @@ EXPORT scoring := MODULE
                 TRANSFORM({answerRec - detail; reasonsRec},
                           SELF := LEFT, SELF := FROMJSON(reasonsRec, IF(LEFT.detail = U8'', U8'{}', LEFT.detail))));
 
-    EXPORT DATASET(types.oneHot) oneHots(DATASET(types.modelPart) parts, DATASET(types.np) blocks) :=
-        PROJECT(answers(parts, blocks, json.text('wanted', 'one_hot')),
+    EXPORT DATASET(types.oneHot) oneHots(DATASET(types.modelPart) parts, DATASET(types.np) blocks, STRING allowUnseen) :=
+        PROJECT(answers(parts, blocks, json.text('wanted', 'one_hot') + json.text('allow_unseen', allowUnseen)),
                 TRANSFORM(types.oneHot, SELF.class := (SET OF INTEGER)LEFT.outputs));
 END;

@@ -5,17 +5,19 @@ IMPORT $.^.Internal.runtime;
 /**
  * Measures a model on labelled rows, exactly, wherever on the cluster they are.
  *
- * @param trained    The model.
- * @param prepared   From Datasets.fromRecords, or a data set's LoadTestData.
- * @param threshold  Overrules the model's own.
- * @param device     auto, cpu or gpu.
- * @return           A data_types.evaluation: summary, task, rowCount and loss; a classifier's
- *                   accuracy, precision, recall, f1, rocAuc, prAuc, classes and confusion; and
- *                   a regression's mae, rmse and r2.
+ * @param trained      The model.
+ * @param prepared     From Datasets.fromRecords, or a data set's LoadTestData.
+ * @param threshold    Overrules the model's own.
+ * @param device       auto, cpu or gpu.
+ * @param allowUnseen  Fields whose values may nearly all be new, or '*' for any.
+ * @return             A data_types.evaluation: summary, task, rowCount and loss; a classifier's
+ *                     accuracy, precision, recall, f1, rocAuc, prAuc, classes and confusion; and
+ *                     a regression's mae, rmse and r2.
  */
 EXPORT types.evaluation evaluate(types.trainedModel trained, DATASET(types.np) prepared,
-                                 REAL threshold = json.unset, STRING device = '') := FUNCTION
-    options := json.number('threshold', threshold) + json.text('device', device);
-    events := runtime.run('evaluate', options, trained.parts, prepared);
-    RETURN FROMJSON(types.evaluation, runtime.resultOf(events));
+                                 REAL threshold = json.unset, STRING device = '',
+                                 STRING allowUnseen = '') := FUNCTION
+    options := json.number('threshold', threshold) + json.text('device', device) +
+               json.text('allow_unseen', allowUnseen);
+    RETURN FROMJSON(types.evaluation, runtime.lookUp('evaluate', options, trained.parts, prepared));
 END;

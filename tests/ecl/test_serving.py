@@ -144,6 +144,23 @@ def test_the_model_stays_loaded_comes_back_after_a_crash_and_is_timed_out(site, 
     wait_for(lambda: warm.pid not in ids(), "the process that hung to be ended")
 
 
+def test_a_request_that_leaves_out_every_feature_gets_no_answer(churns, client):
+    bare, whole = client.ask("churn", customers=[{"id": 1}, CUSTOMERS[0]])["scored"]
+    (explained,) = client.ask("churn", customers=[{"id": 1}], why=True)["explained"]
+
+    for row in (bare, explained):
+        assert (row.get("prediction"), row["confidence"]) == (None, 0)  # Roxie omits empty text
+        assert row["problem"].startswith("Row 1: expected a value that the model knows")
+    assert whole["value"] == pytest.approx(churns[0].values[0], abs=1e-5)
+
+
+def test_a_request_of_unseen_values_fails_by_name_and_the_next_is_answered(client):
+    renamed = [customer | {"plan": "gold"} for customer in CUSTOMERS]
+
+    assert 'Field \\"plan\\"' in client.ask("churn", customers=renamed).error
+    assert client.ask("churn", customers=renamed[:1])["scored"][0]["prediction"] == "no"
+
+
 def test_roxie_explains_a_request(client):
     none, many = client.ask("churn", customers=CUSTOMERS[0:5:4], why=True)["explained"]
 

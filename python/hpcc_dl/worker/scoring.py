@@ -1,7 +1,7 @@
 """Answers rows for the platform, with a model that stays loaded."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -18,7 +18,7 @@ from hpcc_dl.jobs import results
 from hpcc_dl.models import model as stored
 from hpcc_dl.options import COUNT, TEXT, one_of, option
 from hpcc_dl.records.ecl import packed
-from hpcc_dl.records.ecl.layout import Layout, parse
+from hpcc_dl.records.ecl.layout import Layout
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.worker.caller import Caller
 
@@ -49,18 +49,24 @@ def answer(caller: Caller, request: dict[str, Any], running_jobs: Callable[[], i
     if options.wanted == "overview":
         caller.say(Kind.RESULT, loaded.overview)
         return
-    work = _work(loaded, options)
-    header, *group = caller.blocks()
-    layout = _layout(header)
-    while group:
+    scorer = loaded.scorer.at(options.threshold, options.allow_unseen)
+    work = _work(scorer, options)
+    for chunk in scorer.watched(_chunks(caller)):
         devices.share_cores(running_jobs())
-        scored, details = work(packed.join(layout, group))
+        scored, details = work(chunk)
         prediction, value, confidence, outputs = scored.answers
         problems = list(scored.problems.items())
         words = {"predictions": prediction, "problems": problems, "details": details}
         caller.say(Kind.RESULT, json.dumps(words))
         numbers = np.column_stack([value, confidence, outputs]).astype(np.float64)
         wire.send(caller.line, Kind.ANSWERS, numbers.tobytes())
+
+
+def _chunks(caller: Caller) -> Iterator[Chunk]:
+    header, *group = caller.blocks()
+    layout = _layout(header)
+    while group:
+        yield packed.join(layout, group)
         group = list(caller.blocks())
 
 
@@ -82,21 +88,21 @@ def _load(caller: Caller, key: tuple[str, bool, str]) -> _Loaded:
 
 @lru_cache(maxsize=16)
 def _layout(header: packed.Block) -> Layout:
-    return parse(packed.read_header(header)[0])
+    return packed.read_header(header)[0]
 
 
-def _work(loaded: _Loaded, options: _Options) -> Callable[[Chunk], tuple[Scored, list[str]]]:
+def _work(scorer: Scorer, options: _Options) -> Callable[[Chunk], tuple[Scored, list[str]]]:
     """What gives a chunk's answers, with any details of each row's as JSON."""
-    scorer, keep = loaded.scorer.at(options.threshold), options.bad_rows == "keep"
+    keep = options.bad_rows == "keep"
     explainer = Explainer(scorer) if options.wanted == "reasons" else None
 
     def work(chunk: Chunk) -> tuple[Scored, list[str]]:
         if explainer:
-            explained = explainer.explain(chunk, keep)
+            explained = explainer.explain(chunk, keep, has_defaults=True)
             return explained.scored, _reasons(explained, explainer.fields, options.most)
         if options.wanted == "features":
-            return scorer.features(chunk, options.layer, keep), []
-        scored = scorer.score(chunk, keep)
+            return scorer.features(chunk, options.layer, keep, has_defaults=True), []
+        scored = scorer.score(chunk, keep, has_defaults=True)
         if options.wanted == "one_hot":
             answers = scored.answers._replace(outputs=scorer.task.one_hot(scored.answers.outputs))
             return Scored(answers, scored.problems), []

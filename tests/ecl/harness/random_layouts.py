@@ -4,6 +4,7 @@ import itertools
 import random
 import struct
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 
@@ -41,6 +42,17 @@ def _decimal(ecl: str, least: int) -> Kind:
     return Kind(ecl, draw)
 
 
+def _wide_decimal(ecl: str, whole: int, scale: int) -> Kind:
+    def draw(rng):
+        digits = "".join(rng.choices("0123456789", k=whole + scale))
+        text = (
+            f"{'' if 'UDECIMAL' in ecl else rng.choice(['', '-'])}{digits[:whole]}.{digits[whole:]}"
+        )
+        return f"({ecl})'{text}'", Decimal(text)
+
+    return Kind(ecl, draw)
+
+
 def _text(ecl: str, alphabet: str, size: int | None = None) -> Kind:
     def draw(rng):
         value = "".join(rng.choices(alphabet, k=rng.randint(0, size or 9)))
@@ -69,6 +81,8 @@ ELEMENTS = [
     _real("REAL8", "<d"),
     _decimal("DECIMAL8_2", -39_999),
     _decimal("UDECIMAL7_3", 0),
+    _wide_decimal("DECIMAL38_6", 32, 6),
+    _wide_decimal("UDECIMAL19", 19, 0),
     _text("STRING", _LATIN),
     _text("STRING4", _LATIN, 4),
     _text("VARSTRING", _LATIN),

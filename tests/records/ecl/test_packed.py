@@ -1,5 +1,6 @@
 import json
 import struct
+from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from hpcc_dl.records.ecl.layout import parse
 from hpcc_dl.records.ecl.packed import Block, read_blocks, read_fixed_file
 
 
-def header(layout, version=1, target="y"):
+def header(layout, version=2, target="y"):
     stated = {"format": version, "layout": layout, "selection": {"target": target}}
     return Block(0, b"", json.dumps(stated).encode())
 
@@ -35,6 +36,15 @@ CASES = [
     ("UNSIGNED7", [b"\xff" * 7], [2**56 - 1]),
     ("UNSIGNED", [b"\xff" * 8], [2**64 - 1]),
     ("REAL4", [struct.pack("<f", -1.5)], [-1.5]),
+    ("DECIMAL4_2", [b"\x01\x23\x4d", b"\x00\x01\x0f", b"\0\0\0"], [-12.34, 0.1, 0]),
+    ("UDECIMAL3", [b"\x09\x87", b"\xff\xff"], [987, None]),
+    (
+        "DECIMAL19",
+        [bytes.fromhex(digits) for digits in ("9" * 19 + "c", "9" * 18 + "8d", "f" * 20)],
+        [10**19 - 1, 2 - 10**19, None],
+    ),
+    ("UDECIMAL64_32", [b"\x12" * 32], [Decimal("12" * 16 + "." + "12" * 16)]),
+    ("SET OF UDECIMAL18_1", [b"\0" + counted(b"\x11" * 9)], [[Decimal("1" * 17 + ".1")]]),
     ("STRING4", [b"caf\xe9", b"ab  "], ["café", "ab  "]),
     ("STRING", [counted(b""), counted(b"\xfcber")], ["", "über"]),
     ("STRING", [counted(b"")], [""]),
@@ -102,7 +112,7 @@ def test_rows_stay_in_order_when_the_ends_of_two_workers_long_runs_are_left_over
         ([block(1, [b"a"])], "lost its header"),
         ([Block(0, b"", b"{")], "header is damaged"),
         ([Block(0, b"", b'{"format": 1}')], "header is damaged"),
-        ([header("DATA1 x", version=2)], "of format 2, and this runtime reads format 1"),
+        ([header("DATA1 x", version=3)], "of format 3, and this runtime reads up to 2"),
         ([header("DATA1 x"), header("DATA1 x", target="x")], "mixes two layouts or targets"),
         ([header("DATA2 x"), block(1, [b"a", b"abc"])], "do not fit their layout"),
         ([header("STRING x"), block(1, [counted(b"abc")[:-1]])], "do not fit their layout"),
@@ -123,6 +133,8 @@ def test_damaged_or_oversized_data_is_refused(blocks, message):
     [
         ("INTEGR x", 'Did you mean "INTEGER"'),
         ("REAL5 x", r"REAL takes sizes \[4, 8\], received 5"),
+        ("DECIMAL2_3 x", "as in DECIMAL9_2, received DECIMAL2_3"),
+        ("UDECIMAL x", "as in DECIMAL9_2, received UDECIMAL"),
         ("REAL x; DATA X", '"x" is there twice'),
         ("REAL", "stopped at its end"),
     ],
@@ -135,6 +147,13 @@ def test_a_wrong_layout_is_refused(text, message):
 @pytest.mark.parametrize("text", ["{%s}", "{%s;};", "RECORD %s; END;", "%s; "])
 def test_a_layout_may_be_wrapped_as_in_ecl(text):
     assert [field.name for field in parse(text % "{REAL b} a, REAL end")] == ["a.b", "end"]
+
+
+@pytest.mark.parametrize(("is_converted", "remembered"), [(None, "integer8 y;"), (True, "")])
+def test_a_layout_is_remembered_only_if_the_records_had_it(is_converted, remembered):
+    stated = {"format": 2, "layout": "integer8 y;", "is_converted": is_converted, "selection": {}}
+
+    assert read_blocks([Block(0, b"", json.dumps(stated).encode())]).layout == remembered
 
 
 def test_a_file_of_fixed_records_must_match_its_layout(tmp_path):

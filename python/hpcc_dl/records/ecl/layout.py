@@ -2,12 +2,13 @@
 
 import re
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hpcc_dl.errors import OptionError, unknown
 
 _NUMBER_SIZES = {"boolean": (1,), "integer": range(1, 9), "unsigned": range(1, 9), "real": (4, 8)}
-_SCALARS = (*_NUMBER_SIZES, "string", "data", "unicode")
+_SCALARS = (*_NUMBER_SIZES, "decimal", "udecimal", "string", "data", "unicode")
+_MOST_DIGITS = 64
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Field:
     kind: str  # one of _SCALARS, "set" or "dataset"
     size: int | None = None  # in bytes; None where each value states its own length
     members: tuple["Field", ...] = ()  # a set's element, or a child dataset's fields
+    scale: int = 0  # a decimal's digits after the point
 
 
 Layout = tuple[Field, ...]
@@ -48,37 +50,49 @@ def fixed_size(layout: Layout) -> int | None:
 def _fields(tokens: deque[str]) -> Layout:
     fields: list[Field] = []
     while tokens and tokens[0] not in ("}", "end"):
-        kind, size, members = _type(tokens)
-        name = _next(tokens)
+        field, name = _type(tokens), _next(tokens)
         if not re.fullmatch(r"[\w$]+", name):
             raise _malformed(name)
-        if kind == "record":
-            fields += [Field(f"{name}.{m.name}", m.kind, m.size, m.members) for m in members]
+        if field.kind == "record":
+            fields += [replace(member, name=f"{name}.{member.name}") for member in field.members]
         else:
-            fields.append(Field(name, kind, size, members))
+            fields.append(replace(field, name=name))
         if tokens and tokens[0] in ";,":
             tokens.popleft()
     return tuple(fields)
 
 
-def _type(tokens: deque[str]) -> tuple[str, int | None, Layout]:
+def _type(tokens: deque[str]) -> Field:
+    """A field that has no name yet."""
     word = _next(tokens)
     if word == "{":
         members = _fields(tokens)
         _expect(tokens, "}")
-        return "record", None, members
+        return Field("", "record", members=members)
     if word == "dataset":
         _expect(tokens, "(")
-        members = _type(tokens)[2]
+        members = _type(tokens).members
         _expect(tokens, ")")
-        return "dataset", None, members
+        return Field("", "dataset", members=members)
     if word == "set":
         _expect(tokens, "of")
-        return "set", None, (Field("element", *_type(tokens)),)
-    return *_scalar(word), ()
+        return Field("", "set", members=(replace(_type(tokens), name="element"),))
+    return _decimal(word) if word.startswith(("decimal", "udecimal")) else _scalar(word)
 
 
-def _scalar(word: str) -> tuple[str, int | None]:
+def _decimal(word: str) -> Field:
+    """Each digit takes half a byte, and so does a sign."""
+    found = re.fullmatch(r"(u?decimal)(\d+)(?:_(\d+))?", word)
+    kind, digits, scale = found.groups("0") if found else ("", "0", "0")
+    if not max(1, int(scale)) <= int(digits) <= _MOST_DIGITS:
+        raise OptionError(
+            f"Layout: expected up to {_MOST_DIGITS} digits, as in DECIMAL9_2, "
+            f"received {word.upper()}."
+        )
+    return Field("", kind, (int(digits) + (kind == "decimal") + 1) // 2, scale=int(scale))
+
+
+def _scalar(word: str) -> Field:
     kind = word.rstrip("0123456789")
     if kind not in _SCALARS:
         raise OptionError(unknown("Layout: the type", word.upper(), map(str.upper, _SCALARS)))
@@ -87,8 +101,8 @@ def _scalar(word: str) -> tuple[str, int | None]:
         sizes = _NUMBER_SIZES[kind]
         if size is not None and size not in sizes:
             raise OptionError(f"Layout: {kind.upper()} takes sizes {list(sizes)}, received {size}.")
-        return kind, size or sizes[-1]
-    return kind, (2 * size if size and kind == "unicode" else size or None)
+        return Field("", kind, size or sizes[-1])
+    return Field("", kind, 2 * size if size and kind == "unicode" else size or None)
 
 
 def _next(tokens: deque[str]) -> str:

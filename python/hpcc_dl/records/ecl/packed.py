@@ -20,7 +20,7 @@ from hpcc_dl.records.ecl.unpack import unpack
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk, Records
 
-FORMAT = 1
+FORMAT = 2  # which added decimals to the layout's types
 _CHUNK_BYTES = 4 * 2**20
 _MOST_RUNS = 256
 
@@ -43,26 +43,27 @@ def read_blocks(blocks: Iterable[Block]) -> Records | None:
     early: list[Block] = []
     for block in stream:
         if block.first == 0:
-            text, selection = read_header(block)
-            layout, runs = parse(text), _runs(chain(early, stream), block)
-            return Records(selection, (join(layout, run) for run in runs), text)
+            layout, selection, own_layout = read_header(block)
+            runs = _runs(chain(early, stream), block)
+            return Records(selection, (join(layout, run) for run in runs), own_layout)
         early.append(block)
     if early:
         raise DataError("The prepared data has lost its header. Filter records before preparing.")
     return None
 
 
-def read_header(block: Block) -> tuple[str, Selection]:
-    """Gives the text of the layout, and the selection."""
+def read_header(block: Block) -> tuple[Layout, Selection, str]:
+    """Gives the layout, the selection, and the layout's text if the records had that very one."""
     try:
         header: dict[str, Any] = json.loads(block.rows)
         version = header["format"]
-        if version == FORMAT:
-            return header["layout"], Selection.of(header["selection"])
+        if version in range(1, FORMAT + 1):
+            own_layout = "" if header.get("is_converted") else header["layout"]
+            return parse(header["layout"]), Selection.of(header["selection"]), own_layout
     except (ValueError, KeyError, TypeError) as error:
         raise DataError("The prepared data's header is damaged. Prepare it again.") from error
     raise DataError(
-        f"The prepared data is of format {version}, and this runtime reads format {FORMAT}. "
+        f"The prepared data is of format {version}, and this runtime reads up to {FORMAT}. "
         "Upgrade the runtime with scripts/install."
     )
 

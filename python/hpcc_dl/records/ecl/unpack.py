@@ -11,6 +11,8 @@ from hpcc_dl.records.columns import Array
 from hpcc_dl.records.ecl.layout import Field, Layout, fixed_size
 
 _DAMAGED = "The prepared rows do not fit their layout: the data is damaged. Prepare it again."
+_FLOAT_DIGITS, _DECIMAL128_DIGITS = 15, 38
+_MINUS = (0xB, 0xD)  # as the last half byte of a DECIMAL
 
 
 def unpack(layout: Layout, packed: bytes, sizes: Array) -> pa.RecordBatch:
@@ -117,6 +119,8 @@ def _fixed_column(field: Field, cells: Array) -> pa.Array:
         return pa.array(cells.view(f"<f{size}")[:, 0].copy())
     if field.kind in ("integer", "unsigned"):
         return pa.array(_integers(cells, field.kind[0]))
+    if field.kind in ("decimal", "udecimal"):
+        return _decimals(field, cells)
     content = cells.flatten()
     if field.kind == "data":
         return pa.Array.from_buffers(pa.binary(size), count, [None, pa.py_buffer(content)])
@@ -131,6 +135,23 @@ def _integers(cells: Array, sign: str) -> Array:
     wide = np.zeros((count, 8), np.uint8)
     wide[:, 8 - size :] = cells
     return wide.view(f"<{sign}8")[:, 0] >> 8 * (8 - size)
+
+
+def _decimals(field: Field, cells: Array) -> pa.Array:
+    """Reads binary-coded decimals, as floats if no digit is lost. Invalid ones are missing."""
+    digits = np.stack([cells >> 4, cells & 15], axis=2).reshape(len(cells), 2 * cells.shape[1])
+    is_negative = np.zeros(len(cells), bool)
+    if field.kind == "decimal":
+        digits, is_negative = digits[:, :-1], np.isin(digits[:, -1], _MINUS)
+    count, is_invalid = digits.shape[1], (digits > 9).any(axis=1)
+    if count <= _FLOAT_DIGITS:
+        whole = digits @ 10 ** np.arange(count)[::-1]
+        return pa.array(np.where(is_negative, -whole, whole) / 10**field.scale, mask=is_invalid)
+    signs = np.where(is_negative, ord("-"), ord("+")).astype(np.uint8)
+    letters = np.column_stack([signs, digits + ord("0")])
+    text = pa.array(letters.view(f"S{count + 1}")[:, 0], pa.string(), mask=is_invalid)
+    exact = pa.decimal128 if count <= _DECIMAL128_DIGITS else pa.decimal256
+    return text.cast(exact(count)).view(exact(count, field.scale))
 
 
 def _decode(field: Field, offsets: Array, content: Array) -> pa.Array:
