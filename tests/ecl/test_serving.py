@@ -17,7 +17,13 @@ from hpcc_dl.models import model as stored
 from making import fit, mlp, records, score
 
 CUSTOMERS = [
-    {"id": n, "plan": plan, "joined": 20210101, "monthlybill": 20 + n % 71, "complaints": n % 5}
+    {
+        "id": n,
+        "plan": plan,
+        "joined": 20210101 + n % 28,
+        "monthlybill": 20 + n % 71,
+        "complaints": n % 5,
+    }
     for n, plan in enumerate(["basic", "family", "business"] * 80)
 ]
 COLUMNS = pa.Table.from_pylist(CUSTOMERS).to_pydict()
