@@ -128,6 +128,13 @@ def test_strings_keep_the_order_of_day_and_month_that_training_showed(prepared, 
         prepared({"x": [f"01/{month:02}/2024" for month in range(1, 13)]})
 
 
+def test_strings_whose_century_is_in_doubt_are_refused(prepared):
+    with pytest.raises(
+        DataError, match=r'"x", row 1: .* received 13/04/60\. Write years with four'
+    ):
+        prepared({"x": [f"13/04/{year}" for year in range(60, 99)]})
+
+
 @pytest.mark.parametrize(
     ("good", "stray", "expected"),
     [

@@ -51,7 +51,7 @@ class Feature:
     role: str
     unknown: list[str]
     encoder: Encoder
-    notation: dict[str, str] = dataclasses.field(default_factory=dict, compare=False)
+    notation: dict[str, Any] = dataclasses.field(default_factory=dict, compare=False)
 
     @classmethod
     def fit(cls, seen: Seen, role: Role | None, wishes: Wishes) -> Self:

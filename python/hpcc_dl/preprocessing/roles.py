@@ -99,7 +99,7 @@ def _holds_dates(seen: Seen) -> bool:
     sample = seen.sample.drop_null()
     # Most fields fail on a hundred rows, which spares parsing the rest.
     for column, least in ((sample[:: 1 + len(sample) // 100], 0.5), (sample, _NEARLY_ALL)):
-        days, invalid = as_days(column, likeliest_orders(column)[0])
+        days, invalid = as_days(column, likeliest_orders(column, guesses=True)[0], guesses=True)
         days = days[~np.isnan(days)]
         if len(days) < least * (len(days) + invalid.sum()):
             return False

@@ -36,7 +36,7 @@ def kind_of(column_type: pa.DataType) -> str:
     return str(column_type)
 
 
-def notation_of(field: pa.Field) -> dict[str, str]:
+def notation_of(field: pa.Field) -> dict[str, Any]:
     """How a text file wrote the column, such as its decimal mark and its unit."""
     return dict(json.loads((field.metadata or {}).get(NOTATION, "{}")))
 

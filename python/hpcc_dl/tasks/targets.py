@@ -1,6 +1,7 @@
 """Reads the fields that a model predicts."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -27,7 +28,7 @@ class TargetField:
     name: str
     kind: str
     unknown: list[str]
-    notation: dict[str, str] = field(default_factory=dict)
+    notation: dict[str, Any] = field(default_factory=dict, compare=False)
 
     def read(self, chunk: Chunk) -> pa.Array:
         """A class is the same whether or not it is written as text, so that is left as it came."""

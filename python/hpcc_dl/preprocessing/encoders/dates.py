@@ -40,7 +40,7 @@ class Date:
 
     @classmethod
     def fit(cls, seen: Seen, role: Role) -> Self:
-        order, *others = likeliest_orders(seen.sample)
+        order, *others = likeliest_orders(seen.sample, guesses=True)
         days, invalid = as_days(seen.values, order)
         if others and not np.array_equal(days, as_days(seen.values, others[0])[0], equal_nan=True):
             raise DataError(
@@ -62,7 +62,7 @@ class Date:
             invalid,
             lambda i: (
                 f"expected a date such as 20240131, received {column[i]}. "
-                "If that means no date, name it in unknown."
+                "Write years with four digits, and name in unknown what means no date."
             ),
         )
         days = np.floor(moments)
@@ -78,17 +78,20 @@ class Date:
         return np.nan_to_num(np.column_stack([when, *cycles, *gaps]))
 
 
-def likeliest_orders(column: pa.Array) -> list[str]:
+def likeliest_orders(column: pa.Array, guesses: bool = False) -> list[str]:
     """The orders of the day and the month that make the most dates of a column."""
     if kind_of(column.type) != "string":
         return [""]
-    misfits = {order: as_days(column, order)[1].sum() for order in ("", "dmy", "mdy")}
+    misfits = {order: as_days(column, order, guesses)[1].sum() for order in ("", "dmy", "mdy")}
     best = [order for order, count in misfits.items() if count == min(misfits.values())]
     return [""] if "" in best else best
 
 
-def as_days(column: pa.Array, order: str = "") -> tuple[Array, Array]:
-    """Days since 1970, NaN for 0 or a missing value; and which values are not dates at all."""
+def as_days(column: pa.Array, order: str = "", guesses: bool = False) -> tuple[Array, Array]:
+    """Days since 1970, NaN for 0 or a missing value; and which values are not dates at all.
+
+    A year of two digits whose century is in doubt is no date, unless `guesses`.
+    """
     if kind_of(column.type) == "date":
         return as_seconds(column) / _DAY, np.zeros(len(column), bool)
     if kind_of(column.type) != "string":
@@ -98,7 +101,7 @@ def as_days(column: pa.Array, order: str = "") -> tuple[Array, Array]:
     days, invalid = _of_digits(
         as_floats(pc.if_else(is_digits, pc.ascii_lpad(labels, 1, "0"), "-1"))
     )
-    for parser in map(Dates, {"", order}):
+    for parser in (Dates(each, guesses=guesses) for each in {"", order}):
         if len(rows := np.flatnonzero(invalid & ~np.asarray(is_digits))):
             days[rows] = as_seconds(parser.read(labels.take(rows)).cast(MOMENT)) / _DAY
             invalid[rows] = np.isnan(days[rows])
