@@ -141,7 +141,7 @@ def test_a_file_sprayed_with_the_wrong_record_size_is_refused(site, size, spraye
     "call",
     [
         "model.fit(model.init(), Datasets.fromRecords(failing, 'high')).device",
-        "model.score(trained, failing), ALL",
+        "model.score(trained, failing, allowUnseen := '*'), ALL",
     ],
 )
 def test_a_failure_upstream_keeps_its_own_message_and_the_engine_stays_up(site, target, call):
