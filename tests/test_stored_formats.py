@@ -3,10 +3,14 @@
 from decimal import Decimal
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
 import pytest
 
 from hpcc_dl.models.model import from_bytes
+from hpcc_dl.preprocessing.features import Feature
 from hpcc_dl.records.ecl.packed import Block, read_blocks
+from hpcc_dl.records.problems import Problems
 from making import evaluate, fit, score
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -85,3 +89,21 @@ def test_a_model_of_format_1_trains_further_from_its_own_description():
     further = fit(prepared(), model.member.description, start_from=model, epochs=20)
 
     assert evaluate(further, prepared())["loss"] < evaluate(model, prepared())["loss"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "role", "settings", "values", "codes"),
+    [
+        # A DECIMAL19 was rounded to a float, where an INTEGER8 was exact.
+        ("number", "category", {"vocabulary": [str(2**62)]}, [Decimal(2**62 + 7)], [[1]]),
+        ("number", "category", {"vocabulary": [str(2**62 + 7)]}, [2**62 + 7, 2**62], [[1], [0]]),
+        ("string", "text", {"vocabulary": ["ok"], "length": 2}, ["😀 ok"], [[2, 0]]),
+        ("string", "category", {"vocabulary": ["KÃ¶ln", "11.0"]}, ["KÃ¶ln", "11.0"], [[1], [2]]),
+    ],
+)
+def test_a_feature_of_format_1_gives_the_codes_that_it_gave(kind, role, settings, values, codes):
+    stored = {"name": "x", "kind": kind, "role": role, "unknown": [], "encoder": settings}
+
+    found = Feature.from_json(stored).encode(pa.array(values), Problems(np.arange(2)))
+
+    assert found.tolist() == codes

@@ -1,6 +1,8 @@
 """From sprayed digits to predictions, through the installed bundle."""
 
 import re
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -125,3 +127,27 @@ def test_stored_prepared_data_validates_and_warm_starts_a_model(site):
     begun, further = workunit["history"]
     assert further["loss"] < 0.7 * begun["loss"]
     assert workunit["counts"] == [10_000, 500]
+
+
+def test_spraying_replaces_its_own_files_and_nobody_elses(site, tmp_path):
+    for split in ("train", "test"):
+        (tmp_path / f"bostonhousing_{split}.csv").write_text("1,2\n3,4\n")
+    remove = ("dfuplus", "action=remove", "server=.")
+    spray = ("--to", tmp_path, "--from", tmp_path)
+    site.run(
+        "OUTPUT(DATASET([{'mine'}], {STRING note}), , '~bostonhousing::train', OVERWRITE);", "hthor"
+    )
+
+    refused = site.cluster.run(
+        *(Path(sys.executable).with_name("hpcc-dl"), "datasets", "spray", "bostonhousing"),
+        *("--drop-zone", site.cluster.drop_zone, *spray),
+    )
+
+    assert refused.returncode == 1
+    assert '"bostonhousing::train" is already there' in refused.stderr
+    for split in ("train", "test"):
+        site.check(*remove, f"name=bostonhousing::{split}")
+    for _ in range(2):
+        site.spray("bostonhousing", *spray)
+    for split in ("train", "test"):
+        site.check(*remove, f"name=bostonhousing::{split}")

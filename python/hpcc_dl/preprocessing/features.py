@@ -24,10 +24,19 @@ from hpcc_dl.preprocessing.encoders.dates import Date
 from hpcc_dl.preprocessing.encoders.names import Name
 from hpcc_dl.preprocessing.encoders.numbers import Number
 from hpcc_dl.preprocessing.encoders.pictures import Picture
-from hpcc_dl.records.columns import SCALARS, Array, elements, kind_of, notation_of, owners, places
-from hpcc_dl.records.labels import blank_out
+from hpcc_dl.records.columns import (
+    SCALARS,
+    Array,
+    as_floats,
+    elements,
+    kind_of,
+    notation_of,
+    owners,
+    places,
+)
+from hpcc_dl.records.labels import as_labels, blank_out
 from hpcc_dl.records.problems import Problems
-from hpcc_dl.records.retyping import as_kind
+from hpcc_dl.records.retyping import as_kind, numbers_in
 from hpcc_dl.records.selection import ELEMENT_TYPES, Role
 from hpcc_dl.records.subset import Subset
 
@@ -99,6 +108,7 @@ class Feature:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         """The reverse of `dataclasses.asdict`."""
+        stored = stored if "notation" in stored else _from_format_1(stored)
         settings = stored["encoder"]
         encoder: Encoder
         if stored["role"] == "sequence":
@@ -106,12 +116,9 @@ class Feature:
             encoder = Sequence(members, settings["length"])
         elif stored["role"] == subwords.ROLE:
             encoder = subwords.Subwords(**settings)
-        elif stored["role"] == "text":
-            encoder = Text(**{"keeps_symbols": False, **settings})  # as in format 1
         else:
             encoder = _ENCODERS.get(stored["role"], Raw)(**settings)
-        kind = "date" if stored["role"] == "date" else stored["kind"]
-        return cls(**{**stored, "kind": kind, "encoder": encoder})
+        return cls(**{**stored, "encoder": encoder})
 
 
 @dataclass(frozen=True)
@@ -168,6 +175,19 @@ class Sequence:
             parts.append((part == np.arange(feed.codes)) & (part > 0) if is_coded else part)
         padded[owners(lengths)[kept], place[kept]] = np.column_stack([*parts, kept[kept]])
         return padded
+
+
+def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
+    """States what was then taken for granted, wherever today's defaults differ."""
+    role, settings = stored["role"], dict(stored["encoder"])
+    if role == "text":
+        settings["keeps_symbols"] = False
+    if role == "category" and stored["kind"] == "number":
+        labels = pa.array(settings["vocabulary"], pa.string())
+        rounded, _ = numbers_in(labels)
+        is_long = (np.abs(as_floats(rounded)) >= 2**53).any()
+        settings["is_rounded"] = bool(is_long and as_labels(rounded).equals(labels))
+    return {**stored, "kind": "date" if role == "date" else stored["kind"], "encoder": settings}
 
 
 def members_of(steps: pa.Array) -> dict[str, pa.Array]:

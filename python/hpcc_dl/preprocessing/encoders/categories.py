@@ -1,6 +1,6 @@
 """Encodes categories, and lists of tokens such as the words of a text."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hpcc_dl.preprocessing.encoders.base import Feed, Seen, code_type
-from hpcc_dl.records.columns import Array, elements, owners, places
+from hpcc_dl.records.columns import Array, as_floats, elements, kind_of, owners, places
 from hpcc_dl.records.labels import Vocabulary, as_text, commonest, folded, is_among
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Role
@@ -35,6 +35,7 @@ class Category:
     """Code 0 is for every value that training saw seldom or never. '' stands for a missing one."""
 
     vocabulary: list[str]
+    is_rounded: bool = field(default=False, kw_only=True)  # as format 1 read long DECIMAL codes
 
     @classmethod
     def fit(cls, seen: Seen, role: Role) -> Self:
@@ -62,7 +63,10 @@ class Category:
         return Feed("flags" if is_small else "ids", (1,), code_type(codes), codes)
 
     def encode(self, column: pa.Array, problems: Problems) -> Array:
-        problems.flag_inexact(column)
+        if self.is_rounded and kind_of(column.type) == "number":
+            column = pa.array(problems.finite(as_floats(column)))
+        else:
+            problems.flag_inexact(column)
         return self._known.positions(column)[:, None] + 1
 
     @cached_property
