@@ -101,8 +101,9 @@ def reader(field):
 
 
 def label(value):
-    text = value if isinstance(value, str) else "" if value is None else json.dumps(value)
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", unicodedata.normalize("NFC", text).strip())
+    if isinstance(value, str):
+        return unicodedata.normalize("NFC", value).strip()
+    return "" if value is None else json.dumps(value).removesuffix(".0")
 
 
 def folded(word):

@@ -92,3 +92,8 @@ def test_unseen_values_are_accepted_if_they_are_some_or_were_as_common_in_valida
     assert watch(model, later) == ROWS
     with pytest.raises(OptionError, match='Did you mean "region"'):
         watch(model, later, allow_unseen="regoin")
+
+
+def test_numbers_that_rose_from_row_to_row_may_go_on_rising():
+    model = trained(TABLE | {"order": [n // 2 for n in range(ROWS)]})
+    assert watch(model, TABLE | {"order": [9_000 + n // 2 for n in range(ROWS)]}) == ROWS

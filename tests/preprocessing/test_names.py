@@ -52,7 +52,7 @@ def test_spelling_is_kept_for_numbers_and_many_classes_too(prepared, encoded, y)
         ("customer_id", SERIAL[::-1], np.sort(Y)),
         ("id", list(range(ROWS)), np.sort(Y)),
         ("customerid", list(range(ROWS)), np.sort(Y)),
-        ("Order No", [str(7 * row) for row in range(ROWS)], np.sort(Y)),
+        ("Order No", [str(7_000 + row) for row in range(ROWS)], np.sort(Y)),
     ],
 )
 def test_a_key_gives_the_network_nothing_to_memorise(prepared, name, values, y):
@@ -65,6 +65,8 @@ def test_a_key_gives_the_network_nothing_to_memorise(prepared, name, values, y):
     ("name", "values", "roles"),
     [
         ("paid", [row**2 for row in range(ROWS)], ""),
+        ("bid", RANDOM.permutation(ROWS), ""),
+        ("price_index", RANDOM.permutation(ROWS), ""),
         ("id", list(range(ROWS)), "id: number"),
         ("token", HEX, "token: name(vocabulary = 500)"),
     ],

@@ -62,6 +62,22 @@ def test_spellings_that_training_kept_apart_stay_apart(prepared, encoded):
     assert codes.ravel().tolist() == [1, 2, 0, 3, 4, 5, 5]
 
 
+def test_zeros_after_a_point_matter_among_codes_but_not_among_numbers(prepared):
+    def vocabulary(*values):
+        return set(
+            feature(prepared({"x": list(values) * 5}, roles="x: category")).encoder.vocabulary
+        )
+
+    assert vocabulary("250", "250.0", "V45") == {"250", "250.0", "V45"}
+    assert vocabulary("250", "250.0", "251.00") == {"250", "251"}
+
+
+def test_many_times_in_nanoseconds_are_numbers(prepared):
+    assert (
+        feature(prepared({"x": [17 * 10**17 + row % 80 * 10**14 for row in ROWS]})).role == "number"
+    )
+
+
 def test_n_is_north_and_not_no_among_the_points_of_the_compass(prepared, encoded):
     fitted = prepared({"x": list("NNSE")})
     assert only(encoded(fitted, {"x": ["n", "no", "0"]})).ravel().tolist() == [1, 0, 0]
@@ -163,6 +179,9 @@ def test_one_stray_value_is_refused_and_does_not_change_the_role(prepared, good,
         ("category", [str(10_115 + row % 20) for row in ROWS]),
         ("category", ["1.9", "1.10", "2.0"] * 60),
         ("name", [f"{row} Mill Road" for row in ROWS]),
+        ("name", [f"{row} Mill Road, Flat 3, Leeds LS1" for row in ROWS]),
+        ("name", [f"{row} mill road, leeds" for row in ROWS]),
+        ("name", [f"post{row}@example.com" for row in ROWS]),
         ("name", [f"AB-{row * 7919 % 9973}" for row in ROWS]),
         ("name", [f"0{row * 7919 % 9973}" for row in ROWS]),
         ("number", [str(row**2) for row in ROWS]),

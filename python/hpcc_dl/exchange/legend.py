@@ -12,7 +12,7 @@ from hpcc_dl.exchange.origin import Origin
 from hpcc_dl.preprocessing.encoders.categories import Category
 from hpcc_dl.preprocessing.encoders.names import LONGEST_NGRAM, MOST_CHARACTERS, MULTIPLIER
 from hpcc_dl.preprocessing.features import Sequence
-from hpcc_dl.records.labels import as_labels
+from hpcc_dl.records.labels import as_labels, without_idle_points
 from hpcc_dl.tasks.base import Task
 
 FORMAT = 2
@@ -25,11 +25,10 @@ _TOKENS = (
 _CATEGORY = (
     "1 + the place of its label in the vocabulary, counted from 0, or 0 if it is not there. A "
     "label is the value as text in NFC, without the spaces round it. A missing value is '', a "
-    "whole number has no decimal point, even in a string such as 11.0, and a boolean is true or "
-    "false. A label that is not there stands for one that differs from it only in letter case, "
-    "repeated spaces or a number's idle zeros, if just one does. Where all are words for yes and "
-    "no, such as 1, true or y, it stands for the one that means the same, and failing that no is "
-    "''."
+    "whole number has no decimal point, and a boolean is true or false. A label that is not there "
+    "stands for one that differs from it only in letter case, repeated spaces or a number's idle "
+    "zeros, if just one does. Where all are words for yes and no, such as 1, true or y, it stands "
+    "for the one that means the same, and failing that no is ''."
 )
 _NAME = (
     f"If there are no hashes: {_CATEGORY} Otherwise the row starts with that code + 1 + the number "
@@ -107,7 +106,9 @@ def _input(each: Input) -> dict[str, Any]:
     if isinstance(encoder, Sequence):
         del settings["members"]  # which are inputs of their own
     if isinstance(encoder, Category):
-        settings["vocabulary"] = as_labels(pa.array(encoder.vocabulary, pa.string())).to_pylist()
+        labels = as_labels(pa.array(encoder.vocabulary, pa.string())).to_pylist()
+        plain = without_idle_points(labels)
+        settings["vocabulary"] = plain if len(set(plain)) == len(plain) else labels
     if each.field != feature.name:
         settings["parent"] = each.field.removesuffix(f".{feature.name}")
     return {

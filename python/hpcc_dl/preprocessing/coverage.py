@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from hpcc_dl.errors import DataError
 from hpcc_dl.preprocessing.encoders.numbers import Number
 from hpcc_dl.preprocessing.features import Feature
-from hpcc_dl.preprocessing.keys import FEWEST_ROWS, all_differ
+from hpcc_dl.preprocessing.keys import FEWEST_ROWS, all_differ, is_rising
 from hpcc_dl.records.columns import NUMERIC, SCALARS, Array, as_floats, elements, kind_of
 from hpcc_dl.records.labels import blank_out, is_among
 from hpcc_dl.records.problems import Problems
@@ -38,7 +38,10 @@ class Coverage:
         settled = []
         for feature in features:
             column = training.column(feature.name)
-            is_counter = pa.types.is_integer(column.type) and all_differ(column)
+            # Later rows will lie beyond those that were numbered or timed as they came.
+            is_counter = isinstance(feature.encoder, Number) and (
+                is_rising(column) or (pa.types.is_integer(column.type) and all_differ(column))
+            )
             counts = (_count_unseen(feature, rows) for rows in (training, held_out))
             if (
                 _can_be_unseen(feature)

@@ -66,9 +66,16 @@ def _of_strings(sample: pa.Array) -> str:
         return "number"
     if not holds_text(sample):
         return "name" if seldom_repeats else "category"
-    is_short = words(glance)[1].mean() < 5
-    is_prose = _share(glance, r"(^|\s)\p{Ll}|[\p{Lo}\p{So}]") > 1 - _NEARLY_ALL
-    return "name" if seldom_repeats and is_short and not is_prose else "text"
+    return "name" if seldom_repeats and _holds_names(glance) else "text"
+
+
+def _holds_names(filled: pa.Array) -> bool:
+    """Tells e-mail addresses, full names and street addresses from sentences."""
+    length = words(filled)[1].mean()
+    has_capitals = _share(filled, r"(^|\s)\p{Ll}|[\p{Lo}\p{So}]") <= 1 - _NEARLY_ALL
+    is_unbroken = _share(filled, r"[\s\p{Lo}\p{So}]") <= 1 - _NEARLY_ALL
+    is_numbered = _share(filled, r"\d" if has_capitals else r"^\d+\pL?,? ") >= _NEARLY_ALL
+    return is_unbroken or (has_capitals and length < 5) or (is_numbered and length < 12)
 
 
 def _spells_amounts(filled: pa.Array, seldom_repeats: bool) -> bool:
@@ -92,7 +99,10 @@ def _holds_long_codes(sample: pa.Array) -> bool:
         or (abs(as_floats(filled)) >= 2**53).sum() <= len(filled) / 2
     ):
         return False
-    return holds_integers(filled) and len(filled.unique()) <= len(filled) / 2
+    distinct = filled.unique()
+    # Many that a float can tell apart may be times in nanoseconds.
+    are_codes = len(distinct) <= MOST_ONE_HOT or len(np.unique(as_floats(distinct))) < len(distinct)
+    return are_codes and holds_integers(filled) and len(distinct) <= len(filled) / 2
 
 
 def _holds_dates(seen: Seen) -> bool:

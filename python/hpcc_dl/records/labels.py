@@ -50,7 +50,7 @@ class Vocabulary:
 
 
 def as_labels(column: pa.Array) -> pa.Array:
-    """The values as text, with '' where one is missing. 11, 11.0 and " 11.00" are all "11"."""
+    """The values as text, with '' where one is missing. 11, 11.0 and " 11" are all "11"."""
     if kind_of(column.type) == "data":
         return pa.array([(value or b"").hex() for value in column.to_pylist()], pa.string())
     if pa.types.is_floating(column.type):
@@ -63,10 +63,14 @@ def as_labels(column: pa.Array) -> pa.Array:
         column = pa.array(plain, pa.string())
     elif pa.types.is_timestamp(column.type):
         column = pc.replace_substring_regex(column.cast("string"), r"( 00:00:00)?(\.0+)?$", "")
-    text = pc.utf8_trim(as_text(column.cast(pa.string())), PADDING)
-    if not pc.match_substring(text, ".0").true_count:
-        return text
-    return pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")
+    return pc.utf8_trim(as_text(column.cast(pa.string())), PADDING)
+
+
+def without_idle_points(labels: Sequence[str]) -> list[str]:
+    """Makes "11" of "11.0" among numbers. Beside a code such as "V45", the zeros may matter."""
+    if not all(_NUMBER.fullmatch(label) for label in labels if label):
+        return list(labels)
+    return [re.sub(r"\.0+$", "", label) for label in labels]
 
 
 def as_text(column: pa.Array) -> pa.Array:
@@ -104,9 +108,14 @@ def commonest(column: pa.Array, most: int, least_count: int) -> dict[str, int]:
 
 
 def is_among(column: pa.Array, words: Sequence[str]) -> Array:
-    """Which rows have one of these very labels."""
+    """Which rows have one of these very labels, or the same whole number."""
     labels, codes = distinct_labels(column)
-    found = pc.is_in(labels, as_labels(pa.array(words, pa.string())))
+    wanted = as_labels(pa.array(words, pa.string()))
+    if any(map(_NUMBER.fullmatch, words)):
+        labels, wanted = (
+            pc.replace_substring_regex(s, r"^(-?\d+)\.0+$", r"\1") for s in (labels, wanted)
+        )
+    found = pc.is_in(labels, wanted)
     return np.asarray(found.to_numpy(zero_copy_only=False)[codes])
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from hpcc_dl.records.columns import Array, kind_of
-from hpcc_dl.records.labels import TRUTHS, Vocabulary, distinct_labels, folded
+from hpcc_dl.records.labels import TRUTHS, Vocabulary, distinct_labels, folded, without_idle_points
 
 _SIGNS = {
     **{word: 1 if truth else -1 for word, truth in TRUTHS.items()},
@@ -25,6 +25,7 @@ def classes_of(column: pa.Array) -> tuple[list[str], Array]:
     """The classes, each by its commonest spelling, and every row's place among them or -1."""
     distinct, codes = distinct_labels(column)
     labels, counts = distinct.to_pylist(), np.bincount(codes, minlength=len(distinct)).tolist()
+    labels = without_idle_points(labels)
     keys = _keys(labels) if kind_of(column.type) == "string" else labels
     names: dict[str, str] = {}
     for _, label, key in sorted(zip(counts, labels, keys, strict=True)):

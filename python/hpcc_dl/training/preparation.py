@@ -93,9 +93,7 @@ def _samples(chunks: list[Chunk], training: Subset) -> Iterator[Chunk]:
     others = Subset(order[~np.isin(order, training.positions)], len(table))
     most = np.clip(_SAMPLE_BYTES >> (table.nbytes // len(table)).bit_length(), 100, _SAMPLE_ROWS)
     for rows in (training.thinned(most), others.thinned(most)):
-        yield Chunk.at(
-            1, pa.record_batch(list(map(rows.in_any_order, table.columns)), table.schema)
-        )
+        yield Chunk.at(1, pa.record_batch(list(map(rows.in_order, table.columns)), table.schema))
 
 
 def _extended(

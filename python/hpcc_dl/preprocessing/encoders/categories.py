@@ -1,5 +1,6 @@
 """Encodes categories, and lists of tokens such as the words of a text."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
@@ -10,7 +11,14 @@ import pyarrow.compute as pc
 
 from hpcc_dl.preprocessing.encoders.base import Feed, Seen, code_type
 from hpcc_dl.records.columns import Array, as_floats, elements, kind_of, owners, places
-from hpcc_dl.records.labels import Vocabulary, as_text, commonest, folded, is_among
+from hpcc_dl.records.labels import (
+    Vocabulary,
+    as_text,
+    commonest,
+    folded,
+    is_among,
+    without_idle_points,
+)
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Role
 
@@ -40,15 +48,17 @@ class Category:
     @classmethod
     def fit(cls, seen: Seen, role: Role) -> Self:
         most = role.vocabulary or _CATEGORIES
-        counts = commonest(seen.values, most, least_count=1)
+        spelt, counts = commonest(seen.values, most, least_count=1), Counter[str]()
+        for label, count in zip(without_idle_points(list(spelt)), spelt.values(), strict=True):
+            counts[label] += count
         if len(counts) == 1 and is_among(seen.values, list(counts)).all():
             # A network has learnt nothing about a field that never varied, so it keeps one code.
             return cls([])
         # A rare spelling of a commoner value, as "NORTH" among "North", is read as that value.
-        usual = {folded(label): label for label in reversed(counts)}
+        usual = {folded(label): label for label, _ in counts.most_common()[::-1]}
         vocabulary = [
             label
-            for label, n in counts.items()
+            for label, n in counts.most_common()
             if n >= _OWN_SPELLING or usual[folded(label)] == label
         ]
         if len(vocabulary) > MOST_ONE_HOT:
