@@ -1,5 +1,6 @@
-"""What a release stored opens in every later one. The fixtures came from ECL, and never change."""
+"""What a release stored opens in every later one. The fixtures never change."""
 
+import csv
 from decimal import Decimal
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from hpcc_dl.cli.main import main
 from hpcc_dl.models.model import from_bytes
 from hpcc_dl.preprocessing.features import Feature
 from hpcc_dl.records.ecl.packed import Block, read_blocks
@@ -89,6 +91,22 @@ def test_a_model_of_format_1_trains_further_from_its_own_description():
     further = fit(prepared(), model.member.description, start_from=model, epochs=20)
 
     assert evaluate(further, prepared())["loss"] < evaluate(model, prepared())["loss"]
+
+
+def test_a_model_of_format_2_reads_a_file_as_it_did(tmp_path, capsys):
+    """It was trained with decimal commas and the day first, and clips the second row's mass."""
+    (rows := tmp_path / "rows.csv").write_text(
+        "id,surname,seen,mass,note\n"
+        '7,Olsson,02/03/2024 09:30,"1,250 kg",on time 😡\n'
+        '8,Popescu,03/02/2024 21:00,"9000,000 kg",on time 😀\n',
+        encoding="utf-8",
+    )
+
+    assert main(["score", str(FIXTURES / "model-2.model"), str(rows)]) == 0
+
+    scored = list(csv.DictReader(capsys.readouterr().out.splitlines()))
+    assert [row["prediction"] for row in scored] == ["fraud", "ok"]
+    assert [float(row["value"]) for row in scored] == pytest.approx([0.503079, 6.7795e-5], rel=1e-3)
 
 
 @pytest.mark.parametrize(

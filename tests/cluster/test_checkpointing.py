@@ -24,7 +24,7 @@ pytestmark = pytest.mark.usefixtures("checkpoint_root")
 STEPS = 3 * 12
 OPTIONS = {"epochs": 3, "optimizer": "nadam", "patience": 3, "validation_share": 0.1}
 SAVING = {**OPTIONS, "checkpoint": "run", "checkpoint_steps": 5}
-FIXTURE = Path(__file__).parents[1] / "fixtures/checkpoint-1.checkpoint"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def plain():
@@ -190,16 +190,17 @@ def test_a_keras_network_keeps_the_hash_that_stored_checkpoints_know_it_by(
     )
 
 
-def test_a_stored_checkpoint_of_format_1_still_resumes(training, checkpoint_root):
-    log = Log()
-    CheckpointFolder.named("run").write(35, FIXTURE.read_bytes())
+@pytest.mark.parametrize(("version", "first_loss"), [(1, 1.6245638767), (2, 1.6109632704)])
+def test_a_stored_checkpoint_still_resumes(training, checkpoint_root, version, first_loss):
+    log, stored = Log(), (FIXTURES / f"checkpoint-{version}.checkpoint").read_bytes()
+    CheckpointFolder.named("run").write(35, stored)
 
     model = training.one(None, log, mlp(4), **SAVING)
 
     assert "at step 35" in log.notes[0]
     assert history(model, "epoch") == [1, 2, 3]
-    assert history(model, "loss")[0] == pytest.approx(1.6245638767)
-    for name, weight in checkpoints.from_bytes(FIXTURE.read_bytes()).state.best_weights.items():
+    assert history(model, "loss")[0] == pytest.approx(first_loss)
+    for name, weight in checkpoints.from_bytes(stored).state.best_weights.items():
         assert model.member.weights[name] == pytest.approx(weight.numpy(), abs=0.02)
 
 

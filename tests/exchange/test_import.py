@@ -187,8 +187,9 @@ def test_an_export_comes_back_with_what_keras_taught_it(run):
     np.testing.assert_allclose(outputs(run("score m customers.csv")), expected, atol=1e-5)
 
 
-def test_an_export_of_format_1_still_imports(run):
-    fixture = CHECKOUT / "tests/fixtures/export-1.safetensors"
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_export_still_imports(run, version):
+    fixture = CHECKOUT / f"tests/fixtures/export-{version}.safetensors"
 
     run(f"import {fixture} --custom network.py --out m")
 
