@@ -34,9 +34,11 @@ EXPORT workItems := MODULE(runtime)
 
     EXPORT DATASET(ml.Layout_Model2) learnt(
         STRING task, DATASET(ml.NumericField) independents, DATASET(ml.NumericField) dependents,
-        STRING network, INTEGER epochs, INTEGER batchSize, REAL learningRate, INTEGER seed) := FUNCTION
+        STRING network, INTEGER epochs, INTEGER batchSize, REAL learningRate, INTEGER seed,
+        STRING badRows) := FUNCTION
         options := json.text('task', task) + json.whole('epochs', epochs) + json.whole('batch_size', batchSize) +
-                   json.number('learning_rate', learningRate) + json.whole('seed', seed);
+                   json.number('learning_rate', learningRate) + json.whole('seed', seed) +
+                   json.text('bad_rows', badRows);
         byWorkItem(DATASET(ml.NumericField) cells) := blocksOf(PROJECT(DISTRIBUTE(cells, wi), cellRec));
         numbers := apart('learn', options, network, byWorkItem(dependents), byWorkItem(independents));
         RETURN PROJECT(numbers, TRANSFORM(ml.Layout_Model2, SELF.indexes := [LEFT.id], SELF := LEFT));

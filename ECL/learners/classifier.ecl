@@ -11,11 +11,12 @@ IMPORT $.^.Internal.workItems;
  * @return         An ML_Core.Interfaces.IClassify2, which also has GetClassProbs.
  */
 EXPORT classifier(STRING network, INTEGER epochs = json.unset, INTEGER batchSize = json.unset,
-                  REAL learningRate = json.unset, INTEGER seed = json.unset) := MODULE(Interfaces.IClassify2)
+                  REAL learningRate = json.unset, INTEGER seed = json.unset,
+                  STRING badRows = '') := MODULE(Interfaces.IClassify2)
     EXPORT DATASET(ml.Layout_Model2) GetModel(DATASET(ml.NumericField) independents,
                                               DATASET(ml.DiscreteField) dependents) :=
         workItems.learnt('multiclass', independents, PROJECT(dependents, ml.NumericField),
-                         network, epochs, batchSize, learningRate, seed);
+                         network, epochs, batchSize, learningRate, seed, badRows);
 
     EXPORT DATASET(ml.DiscreteField) Classify(DATASET(ml.Layout_Model2) model,
                                               DATASET(ml.NumericField) observations) :=

@@ -11,10 +11,12 @@ IMPORT $.^.Internal.workItems;
  * @return         An ML_Core.Interfaces.IRegression2.
  */
 EXPORT regressor(STRING network, INTEGER epochs = json.unset, INTEGER batchSize = json.unset,
-                 REAL learningRate = json.unset, INTEGER seed = json.unset) := MODULE(Interfaces.IRegression2)
+                 REAL learningRate = json.unset, INTEGER seed = json.unset,
+                 STRING badRows = '') := MODULE(Interfaces.IRegression2)
     EXPORT DATASET(ml.Layout_Model2) GetModel(DATASET(ml.NumericField) independents,
                                               DATASET(ml.NumericField) dependents) :=
-        workItems.learnt('regression', independents, dependents, network, epochs, batchSize, learningRate, seed);
+        workItems.learnt('regression', independents, dependents,
+                         network, epochs, batchSize, learningRate, seed, badRows);
 
     EXPORT DATASET(ml.NumericField) Predict(DATASET(ml.Layout_Model2) model,
                                             DATASET(ml.NumericField) observations) :=

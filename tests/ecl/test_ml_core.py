@@ -134,6 +134,17 @@ def test_a_model_in_a_text_file_gives_the_figures_of_scikit_learn(run, target):
 
 
 @pytest.mark.long
+def test_a_learner_can_skip_an_outlier(run):
+    workunit = run("""
+        spoilt := PROJECT(amounts(wi = 1), TRANSFORM(Types.NumericField,
+            SELF.value := IF(LEFT.id = 7, 1.0e9, LEFT.value), SELF := LEFT));
+        learner := learners.regressor(model.mlp([4]), epochs := 1, badRows := 'skip');
+        OUTPUT(COUNT(learner.GetModel(x(wi = 1), spoilt)));
+        """)
+    assert "Skipped 1 bad row" in "".join(workunit.messages("Warning")), workunit.error
+
+
+@pytest.mark.long
 def test_a_fault_in_one_work_item_fails_the_workunit_by_name(run):
     workunit = run("""
         learner := learners.classifier(model.mlp([4]), epochs := 1);

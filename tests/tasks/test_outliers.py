@@ -30,6 +30,22 @@ def test_just_the_bad_values_are_wild(bad):
     assert np.flatnonzero(wild).tolist() == list(range(7, 7 + len(bad)))
 
 
+@pytest.mark.parametrize(
+    ("sigma", "bad"), [(0.5, [10_000]), (1, [99_999]), (0.1, [1e3, 1e4, 1e5]), (0.1, [9_999] * 12)]
+)
+def test_neither_skew_nor_other_slips_hide_a_slip(sigma, bad):
+    prices = 100 * np.random.default_rng(0).lognormal(0, sigma, 400)
+    wild = wild_values(np.array(spoilt(prices, *bad)))
+    assert np.flatnonzero(wild).tolist() == list(range(7, 7 + len(bad)))
+
+
+@pytest.mark.parametrize(
+    ("usual", "tier"), [(X / 3, 999), ([9.99, 49.99] * 150, 9_999), (X * 9, 999)]
+)
+def test_a_common_price_of_all_nines_is_a_price(usual, tier):
+    assert not wild_values(np.array(spoilt(usual, *[tier] * 45))).any()
+
+
 SKEWED = {
     "prices": lambda draw, rows: draw.lognormal(5, 2, rows),
     "claim sizes": lambda draw, rows: 1_000 * (1 + draw.pareto(1.5, rows)),
@@ -42,7 +58,8 @@ SKEWED = {
 @pytest.mark.parametrize("kind", SKEWED)
 def test_real_skew_is_not_wild_and_does_not_hide_what_is(kind):
     draws = [SKEWED[kind](np.random.default_rng(seed), 1_000) for seed in range(100)]
-    assert not any(wild_values(values).any() for values in draws)
+    refused = sum(wild_values(values).any() for values in draws)
+    assert refused <= (1 if kind == "returns" else 0)  # which have two heavy tails
     assert all(wild_values(np.append(values, 1e11))[-1] for values in draws)
 
 
@@ -69,6 +86,8 @@ BAD = {
     "a weight": ({"y": X, "w": spoilt([1] * ROWS, 10**6)}, {"weight": "w"}, "w", "outweighs"),
     "a word": ({"y": spoilt(YES_OR_NO, "yse")}, {}, "y", 'one of no, yes, .* received "yse"'),
     "a flag": ({"y": spoilt(FLAGS, 2)}, {}, "y", 'one of 0, 1, .* received "2"'),
+    "a doubled flag": ({"y": spoilt(FLAGS, 11)}, {}, "y", 'received "11"'),
+    "swapped letters": ({"y": spoilt(YES_OR_NO, "on")}, {}, "y", 'received "on"'),
     "a stated binary": ({"y": spoilt(FLAGS, 2)}, {"task": "binary"}, "y", 'received "2"'),
     "a grade": ({"y": spoilt(GRADES, 2.5)}, {}, "y", r'one of 1, 2, 3, .* received "2\.5"'),
 }
@@ -101,6 +120,8 @@ def test_a_bad_row_is_refused_or_skipped(prepared, fault):
         (spoilt(FLAGS, 2), {}, {"outputs": 3}, ["0", "1", "2"]),
         (spoilt(GRADES, 2.5), {}, {"task": "regression"}, []),
         (spoilt(YES_OR_NO, *["maybe"] * 5), {}, {}, ["maybe", "no", "yes"]),
+        (spoilt(["win", "loss"] * 150, *["draw"] * 3), {}, {}, ["draw", "loss", "win"]),
+        (spoilt(FLAGS, 2, 2), {}, {}, ["0", "1", "2"]),
         (spoilt([0] * ROWS, 1_200, 353.2, 80.5), {}, {}, []),
     ],
 )

@@ -14,8 +14,8 @@ _GAP = 10  # how many times further out a value must lie, or how many times rare
 _WIDE_GAP, _VAST_GAP = 1e3, 1e5
 _TAIL_ROWS = 50
 _LEAST_STEP = 0.2  # about a normal tail's; rows that tie would make one seem lighter still
-_FALSE_ALARMS = 1e-4  # the chance that a real Pareto tail leaves a gap which is refused
-_FEW_ROWS, _FEW_SHARE = 5, 0.01
+_FALSE_ALARMS = 0.005  # the chance that a real Pareto tail leaves a gap which is refused
+_FEW_ROWS, _FEW_SHARE, _COMMON_SHARE = 5, 0.01, 0.05
 _MOST_SPELLINGS = 200  # with more, no few rows are what keeps a target from being classes
 _ROUNDING = 1e-6
 
@@ -58,25 +58,32 @@ def stray_classes(column: pa.Array) -> Array:
     usual = np.argsort(-counts, kind="stable")[:2]
     most = min(counts[usual[1]] // _GAP, max(2, _FEW_SHARE * counts.sum()))
     is_other = (codes >= 0) & ~np.isin(codes, usual)
-    if is_other.sum() <= most:
-        names = [labels[code] for code in usual]
-        others = np.unique(codes[is_other])
-        if all(counts[code] < _FEW_ROWS or did_you_mean(labels[code], names) for code in others):
-            return is_other
+    names, others = [labels[code] for code in usual], set(codes[is_other].tolist())
+    if is_other.sum() <= most and all(_is_slip(labels[c], counts[c], names) for c in others):
+        return is_other
     if kind_of(column.type) == "number" and (is_part := as_floats(column) % 1 > 0).any():
         return is_part & (is_part.sum() <= min(most, _FEW_ROWS))
     return np.zeros(len(column), bool)
 
 
+def _is_slip(label: str, rows: int, usual: list[str]) -> bool:
+    """Whether a rare label is neither a word of its own, nor the next of some counts."""
+    are_counts = rows > 1 and all(map(str.isdecimal, (label, *usual)))
+    if are_counts and any(abs(int(label) - int(name)) == 1 for name in usual):
+        return False
+    if did_you_mean(label, usual) or sorted(label) in map(sorted, usual):
+        return True
+    return rows < _FEW_ROWS and not all(any(map(str.isalpha, name)) for name in (label, *usual))
+
+
 def _beyond_a_gap(distances: Array, values: Array, tries: int) -> Array:
     """Which lie past the innermost gap that is too wide for the tail before it."""
     ranked = np.sort(distances[distances > 0])[::-1]
-    logs = np.log(ranked)
-    gaps = logs[:-1] - logs[1:]
+    gaps = -np.diff(np.log(ranked))
     for last in np.flatnonzero(gaps >= np.log(_GAP))[::-1]:
         far, gap = distances >= ranked[last], gaps[last]
         is_beyond_any = gap >= np.log(tries * (_WIDE_GAP if len(gaps) - last >= 10 else _VAST_GAP))
-        is_unlikely = is_beyond_any or _chance(logs, last) * tries < _FALSE_ALARMS
+        is_unlikely = is_beyond_any or _chance(ranked[last:]) * tries < _FALSE_ALARMS
         if is_unlikely and _could_be_slips(values[far], len(values), gap):
             return np.asarray(far)
     return np.zeros(len(values), bool)
@@ -85,23 +92,26 @@ def _beyond_a_gap(distances: Array, values: Array, tries: int) -> Array:
 def _could_be_slips(far: Array, rows: int, gap: float) -> bool:
     """Many rows, or many different values, are rather a population of their own."""
     distinct = np.unique(far)
-    if gap < np.log(_GAP * len(distinct) ** 2):
+    if len(distinct) > _FEW_ROWS and gap < np.log(_GAP * len(distinct) ** 2):
         return False
-    if len(distinct) <= _FEW_ROWS and all(map(_is_sentinel, distinct)):
+    # A price of 999 may be common, while one of -999 is never meant.
+    if all(map(_is_sentinel, distinct)) and (far > 0).sum() <= _COMMON_SHARE * rows:
         return True
     is_few = len(far) <= max(_FEW_ROWS, _FEW_SHARE * rows) or gap >= np.log(_WIDE_GAP)
     return bool(is_few and len(far) <= max(1, rows // _GAP))
 
 
-def _chance(logs: Array, last: int) -> float:
-    """That a Pareto tail has the gap after `last`, if it is as heavy as the rows inside show.
+def _chance(ranked: Array) -> float:
+    """That a Pareto tail has the gap after the first, if it is as heavy as the rows inside show.
 
     In such a tail, rank times the step between neighbouring logarithms is exponential, with one
     mean for every rank. Hill's estimator is that mean. Lighter tails have narrower gaps.
     """
-    inside = logs[last + 1 :]
+    # Measured from the median itself, any tail would seem heavier than it is.
+    logs = np.log(ranked + np.median(ranked[1:]))
+    inside = logs[1:]
     tail = inside[: 1 + min(_TAIL_ROWS, len(inside) // 2)]
-    steps, gap = max((tail - tail[-1]).sum(), _LEAST_STEP * len(tail)), logs[last] - inside[0]
+    steps, gap = max((tail - tail[-1]).sum(), _LEAST_STEP * len(tail)), logs[0] - inside[0]
     return float((steps / (steps + gap)) ** (len(tail) - 1))
 
 

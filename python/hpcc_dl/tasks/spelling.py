@@ -19,6 +19,7 @@ _SIGNS = {
 _DENIAL = re.compile(r"(no|non|not)[\W_]")
 # Far enough from a half that classes which are near even never reach it, whichever rows are drawn.
 _RARE_SHARE, _STANDARD_ERRORS = 0.35, 3
+_CODE_LENGTH, _SLIPS = 2, 0.1
 
 
 def classes_of(column: pa.Array) -> tuple[list[str], Array]:
@@ -26,7 +27,7 @@ def classes_of(column: pa.Array) -> tuple[list[str], Array]:
     distinct, codes = distinct_labels(column)
     labels, counts = distinct.to_pylist(), np.bincount(codes, minlength=len(distinct)).tolist()
     labels = without_idle_points(labels)
-    keys = _keys(labels) if kind_of(column.type) == "string" else labels
+    keys = _keys(labels, counts) if kind_of(column.type) == "string" else labels
     names: dict[str, str] = {}
     for _, label, key in sorted(zip(counts, labels, keys, strict=True)):
         if label:
@@ -61,12 +62,17 @@ def is_first_positive(labels: Sequence[str], counts: Sequence[int]) -> bool:
     return bool(_DENIAL.match(words[1]) and not _DENIAL.match(words[0]))
 
 
-def _keys(labels: list[str]) -> list[str]:
+def _keys(labels: list[str], counts: list[int]) -> list[str]:
     """Equal for the labels that are one class. Codes such as 1.1 and 1.10 stay apart."""
     if _are_truths(labels):
         return [str(TRUTHS.get(folded(label), "")) for label in labels]
     keys = [label if _is_letter(label) else " ".join(label.casefold().split()) for label in labels]
-    # Where case is all that tells the rows apart, as with AA, Aa and aa, it matters.
+    if all(len(label) <= _CODE_LENGTH for label in labels):
+        # Among short codes, such as CO and Co, only a spelling that is rare is a slip.
+        most = dict(sorted(zip(keys, counts, strict=True)))
+        common = Counter(k for k, rows in zip(keys, counts, strict=True) if rows > _SLIPS * most[k])
+        keys = [label if common[key] > 1 else key for label, key in zip(labels, keys, strict=True)]
+    # Where case is all that tells the rows apart, as with AABB, AaBb and aabb, it matters.
     return keys if len({*keys} - {""}) > 1 else labels
 
 
