@@ -28,6 +28,8 @@ LITRES = 'x,y\n"1,250",0.5\n"2,500",0.25\n', "--decimal", ","
 GERMAN = "x;y\n1.234,5;a\n2,5;b\n"
 COUNTRIES = "x,y\nNA,1\nZA,2\n,3\n"
 COLOURS = "x,y\nred,1\nNA,2\nblue,3\n"
+LOCAL = "x\n2024-01-31 09:00\n2024-02-01 18:00\n"
+TOKYO = LOCAL.replace(":00", ":00+09:00")
 
 
 def saved(name, content):
@@ -205,3 +207,61 @@ def test_nothing_is_printed_for_a_file_whose_values_are_nearly_all_unseen(comman
     printed = capsys.readouterr()
     assert (printed.out, "--allow-unseen 'shop'" in printed.err) == ("", True)
     assert len(command("score m new.csv --allow-unseen shop").splitlines()) == 201
+
+
+def moments(zone):
+    return {"x": pa.array([3_600, 200_000], pa.timestamp("s", zone))}
+
+
+@pytest.mark.parametrize("local", [LOCAL, moments(None)])
+@pytest.mark.parametrize("zoned", [TOKYO, moments("Asia/Tokyo"), {"x": TOKYO.split("\n")[1:3]}])
+def test_times_with_an_offset_and_without_a_zone_do_not_mix_but_utc_goes_with_both(
+    later, local, zoned
+):
+    for first, second, wanted in (local, zoned, "without"), (zoned, local, "with"):
+        with pytest.raises(DataError, match=f'"x": expected times {wanted} a time zone'):
+            later(first, second)
+        for utc in "x\n1970-01-01T01:00Z\n", "x\n1970-01-01T01:00+00:00\n", moments("UTC"):
+            assert later(first, utc)[0] == datetime(1970, 1, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "values"),
+    [
+        ("x\n2 days\n9 days\n", "x\n1 day\n", [1]),
+        ("x\n2024-01\n2024-02\n", "x\n2024-03\n", [date(2024, 3, 1)]),
+        ({"x": ["2011-10", "2011-11"]}, "x\n2011-12\n", [date(2011, 12, 1)]),
+        ({"x": ["2010-11", "2011-12"] * 2}, "x\n2011-12\n", ["2011-12"]),
+        ({"x": ["12,5", "3", "4"]}, {"x": ["7,25"]}, [7.25]),
+        ({"x": ["1,234", "700", "800"]}, {"x": ["2,500"]}, [2500]),
+    ],
+)
+def test_plurals_months_and_commas_are_read_alike_in_both_files(later, first, second, values):
+    assert later(first, second) == values
+
+
+@pytest.mark.parametrize(
+    ("cells", "stated", "values"),
+    [
+        (["36 months", "60 months"], {}, None),
+        (["1.6L", "2.0L", "2.5L"] * 5, {}, None),
+        (["0%", "5%", "10%"] * 5, {}, None),
+        (["Jan 2024", "Feb 2024"], {}, None),
+        (["1GB", "2GB", "4GB"], {"task": "multiclass"}, None),
+        (["1GB", "2GB", "4GB"], {"classes": "1GB, 2GB, 4GB"}, None),
+        (["NA", "EMEA", "APAC"], {}, None),
+        (["NA", "Europe"], {"classes": "NA, Europe"}, None),
+        (["None", "1", "2"], {"classes": "None, 1, 2"}, None),
+        (["5%", "10%"], {"task": "regression"}, [5, 10]),
+        ([f"${n}" for n in [0] * 900 + [*range(60)]], {}, [0] * 900 + [*range(60)]),
+    ],
+)
+@pytest.mark.parametrize("is_parquet", [False, True])
+def test_classes_keep_their_spelling_and_amounts_do_not(
+    tmp_path, monkeypatch, cells, stated, values, is_parquet
+):
+    monkeypatch.chdir(tmp_path)
+    arguments = saved("first", {"y": cells} if is_parquet else "\n".join(["y", *cells, ""]))
+    arguments.model = None
+    [chunk] = inputs.open_records(arguments.file, arguments, Selection("Y", **stated)).chunks
+    assert chunk.column("y").to_pylist() == (values or cells)

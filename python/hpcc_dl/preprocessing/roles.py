@@ -11,6 +11,7 @@ from hpcc_dl.preprocessing.encoders.dates import as_days, likeliest_orders
 from hpcc_dl.preprocessing.encoders.pictures import holds_images
 from hpcc_dl.preprocessing.keys import FEWEST_ROWS
 from hpcc_dl.records.columns import as_floats, holds_integers
+from hpcc_dl.records.files.text.dates import only_resemble_months
 from hpcc_dl.records.labels import as_labels, distinct_labels
 from hpcc_dl.records.retyping import numbers_in
 
@@ -113,6 +114,8 @@ def _holds_dates(seen: Seen) -> bool:
         days = days[~np.isnan(days)]
         if len(days) < least * (len(days) + invalid.sum()):
             return False
+    if seen.kind == "string" and only_resemble_months(as_labels(sample).unique().to_pylist()):
+        return False
     earliest, latest = _PLAUSIBLE_DAYS
     # A few far-off days, such as 99991231 for "never", do not stop a field being a date.
     return len(days) > 0 and bool(((days >= earliest) & (days <= latest)).mean() >= 0.5)

@@ -176,3 +176,41 @@ def test_a_column_may_be_empty_for_a_whole_batch(load):
         "ok": [True, None],
         "list": [[1], None],
     }
+
+
+def test_singular_and_plural_are_one_unit(column):
+    assert column(["1 day", *(f"{n} days" for n in range(2, 13))]).to_pylist() == [*range(1, 13)]
+    with pytest.raises(DataError, match="one unit"):
+        column(["1 ms", *(f"{n} m" for n in range(2, 13))])
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["< 1 year", "10+ years", *["1 year", *(f"{n} years" for n in range(2, 10))] * 20],
+        [f"{year}-{year % 100 + 1:02}" for year in range(2000, 2012)],
+        [f"{year}-{year % 100 + 1:02}" for year in range(2000, 2013)],
+        [f"2024-{week:02}" for week in range(1, 14)],
+        ["Marketing 2024", "Decor 2023"],
+    ],
+)
+def test_bands_seasons_and_weeks_are_text(column, cells):
+    assert column(cells).to_pylist() == cells
+
+
+def test_a_month_is_its_first_day(column):
+    cells = ["2011-12", "2012-01", "Feb 2012", "September-2012"]
+    months = [(2011, 12), (2012, 1), (2012, 2), (2012, 9)]
+    assert column(cells).to_pylist() == [date(*month, 1) for month in months]
+
+
+def test_na_among_yes_and_no_is_missing(column):
+    assert column(["YES", "NA", "NO"]).to_pylist() == ["YES", None, "NO"]
+
+
+def test_a_short_run_of_short_years_may_reach_the_near_future(column):
+    due = [date(date.today().year + ahead, 5, day) for ahead, day in ((1, 19), (2, 1), (2, 31))]
+    assert column([f"{day:%d/%m/%y}" for day in due]).to_pylist() == due
+    for years in range(1940, 2005), (1975, due[0].year):
+        with pytest.raises(DataError, match="century"):
+            column([f"19/05/{year % 100:02}" for year in years])

@@ -7,9 +7,10 @@ from pathlib import Path
 import pyarrow as pa
 
 from hpcc_dl.errors import DataError
-from hpcc_dl.records.columns import as_floats, kind_of
+from hpcc_dl.records.columns import as_floats, kind_of, notation_of
 from hpcc_dl.records.files.hints import Hints
 from hpcc_dl.records.files.limits import Batch, within_limits
+from hpcc_dl.records.files.notation import Notation
 from hpcc_dl.records.files.npz import read_npz
 from hpcc_dl.records.files.parquet import read_parquet
 from hpcc_dl.records.files.text import decoding
@@ -19,6 +20,7 @@ from hpcc_dl.records.files.text.json_lines import read_json_lines
 _SYNONYMS = {"tsv": "csv", "txt": "csv", "ndjson": "jsonl"}
 _TEXT_READERS = {"csv": read_delimited, "jsonl": read_json_lines}
 _READERS = {**_TEXT_READERS, "parquet": read_parquet, "npz": read_npz}
+_ZONES = {"none": "without a time zone", "offset": "with a time zone such as +09:00"}
 _UNKNOWN = (
     "Expected the name of CSV or TSV (.csv, .tsv, .txt), JSON Lines (.jsonl, .ndjson), Parquet "
     "(.parquet) or NumPy arrays (.npz). If the file is one of these, say which with --format, as "
@@ -48,6 +50,7 @@ def read_batches(path: Path, hints: Hints) -> Iterator[Batch]:
                 source = decoding.in_utf8(source, hints.encoding, Path(scratch))
             for batch in _READERS[kind](source, hints):
                 _check_dates(batch.values, hints)
+                _check_zones(batch.values, hints)
                 yield from within_limits(batch)
     except OSError as error:
         raise DataError(f"{path}: {error.strerror or error}.") from error
@@ -60,6 +63,20 @@ def format_of(path: Path) -> str | None:
     inner = Path(path.stem) if path.suffix.lower() in decoding.DECOMPRESSORS else path
     suffix = inner.suffix.lower().removeprefix(".")
     return suffix if suffix in _READERS else _SYNONYMS.get(suffix)
+
+
+def _check_zones(batch: pa.RecordBatch, hints: Hints) -> None:
+    """Times with an offset are moved to UTC, and those without a zone cannot be."""
+    for field, column in zip(batch.schema, batch.columns, strict=True):
+        trained = hints.notation(field.name).zone
+        if trained not in _ZONES or column.null_count == len(column):
+            continue
+        found = Notation.of(notation_of(field)).zone
+        if found in _ZONES and found != trained and hints.is_used(field.name):
+            raise DataError(
+                f'Column "{field.name}": expected times {_ZONES[trained]}, as in training, '
+                f"received times {_ZONES[found]}. Write them as they were then, or train again."
+            )
 
 
 def _check_dates(batch: pa.RecordBatch, hints: Hints) -> None:

@@ -43,6 +43,12 @@ class Hints:
     """
     notations: Mapping[str, Notation] = field(default_factory=dict)
     """How the training rows wrote their columns."""
+    target: str = ""
+    """The column to predict, if it may hold classes."""
+    classes: Sequence[str] = ()
+    """Those that the user has stated."""
+    is_classification: bool = False
+    """Whether the target holds classes, however many."""
 
     def __post_init__(self) -> None:
         # Names match in any letter case.
@@ -82,6 +88,12 @@ class Hints:
 
     def is_date(self, column: str) -> bool:
         return column.casefold() in self.as_dates
+
+    def is_target(self, column: str) -> bool:
+        return bool(self.target) and column.casefold() == self.target.casefold()
+
+    def classes_of(self, column: str) -> Sequence[str]:
+        return self.classes if self.is_target(column) else ()
 
     def notation(self, column: str) -> Notation:
         return self.notations.get(column.casefold(), Notation())

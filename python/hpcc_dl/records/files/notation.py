@@ -27,6 +27,8 @@ class Notation:
     date_order: str | None = None
     years: Sequence[int] | None = None
     """The first and the last."""
+    zone: str | None = None
+    """`none` for times without one, `utc`, or `offset` if any had another."""
     values: Sequence[str] | None = None
     """The words such as NA that were values of a text column, in lower case."""
     missing: Sequence[str] | None = None

@@ -24,6 +24,9 @@ from hpcc_dl.records.labels import as_labels, blank_out
 
 _FLOAT_DIGITS = 15
 _GLANCE, _LONGEST = 32, 40  # cells, and their characters
+# Digits in groups with spaces between are left as they are too, since they are often codes.
+_PLAIN = re.compile(r"[-+]?[\d ]*\.?\d*(e[-+]?\d+)?|\d{4}-[-\d]+", re.IGNORECASE)
+_UTC = re.compile(r"(Etc/)?(UTC|GMT)|Z|[-+][0:]+", re.IGNORECASE)
 _INDEX = "__index_level_"  # pandas saves its row numbers under such a name
 
 Batches = Callable[[], Iterable[pa.RecordBatch]]
@@ -48,6 +51,7 @@ def tidied(batches: Batches, hints: Hints) -> Iterator[Batch]:
                 values = _hinted(name, values.cast(pa.date32()) if name in days else values, hints)
                 field = Notation(
                     unit="" if kind_of(values.type) == "number" else None,
+                    zone=_zone(field.type) if kind_of(values.type) == "date" else None,
                     values=EVERY_WORD if kind_of(values.type) == "string" else None,
                     missing=hints.missing_in(name) or None,
                 ).marking(field)
@@ -56,6 +60,11 @@ def tidied(batches: Batches, hints: Hints) -> Iterator[Batch]:
         check_names(field.name for field in fields)
         yield Batch(pa.record_batch(columns, schema=pa.schema(fields)), batch)
         first_row += batch.num_rows
+
+
+def _zone(kind: pa.DataType) -> str:
+    zone = getattr(kind, "tz", None)
+    return "none" if not zone else "utc" if _UTC.fullmatch(zone) else "offset"
 
 
 def _flat(batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -109,14 +118,15 @@ def _is_spelt(name: str, first: pa.Array, hints: Hints) -> bool:
         return True
     # The encoders read plain numbers and ISO dates for themselves.
     cells = blanked(first, missing_words(hints.missing)).drop_null().to_pylist()
-    return not hints.is_text(name) and 2 * sum(map(_needs_parser, cells)) > len(cells)
+    fitting = [cell for cell in cells if len(cell) <= _LONGEST and _is_number_or_date(cell)]
+    if not any("," in cell for cell in fitting):  # one 1,234 speaks for the plain ones round it
+        fitting = [cell for cell in fitting if not _PLAIN.fullmatch(cell)]
+    return not hints.is_text(name) and 2 * len(fitting) > len(cells)
 
 
-def _needs_parser(cell: str) -> bool:
-    if len(cell) > _LONGEST or re.match(r"\d{4}-", cell):
-        return False
+def _is_number_or_date(cell: str) -> bool:
     unit = unit_of(cell)
-    parsers = [Numbers(".", unit), Numbers(",", unit)] if unit else lenient_dates(RECENT_YEARS)
+    parsers = [Numbers(".", unit), Numbers(",", unit), *lenient_dates(RECENT_YEARS)]
     return any(parser.parse(cell) is not None for parser in parsers)
 
 

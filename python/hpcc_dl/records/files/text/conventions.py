@@ -98,7 +98,7 @@ def _may_start_with_years(stats: ColumnStatistics) -> bool:
     if "ymd" not in dates:
         return False
     years = {order: stats.extremes[parser] for order, parser in dates.items()}
-    if not all(year in dates["ymd"].years for year in years["ymd"]):
+    if not all(year in dates["ymd"].reaching(*years["ymd"]).years for year in years["ymd"]):
         return False
     spans = {order: last - first for order, (first, last) in years.items()}
     has_dashes = all(re.match(r"\d\d-", cell) for cell in stats.examples)

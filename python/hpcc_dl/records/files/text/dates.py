@@ -1,8 +1,10 @@
 """Reads dates, with or without a time of day."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
+from typing import Self
 
 import pyarrow as pa
 
@@ -13,12 +15,18 @@ MOMENT = pa.timestamp("us")
 RECENT_YEARS = range(1969, datetime.now().year + 1)
 VERSION = re.compile(r"\d\.[1-9]\d?\.\d\d")
 
+# Two digits may stand for a year so far ahead, in a column whose years span no more than this.
+_YEARS_AHEAD, _SHORT_RUN = 10, 25
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_ENDINGS = "uary|ruary|ch|il|e|y|ust|t|tember|ober|ember"
 _DAY, _MONTH, _YEAR = r"(?P<day>\d\d?)", r"(?P<month>\d\d?)", r"(?P<year>\d{4})"
 _NAME = rf"(?P<month>{'|'.join(_MONTHS)})[a-z]*\.?"
 _ANY_YEAR = r"(?P<year>\d{4}|\d\d)"
 _CLOCK = r"(?P<hour>\d\d?)(?P<rest>:\d\d[\d:.]*)\s?(?P<half>[ap]m)?"
 _TIME = rf"(?:(?:T|,? +){_CLOCK} ?(?:UTC|GMT)?(?P<zone>Z|[-+][\d:]+)?)?"
+_ZONE = re.compile(r":\d\d.*?(?:(?P<offset>[-+][0:]*[1-9][\d:]*)|[-+][0:]+|Z|UTC|GMT)$")
+_PAIR = re.compile(r"(\d{4})[-/](\d\d)")
+_ERA = r"(?P<year>(?:19|20)\d\d)(?P<day>)"  # of a month, which has less to tell it from a code
 _FORMS = {
     order: [re.compile(form + _TIME, re.IGNORECASE) for form in forms]
     for order, forms in {
@@ -26,6 +34,8 @@ _FORMS = {
             f"{_YEAR}[-/.]{_MONTH}[-/.]{_DAY}",
             f"{_DAY}[- ]{_NAME}[- ]{_ANY_YEAR}",
             f"{_NAME} {_DAY},? {_ANY_YEAR}",
+            rf"{_ERA}[-/](?P<month>\d\d)",
+            rf"(?P<month>{'|'.join(_MONTHS)})(?:{_ENDINGS})?\.?[- ]{_ERA}",
         ],
         "dmy": [f"{_DAY}[-/.]{_MONTH}[-/.]{_ANY_YEAR}"],
         "mdy": [f"{_MONTH}[-/]{_DAY}[-/]{_ANY_YEAR}"],
@@ -72,6 +82,13 @@ class Dates(Parser):
             + (". If the year comes first, pass --date-order ymd" * (self.convention == "dmy"))
         )
 
+    def reaching(self, first: int, last: int) -> Self:
+        """For a column of these years. A short run of them may go on into the near future."""
+        is_near = 0 <= last - RECENT_YEARS.stop < _YEARS_AHEAD and last - first <= _SHORT_RUN
+        if is_near and self.years == RECENT_YEARS:
+            return replace(self, years=range(self.years.start, last + 1))
+        return self
+
     def _in_full(self, year: str) -> str:
         if len(year) > 2:
             return year
@@ -86,12 +103,25 @@ def lenient_dates(years: range) -> list[Dates]:
     return [Dates(order, years, guesses=True, takes_versions=True) for order in _FORMS]
 
 
+def only_resemble_months(cells: Collection[str]) -> bool:
+    """Whether these are seasons such as 2011-12, or weeks such as 2024-13."""
+    pairs = [(int(m[1]), int(m[2])) for m in map(_PAIR.fullmatch, cells) if m]
+    are_seasons = all((year + 1) % 100 == part for year, part in pairs)
+    return 2 * len(pairs) > len(cells) and (are_seasons or any(part > 12 for _, part in pairs))
+
+
+def zone_of(cells: Collection[str]) -> str:
+    """As a `Notation` has it."""
+    zones = [match["offset"] for match in map(_ZONE.search, cells) if match]
+    return "offset" if any(zones) else "utc" if zones else "none"
+
+
 def _moment(
     year: str, month: str, day: str, hour: str, rest: str, half: str, zone: str
 ) -> datetime:
     if month.isalpha():
         month = str(_MONTHS.index(month.lower()) + 1)
-    moment = datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}T{hour:0>2}{rest}{zone}")
+    moment = datetime.fromisoformat(f"{year}-{month:0>2}-{day or 1:0>2}T{hour:0>2}{rest}{zone}")
     if half:
         moment = moment.replace(hour=moment.hour % 12) + timedelta(hours=12 * (half[0] in "pP"))
     return moment.astimezone(UTC).replace(tzinfo=None) if zone else moment

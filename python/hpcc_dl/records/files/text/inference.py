@@ -12,17 +12,19 @@ from hpcc_dl.records.files.notation import Notation
 from hpcc_dl.records.files.text import units
 from hpcc_dl.records.files.text.column import Column
 from hpcc_dl.records.files.text.conventions import Conventions
-from hpcc_dl.records.files.text.dates import VERSION, Dates
-from hpcc_dl.records.files.text.missing import meant_words
+from hpcc_dl.records.files.text.dates import VERSION, Dates, only_resemble_months, zone_of
+from hpcc_dl.records.files.text.missing import meant_words, words_among
 from hpcc_dl.records.files.text.numbers import Numbers
 from hpcc_dl.records.files.text.parser import Lists, Parser
-from hpcc_dl.records.files.text.statistics import ColumnStatistics
+from hpcc_dl.records.files.text.statistics import MOST_LABELS, ColumnStatistics
 
 _EXACT_IN_A_FLOAT = 2**53
 _WHOLE = re.compile(r"[-+]?\d+([.,]0*)?")
 # With no more values than this, such as "6 months" and "1 year", a category serves as well.
 _FEW_VALUES = 10
 _MOST_UNITS = 6
+_ROWS_A_CLASS = 5
+_BAND = re.compile(r"^[<>≤≥]|\d ?\+|\d ?- ?\d")
 
 
 def infer(statistics: Collection[ColumnStatistics], hints: Hints, separator: str) -> list[Column]:
@@ -35,7 +37,7 @@ def infer(statistics: Collection[ColumnStatistics], hints: Hints, separator: str
         elif isinstance(column.parser, Numbers) and not column.is_suspect:
             sample = (column.parser.parse(cell) or 0 for cell in stats.examples)
             units.check_unit(stats.name, hints.notation(stats.name), column.notation, sample)
-        elif not column.parser and not hints.is_text(stats.name):
+        elif not (column.parser or hints.is_text(stats.name) or _are_classes(stats, hints)):
             _refuse_mixed_units(stats)
         columns.append(replace(column, has_gaps=bool(stats.absent)))
     return columns
@@ -44,7 +46,7 @@ def infer(statistics: Collection[ColumnStatistics], hints: Hints, separator: str
 def _column(stats: ColumnStatistics, parsers: list[Parser], hints: Hints, separator: str) -> Column:
     name, as_number = stats.name, hints.is_number(stats.name)
     notation = Notation(missing=hints.missing_in(name) or None)
-    if hints.is_text(name):
+    if hints.is_text(name) or (not as_number and stats.absent & {*hints.classes_of(name)}):
         return _text(stats, hints)
     if not parsers or (as_number and isinstance(parsers[0], Lists)):
         numbers = Column(name, pa.float64(), notation, Numbers(), has_invalid_cells=stats.count > 0)
@@ -69,7 +71,8 @@ def _column(stats: ColumnStatistics, parsers: list[Parser], hints: Hints, separa
         )
     elif isinstance(parser, Dates):
         order, years = None if rivals else parser.convention or None, stats.extremes[parser]
-        notation = replace(notation, date_order=order, years=years)
+        notation = replace(notation, date_order=order, years=years, zone=zone_of(stats.examples))
+        parser = parser.reaching(*years)
         if not all(re.search(r"\d{4}", cell) for cell in stats.examples):
             is_invalid = is_invalid or not all(year in parser.years for year in years)
         kind = kind if stats.has_times or as_number else pa.date32()
@@ -80,7 +83,8 @@ def _column(stats: ColumnStatistics, parsers: list[Parser], hints: Hints, separa
 def _text(stats: ColumnStatistics, hints: Hints) -> Column:
     values = hints.notation(stats.name).values
     if values is None:
-        values = meant_words(stats.absent, stats.examples)
+        stated = words_among(hints.classes_of(stats.name))
+        values = sorted({*stated, *meant_words(stats.absent, stats.examples)})
     notation = Notation(values=values, missing=hints.missing_in(stats.name) or None)
     return Column(stats.name, pa.string(), notation)
 
@@ -90,18 +94,38 @@ def _is_text(stats: ColumnStatistics, parser: Parser, hints: Hints) -> bool:
     if stats.has_codes or not stats.is_meant_for(parser):
         return True
     if isinstance(parser, Dates):
-        return not hints.is_date(stats.name) and all(map(VERSION.fullmatch, stats.examples))
+        return not hints.is_date(stats.name) and (
+            all(map(VERSION.fullmatch, stats.examples))
+            or only_resemble_months(stats.examples | stats.labels)
+            or _are_classes(stats, hints)
+        )
+    if isinstance(parser, Numbers) and parser.unit:
+        most = MOST_LABELS if stats.types[parser] == pa.int64() else _FEW_VALUES
+        if _are_classes(stats, hints, most) or _are_bands(stats):
+            return True
     if stats.types[parser] != pa.float64():
         return False
     is_long = _EXACT_IN_A_FLOAT <= max(map(abs, stats.extremes[parser])) < math.inf
     return is_long and all(map(_WHOLE.fullmatch, stats.examples))
 
 
+def _are_classes(stats: ColumnStatistics, hints: Hints, most: int = MOST_LABELS) -> bool:
+    """Classes keep their spelling, since predictions are compared with them."""
+    are_few = len(stats.labels) <= max(2, min(most, stats.count // _ROWS_A_CLASS))
+    return hints.is_target(stats.name) and (hints.is_classification or are_few)
+
+
+def _are_bands(stats: ColumnStatistics) -> bool:
+    """As from "< 1 year" to "10+ years"."""
+    are_few = len(stats.labels) <= MOST_LABELS
+    return are_few and any(map(_BAND.search, stats.labels))
+
+
 def _refuse_mixed_units(stats: ColumnStatistics) -> None:
     if stats.has_codes or len(stats.examples) <= _FEW_VALUES:
         return
     measures = [
-        (unit, cell)
+        (units.singular(unit), cell)
         for cell in sorted(stats.examples)
         for unit in [units.unit_of(cell)]
         if any(Numbers(mark, unit).parse(cell) is not None for mark in ".,")

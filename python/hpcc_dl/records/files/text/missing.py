@@ -41,7 +41,9 @@ def meant_words(absent: Collection[str], others: Collection[str]) -> tuple[str, 
     """Which of a text column's words for a missing value are plainly values, given its others."""
     if "" in absent:  # the file has its own way to say so
         return words_among(absent)
-    for word, code in ("NA", "[A-Z]{2}"), ("na", "[a-z]{2}"):
+    if all(cell.lower() in labels.TRUTHS for cell in others):
+        return ()
+    for word, code in ("NA", "[A-Z]{2,5}"), ("na", "[a-z]{2}"):
         codes = sum(bool(re.fullmatch(code, cell)) for cell in others)
         if word in absent and codes > 0.75 * len(others):
             return ("na",)

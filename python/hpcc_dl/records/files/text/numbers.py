@@ -3,12 +3,13 @@
 import re
 import unicodedata
 from dataclasses import dataclass
+from functools import cached_property
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from hpcc_dl.records.files.text.parser import Parser
-from hpcc_dl.records.files.text.units import unit_of
+from hpcc_dl.records.files.text.units import singular, unit_of
 
 _NEGATIVE = re.compile(r"\((.+)\)|(.+)-|\N{MINUS SIGN}(.+)")
 _NUMBER = {
@@ -31,10 +32,17 @@ class Numbers(Parser):
 
     expects = "a number"
 
+    @cached_property
+    def _spellings(self) -> re.Pattern[str]:
+        stem = singular(self.unit)
+        return re.compile(re.escape(stem) + "[sS]?" * (singular(f"{stem}s") == stem))
+
     def parse(self, cell: str) -> int | float | None:
-        if self.unit not in cell:
-            return None
-        cell = unicodedata.normalize("NFKC", cell.replace(self.unit, "", 1)).strip()
+        if self.unit:
+            cell, has_unit = self._spellings.subn("", cell, 1)
+            if not has_unit:
+                return None
+        cell = unicodedata.normalize("NFKC", cell).strip()
         if negative := _NEGATIVE.fullmatch(cell):
             cell = "-" + "".join(negative.groups(""))
         if not _NUMBER[self.convention].fullmatch(cell):

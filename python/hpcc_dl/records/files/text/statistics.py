@@ -21,6 +21,7 @@ from hpcc_dl.records.files.text.units import unit_of
 _TOTAL = re.compile(r"\s*(grand )?totals?:?\s*", re.IGNORECASE)
 _SAMPLE = 32
 _MOST_EXAMPLES = 256
+MOST_LABELS = 50
 
 
 class ColumnStatistics:
@@ -35,6 +36,8 @@ class ColumnStatistics:
         self.extremes: dict[Parser, tuple[Any, Any]] = {}
         """The least and the greatest number, or year."""
         self.examples: set[str] = set()
+        self.labels: set[str] = set()
+        """Every different cell, until there are more than `MOST_LABELS`."""
         self.absent: set[str] = set()
         """The cells that were taken as missing."""
         self.marks: set[str] = set()
@@ -57,6 +60,8 @@ class ColumnStatistics:
         sample = set(cells[:: len(cells) // _SAMPLE + 1].to_pylist())
         if len(self.examples) < _MOST_EXAMPLES:
             self.examples |= sample
+        if len(self.labels) <= MOST_LABELS:
+            self.labels.update(cells.unique()[: MOST_LABELS + 1].to_pylist())
         if self.count:
             favourites = self.best()
         else:

@@ -25,6 +25,11 @@ def unit_of(cell: str) -> str:
     return (match[1] or match[2]).strip() if match else ""
 
 
+def singular(unit: str) -> str:
+    """Days and day are one unit, but ms and m are not."""
+    return unit[:-1] if len(unit) > 2 and unit.isalpha() and unit[-1] in "sS" else unit
+
+
 def is_unit(cell: str) -> bool:
     return bool(_ALONE.fullmatch(cell))
 
@@ -38,7 +43,7 @@ def mixed(name: str, cells: Collection[str]) -> DataError:
 
 def check_unit(name: str, trained: Notation, found: Notation, sample: Iterable[float]) -> None:
     """Where only one of two files names the unit, the sizes of their numbers must agree."""
-    if found.unit == trained.unit or not (found.unit or trained.unit):
+    if singular(found.unit or "") == singular(trained.unit or ""):
         return
     if (found.unit and trained.unit) or _differ_in_size(trained, found, sample):
         raise DataError(
