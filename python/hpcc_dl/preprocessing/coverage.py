@@ -13,7 +13,7 @@ from hpcc_dl.preprocessing.encoders.numbers import Number
 from hpcc_dl.preprocessing.features import Feature
 from hpcc_dl.preprocessing.keys import FEWEST_ROWS, all_differ, is_rising
 from hpcc_dl.records.columns import NUMERIC, SCALARS, Array, as_floats, elements, kind_of
-from hpcc_dl.records.labels import blank_out, is_among
+from hpcc_dl.records.labels import PADDING, blank_out
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.source import Chunk
 
@@ -35,20 +35,7 @@ class Coverage:
     def fit(cls, features: Sequence[Feature], training: Chunk, held_out: Chunk) -> Self:
         if len(training) < FEWEST_ROWS or not (features := _live(features)):
             return cls()
-        settled = []
-        for feature in features:
-            column = training.column(feature.name)
-            # Later rows will lie beyond those that were numbered or timed as they came.
-            is_counter = isinstance(feature.encoder, Number) and (
-                is_rising(column) or (pa.types.is_integer(column.type) and all_differ(column))
-            )
-            counts = (_count_unseen(feature, rows) for rows in (training, held_out))
-            if (
-                _can_be_unseen(feature)
-                and not is_counter
-                and all(n <= _FEW * of for n, of in counts)
-            ):
-                settled.append(feature.name)
+        settled = [each.name for each in features if _is_settled(each, training, held_out)]
         defaults = np.array([_is_default(training.column(feature.name)) for feature in features])
         # Zeros are values like any other in fields that have had them, and so is a lone one.
         are_numbers = all(feature.kind in NUMERIC for feature in features)
@@ -100,6 +87,15 @@ def _live(features: Sequence[Feature]) -> list[Feature]:
     return [feature for feature in features if not feature.is_constant]
 
 
+def _is_settled(feature: Feature, training: Chunk, held_out: Chunk) -> bool:
+    column = training.column(feature.name)
+    is_numbered = pa.types.is_integer(column.type) and all_differ(column)
+    if isinstance(feature.encoder, Number) and (is_numbered or is_rising(column)):
+        return False  # later rows will lie beyond those that were numbered or timed as they came
+    counts = (_count_unseen(feature, rows) for rows in (training, held_out))
+    return _can_be_unseen(feature) and all(unseen <= _FEW * values for unseen, values in counts)
+
+
 def _are_empty(features: list[Feature], chunk: Chunk, encoded: Mapping[str, Array]) -> Array:
     empty = np.ones(len(chunk), bool)
     for feature in features:
@@ -138,7 +134,7 @@ def _blank_and_unseen(
 def _is_blank(column: pa.Array) -> Array:
     kind = kind_of(column.type)
     if kind == "string":
-        return is_among(column, [""])
+        return np.asarray(pc.equal(pc.utf8_trim(column.fill_null(""), PADDING), ""))
     if kind in SCALARS or column.null_count == len(column):
         return np.asarray(column.is_null(nan_is_null=True))
     lengths = pc.binary_length(column) if kind == "data" else column.value_lengths()

@@ -98,10 +98,8 @@ class Feature:
             return np.zeros((len(column), *self.encoder.feed.shape), self.encoder.feed.dtype)
         column = blank_out(column, self.unknown)
         # These roles know a value again whichever type it comes in.
-        if (
-            not isinstance(self.encoder, Date | Category)
-            or kind_of(column.type) not in _KINDS[self.role]
-        ):
+        takes_any = isinstance(self.encoder, Date | Category)
+        if not (takes_any and kind_of(column.type) in _KINDS[self.role]):
             column = blank_out(as_kind(self.kind, column, problems), self.unknown)
         return self.encoder.encode(column, problems)
 

@@ -50,10 +50,15 @@ def holds_text(sample: pa.Array) -> bool:
     counts = words(glance)[1]
     if not counts.any() or (mean := counts[counts > 0].mean()) < 3:
         return False
-    tokens, _ = words(distinct := glance.unique())
-    reuses_words = len(tokens.unique()) <= len(tokens) / 2
-    repeats = len(distinct) <= np.count_nonzero(counts) / 2
-    return bool(mean >= 4 or reuses_words or not repeats)
+    distinct = glance.unique()
+    if len(distinct) > np.count_nonzero(counts) / 2 or (mean >= 6 and len(distinct) > MOST_ONE_HOT):
+        return True
+    # Values that recur are sentences only if nothing is lost by reading them as bags of words.
+    tokens, lengths = words(distinct)
+    bags = np.split(tokens.dictionary_encode().indices.to_numpy(), lengths.cumsum()[:-1])
+    if len({frozenset(bag) for bag in bags}) < len(bags) or _share(distinct, r"\s|\p{Lo}") < 0.5:
+        return False
+    return bool(mean >= 4 or len(tokens.unique()) <= len(tokens) / 2)
 
 
 def _of_strings(sample: pa.Array) -> str:
@@ -87,18 +92,15 @@ def _spells_amounts(filled: pa.Array, seldom_repeats: bool) -> bool:
         return False
     has_many = len(filled.unique()) > MOST_ONE_HOT
     varies = len(pc.utf8_length(filled).unique()) > 1
-    return (_share(filled, r"\d\.\d") > 0 and (has_many or seldom_repeats)) or (
-        seldom_repeats and varies
-    )
+    has_fractions = _share(filled, r"\d\.\d") > 0
+    return (has_fractions and has_many) or (seldom_repeats and (has_fractions or varies))
 
 
 def _holds_long_codes(sample: pa.Array) -> bool:
     """Whole numbers that recur, with more digits than any measurement has."""
     filled = sample.drop_null()
-    if (
-        pa.types.is_floating(sample.type)
-        or (abs(as_floats(filled)) >= 2**53).sum() <= len(filled) / 2
-    ):
+    long = np.count_nonzero(abs(as_floats(filled)) >= 2**53)
+    if pa.types.is_floating(sample.type) or long <= len(filled) / 2:
         return False
     distinct = filled.unique()
     # Many that a float can tell apart may be times in nanoseconds.

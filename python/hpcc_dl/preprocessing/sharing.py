@@ -24,17 +24,15 @@ def with_shared_vocabularies(
     features = {feature.name: feature for feature, _ in fitted}
     seen = {feature.name: own for feature, own in fitted}
     for inputs in twins:
-        for names in zip(
-            *(resolve("input", fields, list(seen)) for fields in inputs), strict=False
-        ):
+        resolved = [resolve("input", fields, list(seen)) for fields in inputs]
+        for names in zip(*resolved, strict=False):
             own = [features[name] for name in names]
             if len({f.kind for f in own}) > 1 or any(f.role not in _WORDED for f in own):
                 continue
             inferred = Role(min((feature.role for feature in own), key=_WORDED.index))
             role = next((roles[name] for name in names if name in roles), inferred)
-            joint = Feature.fit(
-                _end_to_end([seen[name] for name in names]), role, Wishes(set(), {}, {})
-            )
+            together = _end_to_end([seen[name] for name in names])
+            joint = Feature.fit(together, role, Wishes(set(), {}, {}))
             for feature in own:
                 encoder = joint.encoder
                 if length := roles.get(feature.name, inferred).length:
