@@ -130,7 +130,7 @@ def _hints(
         as_dates=of_kind("date"),
         used=used + _named(selection, arguments) if is_all_known else None,
         notations={name: column.notation for name, column in columns.items()},
-        target="" if has_model or selection.task == "regression" else selection.target.strip(),
+        target="" if has_model or registry.wants_numbers(selection) else selection.target.strip(),
         classes=items(selection.classes),
         is_classification=bool(selection.classes or selection.task),
     )

@@ -39,6 +39,11 @@ def needs_target(selection: Selection) -> bool:
     return not (selection.task and TASKS[selection.task].accepts([]))
 
 
+def wants_numbers(selection: Selection) -> bool:
+    """Whether the user has said that the target is an amount, however few values it has."""
+    return selection.task == Regression.name
+
+
 def infer(
     fields: list[TargetField], chunks: list[Chunk], selection: Selection, units: int | None
 ) -> type[Task]:
