@@ -10,14 +10,13 @@ from hpcc_dl.preprocessing.encoders.categories import Category
 from hpcc_dl.preprocessing.encoders.dates import Date
 from hpcc_dl.preprocessing.encoders.numbers import Number
 from hpcc_dl.preprocessing.features import Feature
-from hpcc_dl.records.columns import kind_of, notation_of
+from hpcc_dl.records.columns import FLOAT_DIGITS, kind_of, notation_of
 from hpcc_dl.records.files import EVERY_WORD, Notation, words_among
 from hpcc_dl.records.selection import Selection
 
 _KINDS_OF_ROLES = {"category": "string", "text": "string", "name": "string", "date": "date"}
 # This many spreads from the centre stand in for a range that was not recorded.
 _SPREADS = 3
-_FLOAT_DIGITS = 15
 
 
 @dataclass(frozen=True)
@@ -66,9 +65,8 @@ def of_features(model: Model) -> dict[str, Expected]:
 
 def of_targets(model: Model) -> dict[str, Expected]:
     task = model.members[0].preprocessing.task
-    labels = getattr(task, "labels", [])
     return {
-        each.name: Expected(each.kind, _with_labels(Notation.of(each.notation), labels))
+        each.name: Expected(each.kind, _with_labels(Notation.of(each.notation), task.classes))
         if each.kind == "string"
         else Expected(each.kind, Notation.of(each.notation))
         for each in task.fields
@@ -79,7 +77,7 @@ def _of_feature(feature: Feature) -> Expected:
     encoder, notation = feature.encoder, Notation.of(feature.notation)
     if isinstance(encoder, Category):
         # Codes that were numbers are read as numbers only where that loses nothing of them.
-        is_long = any(len(label) > _FLOAT_DIGITS for label in encoder.vocabulary)
+        is_long = any(len(label) > FLOAT_DIGITS for label in encoder.vocabulary)
         is_text = feature.kind == "string" or feature.role == "name"
         kind = "string" if is_text or (feature.kind == "number" and is_long) else ""
         return Expected(kind, _with_labels(notation, encoder.vocabulary), is_strict=False)

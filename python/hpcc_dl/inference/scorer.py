@@ -171,8 +171,9 @@ class Scorer:
             unknown = [
                 own.preprocessing.unknown_rows(chunk, inputs, has_defaults) for own, inputs in pairs
             ]
-            fields = listing(feature.name for feature in self.members[0].preprocessing.features)
-            problems.flag_rows(np.all(unknown, axis=0), _UNKNOWN.format(fields))
+            if (bad := np.all(unknown, axis=0)).any():
+                fields = listing(feature.name for feature in self.members[0].preprocessing.features)
+                problems.flag_rows(bad, _UNKNOWN.format(fields))
         return encoded
 
     def outputs(self, encoded: Sequence[Encoded]) -> Array:

@@ -56,9 +56,7 @@ class Coverage:
         """`encoded` has some fields' codes. With defaults, as in ECL, what is left out holds 0."""
         features, bad = _live(features), np.zeros(len(chunk), bool)
         if has_defaults and not self.knows_default_rows:
-            bad = ~bad
-            for feature in features:
-                bad = bad & _is_default(chunk.column(feature.name)) if bad.any() else bad
+            bad |= _are_default(features, chunk)
         if not self.knows_empty_rows:
             bad |= _are_empty(features, chunk, encoded)
         return bad
@@ -103,6 +101,14 @@ def _are_empty(features: list[Feature], chunk: Chunk, encoded: Mapping[str, Arra
             blank, unseen = _blank_and_unseen(feature, chunk, encoded.get(feature.name))
             empty &= blank | unseen
     return empty
+
+
+def _are_default(features: list[Feature], chunk: Chunk) -> Array:
+    default = np.ones(len(chunk), bool)
+    for feature in features:
+        if default.any():
+            default &= _is_default(chunk.column(feature.name))
+    return default
 
 
 def _count_unseen(feature: Feature, chunk: Chunk) -> tuple[int, int]:

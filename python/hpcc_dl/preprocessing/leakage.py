@@ -24,9 +24,8 @@ def warning(feature: Feature, seen: Seen) -> str | None:
     column, targets = seen.rows(rows), seen.targets
     is_key = feature.role != "date" and not pa.types.is_floating(column.type) and all_differ(column)
     if is_key and feature.is_constant:
-        remedy = " If its size means something, give it the role number." * (
-            feature.role == "number"
-        )
+        is_number = feature.role == "number"
+        remedy = " If its size means something, give it the role number." if is_number else ""
         return f'Field "{name}" is different in every row, like a key, so it is ignored.{remedy}'
     if feature.role == "number":
         column = as_kind("number", column, Problems(rows.positions, keep=True))

@@ -98,9 +98,10 @@ def _spells_amounts(filled: pa.Array, seldom_repeats: bool) -> bool:
 
 def _holds_long_codes(sample: pa.Array) -> bool:
     """Whole numbers that recur, with more digits than any measurement has."""
+    if pa.types.is_floating(sample.type):
+        return False
     filled = sample.drop_null()
-    long = np.count_nonzero(abs(as_floats(filled)) >= 2**53)
-    if pa.types.is_floating(sample.type) or long <= len(filled) / 2:
+    if np.count_nonzero(abs(as_floats(filled)) >= 2**53) <= len(filled) / 2:
         return False
     distinct = filled.unique()
     # Many that a float can tell apart may be times in nanoseconds.

@@ -12,6 +12,7 @@ Array = NDArray[Any]
 
 NUMERIC = ("number", "boolean")
 SCALARS = (*NUMERIC, "string", "date")
+FLOAT_DIGITS = 15  # the most that a float64 always keeps
 NOTATION = b"notation"  # a key of a field's metadata
 
 

@@ -119,10 +119,8 @@ class Tokens:
 
 def padded(codes: Array, lengths: Array, length: int, dtype: str) -> Array:
     """Lays each row's first `length` codes out in a row of a matrix."""
-    rows, kept = (
-        np.full((len(lengths), length), _PADDING, dtype),
-        (place := places(lengths)) < length,
-    )
+    rows, place = np.full((len(lengths), length), _PADDING, dtype), places(lengths)
+    kept = place < length
     rows[owners(lengths)[kept], place[kept]] = codes[kept]
     return rows
 

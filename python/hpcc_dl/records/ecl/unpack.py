@@ -7,11 +7,11 @@ import pyarrow as pa
 from numpy.lib.stride_tricks import sliding_window_view
 
 from hpcc_dl.errors import DataError
-from hpcc_dl.records.columns import Array
+from hpcc_dl.records.columns import FLOAT_DIGITS, Array
 from hpcc_dl.records.ecl.layout import Field, Layout, fixed_size
 
 _DAMAGED = "The prepared rows do not fit their layout: the data is damaged. Prepare it again."
-_FLOAT_DIGITS, _DECIMAL128_DIGITS = 15, 38
+_DECIMAL128_DIGITS = 38
 _MINUS = (0xB, 0xD)  # as the last half byte of a DECIMAL
 
 
@@ -144,7 +144,7 @@ def _decimals(field: Field, cells: Array) -> pa.Array:
     if field.kind == "decimal":
         digits, is_negative = digits[:, :-1], np.isin(digits[:, -1], _MINUS)
     count, is_invalid = digits.shape[1], (digits > 9).any(axis=1)
-    if count <= _FLOAT_DIGITS:
+    if count <= FLOAT_DIGITS:
         whole = digits @ 10 ** np.arange(count)[::-1]
         return pa.array(np.where(is_negative, -whole, whole) / 10**field.scale, mask=is_invalid)
     signs = np.where(is_negative, ord("-"), ord("+")).astype(np.uint8)

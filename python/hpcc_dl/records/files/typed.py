@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from hpcc_dl.records.columns import kind_of
+from hpcc_dl.records.columns import FLOAT_DIGITS, kind_of
 from hpcc_dl.records.files.hints import Hints
 from hpcc_dl.records.files.limits import Batch, check_names
 from hpcc_dl.records.files.notation import Notation
@@ -22,7 +22,6 @@ from hpcc_dl.records.files.text.statistics import ColumnStatistics
 from hpcc_dl.records.files.text.units import unit_of
 from hpcc_dl.records.labels import as_labels, blank_out
 
-_FLOAT_DIGITS = 15
 _GLANCE, _LONGEST = 32, 40  # cells, and their characters
 # Digits in groups with spaces between are left as they are too, since they are often codes.
 _PLAIN = re.compile(r"[-+]?[\d ]*\.?\d*(e[-+]?\d+)?|\d{4}-[-\d]+", re.IGNORECASE)
@@ -134,7 +133,7 @@ def _simple(values: pa.Array) -> pa.Array:
     kind = values.type
     if types.is_timestamp(kind):
         return values.cast(pa.timestamp(kind.unit)).cast(MOMENT, safe=False)
-    if types.is_decimal(kind) and kind.precision > _FLOAT_DIGITS:
+    if types.is_decimal(kind) and kind.precision > FLOAT_DIGITS:
         return values if kind.bit_width >= 128 else values.cast(pa.decimal128(38, kind.scale))
     values = simplified(values)
     return pc.if_else(pc.is_nan(values), None, values) if types.is_floating(values.type) else values
