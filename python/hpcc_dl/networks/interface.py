@@ -39,6 +39,7 @@ class Network(Protocol):
     # takes its result in place of the inputs.
     fixed_part: Callable[[Inputs], dict[str, Tensor]] | None = None
     lowered_model: Any = None  # a Keras model whose raw outputs are those of its direct calls
+    is_lowered: bool = False  # whether it is all direct torch calls, with no Keras or user's code
     device_name: str | None = None  # where it runs, if that is not the job's own device
     _bias: Tensor | None = None
 

@@ -59,6 +59,7 @@ class KerasNetwork(Network):
         self.layers = summary(model)
         self._bias = None if self._inverse else logit_bias(model)
         self.lowered_model = model if self._direct and not self._inverse else None
+        self.is_lowered = self._direct is not None
         self.optimisations = ["layers as direct torch calls"] if self._direct else []
         self._names = [tensor.name for tensor in model.inputs]
         # Direct calls draw from torch.
