@@ -4,12 +4,13 @@ import argparse
 import importlib
 import json
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-from ecl.harness.cluster import unavailable
-from ecl.harness.workunits import open_site
+from benchmarks import steps
 
-_ALONE = ["epochs", "images", "holding", "workers", "search"]
+_ALONE = ["epochs", "steps", "images", "holding", "workers", "search"]
 _ON_THE_PLATFORM = ["workunit", "records", "serving"]
 
 
@@ -18,21 +19,32 @@ def main() -> None:
     names = [*_ALONE, *_ON_THE_PLATFORM]
     parser.add_argument("--only", choices=names, nargs="+", default=names, help="which to run")
     parser.add_argument("--rounds", type=int, default=3, help="figures are medians of this many")
-    parser.add_argument("--json", type=Path, help="a file for every round of epochs and workunit")
+    parser.add_argument("--json", type=Path, help="a file for every round's figures")
+    for flag, choices in (("--networks", steps.WORKS), ("--trainers", steps.TRAINERS)):
+        parser.add_argument(flag, choices=choices, nargs="+", default=(), help="for steps")
     arguments, found = parser.parse_args(), {}
     for name in arguments.only:
         report = importlib.import_module(f"benchmarks.{name}").report
+        chosen = (arguments.networks, arguments.trainers) if name == "steps" else ()
         print(f"\n# {name}", flush=True)
         with tempfile.TemporaryDirectory() as folder:
             if name in _ALONE:
-                found[name] = report(Path(folder), arguments.rounds)
-            elif reason := unavailable():
-                print(f"Skipped: {reason}.")
+                found[name] = report(Path(folder), arguments.rounds, *chosen)
             else:
-                with open_site(Path(folder)) as site:
-                    found[name] = report(site, arguments.rounds)
+                found[name] = _on_the_platform(report, Path(folder), arguments.rounds)
     if arguments.json:
         arguments.json.write_text(json.dumps({k: v for k, v in found.items() if v}, indent=1))
+
+
+def _on_the_platform(report: Callable[..., Any], folder: Path, rounds: int) -> Any:
+    from ecl.harness.cluster import unavailable
+    from ecl.harness.workunits import open_site
+
+    if reason := unavailable():
+        print(f"Skipped: {reason}.")
+        return None
+    with open_site(folder) as site:
+        return report(site, rounds)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.works import BATCH, WORKS, files
+from benchmarks.works import BATCH, WORKS, arrays, files
 
 Figures = dict[str, float]
 _SCORING_BATCHES = {"MLP": 2_048, "CNN": 128, "IMDB": 128, "Adult": 4_096}
@@ -58,6 +58,26 @@ def ours(work: str, folder: Path, epochs: int, scored: int) -> Figures:
 
 
 def keras_fit(backend: str, work: str, folder: Path, epochs: int, scored: int) -> Figures:
+    model, epoch = _keras_trained(backend, work, folder, BATCH, epochs)
+    found = _trained() | {"epoch": epoch}
+    inputs, labels = arrays(folder, work, "test")
+    predict = partial(model.predict, inputs, _SCORING_BATCHES[work], verbose=0)
+    return found | _tested(predict, labels, scored)
+
+
+def jax_steps(plan: Any, folder: Path) -> Figures:
+    """Follows a `step_works.Plan`."""
+    model, epoch = _keras_trained("jax", plan.name, folder, plan.batch, plan.epochs)
+    inputs, labels = arrays(folder, plan.name, "test")
+    model.steps_per_execution = 1  # which is sooner compiled
+    outputs = model.predict(inputs, plan.batch, verbose=0)
+    return {"epoch": epoch, "accuracy": _accuracy(outputs, labels)}
+
+
+def _keras_trained(
+    backend: str, work: str, folder: Path, batch: int, epochs: int
+) -> tuple[Any, float]:
+    """The model, and the seconds of its best epoch."""
     os.environ["KERAS_BACKEND"] = backend
     if backend != "tensorflow":
         sys.modules["tensorflow"] = None  # or Keras would import it, for nothing
@@ -67,18 +87,15 @@ def keras_fit(backend: str, work: str, folder: Path, epochs: int, scored: int) -
         torch.set_flush_denormal(True)
     import keras
 
-    inputs, labels = _arrays(folder, work, "train")
+    inputs, labels = arrays(folder, work, "train")
     model = keras.models.model_from_json((folder / f"{work}.json").read_text())
     loss = "binary" if model.outputs[0].shape[-1] == 1 else "sparse_categorical"
     faster = _best_settings(backend, work)
     model.compile("adam", f"{loss}_crossentropy", metrics=["accuracy"], **faster)
     ends: list[float] = []
     clock = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: ends.append(time.perf_counter()))
-    model.fit(inputs, labels, BATCH, epochs, verbose=0, callbacks=[clock])
-    found = _trained() | {"epoch": np.diff(ends).min()}
-    inputs, labels = _arrays(folder, work, "test")
-    predict = partial(model.predict, inputs, _SCORING_BATCHES[work], verbose=0)
-    return found | _tested(predict, labels, scored)
+    model.fit(inputs, labels, batch, epochs, verbose=0, callbacks=[clock])
+    return model, np.diff(ends).min()
 
 
 def _best_settings(backend: str, work: str) -> dict[str, Any]:
@@ -97,47 +114,15 @@ def _best_settings(backend: str, work: str) -> dict[str, Any]:
 
 
 def pytorch(work: str, folder: Path, epochs: int, scored: int) -> Figures:
-    """As a careful engineer would: tensors on the device, no DataLoader, and fused Adam."""
     import torch
-    from torch.nn import functional
 
-    from benchmarks.torch_networks import NETWORKS
+    from benchmarks.torch_training import Training
 
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    torch.set_flush_denormal(True)
-    arrays, truth = _arrays(folder, work, "train")
-    *inputs, labels = (torch.from_numpy(values).to(device) for values in (*arrays, truth))
-    model = NETWORKS[work](*inputs).to(device)
-    optimizer, seconds = torch.optim.Adam(model.parameters(), eps=1e-7, fused=True), []
-    for _ in range(epochs):
-        started, hits = time.perf_counter(), torch.zeros((), device=device)
-        for rows in torch.randperm(len(labels), device=device).split(BATCH):
-            optimizer.zero_grad()
-            logits, wanted = model(*(values[rows] for values in inputs)), labels[rows]
-            functional.cross_entropy(logits, wanted).backward()
-            optimizer.step()
-            hits += (logits.argmax(1) == wanted).sum()
-        hits.item()
-        seconds.append(time.perf_counter() - started)
-    found = _trained() | {"epoch": min(seconds[1:])}
-    arrays, truth = _arrays(folder, work, "test")
-    model.eval()
-
-    @torch.inference_mode()
-    def predict() -> np.ndarray:
-        parts = zip(
-            *(torch.from_numpy(a).to(device).split(_SCORING_BATCHES[work]) for a in arrays),
-            strict=True,
-        )
-        return torch.cat([model(*part).softmax(1) for part in parts]).cpu().numpy()
-
-    return found | _tested(predict, truth, scored)
-
-
-def _arrays(folder: Path, work: str, split: str) -> tuple[list[np.ndarray], np.ndarray]:
-    stored = np.load(folder / f"{work}.npz")
-    count = len(stored.files) // 2 - 1
-    return [stored[f"{split}_{index}"] for index in range(count)], stored[f"{split}_labels"]
+    training = Training(work, *arrays(folder, work, "train"), torch.cuda.is_available())
+    found = {"epoch": training.eager(BATCH, epochs)} | _trained()
+    inputs, labels = arrays(folder, work, "test")
+    predict = partial(training.predict, inputs, _SCORING_BATCHES[work])
+    return found | _tested(predict, labels, scored)
 
 
 def _trained() -> Figures:
@@ -147,9 +132,15 @@ def _trained() -> Figures:
 
 
 def _tested(predict: Callable[[], np.ndarray], labels: np.ndarray, scored: int) -> Figures:
-    outputs = predict()
+    return {
+        "accuracy": _accuracy(predict(), labels),
+        "scoring": _rate(predict, len(labels), scored),
+    }
+
+
+def _accuracy(outputs: np.ndarray, labels: np.ndarray) -> float:
     chosen = outputs[:, 0] > 0.5 if outputs.shape[1] == 1 else outputs.argmax(1)
-    return {"accuracy": (chosen == labels).mean(), "scoring": _rate(predict, len(labels), scored)}
+    return (chosen == labels).mean()
 
 
 def _rate(score: Callable[[], Any], rows: int, wanted: int) -> float:

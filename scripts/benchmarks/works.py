@@ -4,7 +4,11 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 COMMAND = Path(sys.executable).with_name("hpcc-dl")
 BATCH = 128
@@ -54,32 +58,42 @@ def write_files(folder: Path) -> list[str]:
 
 def write_arrays(folder: Path, work: str) -> None:
     """Encodes the work as the model that we have just trained does, and copies its layers."""
-    import numpy as np
-    import torch
-
     from hpcc_dl.cli.inputs import open_records
     from hpcc_dl.cli.main import parser
-    from hpcc_dl.data.loader import Resident, in_order
     from hpcc_dl.models.model import from_bytes
     from hpcc_dl.records.selection import Selection
 
-    model, arrays = from_bytes((folder / "model").read_bytes()), {}
-    fitted = model.member.preprocessing
+    model, found = from_bytes((folder / "model").read_bytes()), {}
     for split, path in zip(("train", "test"), files(folder, work), strict=True):
         arguments = parser().parse_args(["train", str(path), "--out", "-", *WORKS[work][1]])
-        batches = []
-        for chunk in open_records(path, arguments, Selection(), model).chunks:
-            examples = fitted.examples(chunk, None)
-            source = Resident.of(examples, chunk.ordinals, fitted.feeds, torch.device("cpu"))
-            batches += in_order(source, len(source))
-        arrays[f"{split}_labels"] = torch.cat([batch.targets for batch in batches]).numpy()
-        for index, name in enumerate(fitted.feeds):
-            values = torch.cat([batch.inputs[name] for batch in batches]).numpy()
-            arrays[f"{split}_{index}"] = values.astype(
-                "int32" if values.dtype.kind == "i" else "f4"
-            )
-    np.savez(folder / f"{work}.npz", **arrays)
+        chunks = open_records(path, arguments, Selection(), model).chunks
+        found |= encoded(model.member.preprocessing, split, chunks)
+    np.savez(folder / f"{work}.npz", **found)
     (folder / f"{work}.json").write_text(json.dumps(model.member.network))
+
+
+def encoded(fitted: Any, split: str, chunks: Iterable[Any]) -> dict[str, np.ndarray]:
+    """The rows as a network meets them under the preprocessing `fitted`, named for `arrays`."""
+    import torch
+
+    from hpcc_dl.data.loader import Resident, in_order
+
+    batches = []
+    for chunk in chunks:
+        examples = fitted.examples(chunk, None)
+        source = Resident.of(examples, chunk.ordinals, fitted.feeds, torch.device("cpu"))
+        batches += in_order(source, len(source))
+    found = {f"{split}_labels": torch.cat([batch.targets for batch in batches]).numpy()}
+    for index, name in enumerate(fitted.feeds):
+        values = torch.cat([batch.inputs[name] for batch in batches]).numpy()
+        found[f"{split}_{index}"] = values.astype("int32" if values.dtype.kind == "i" else "f4")
+    return found
+
+
+def arrays(folder: Path, work: str, split: str) -> tuple[list[np.ndarray], np.ndarray]:
+    stored = np.load(folder / f"{work}.npz")
+    count = len(stored.files) // 2 - 1
+    return [stored[f"{split}_{index}"] for index in range(count)], stored[f"{split}_labels"]
 
 
 if __name__ == "__main__":
