@@ -20,6 +20,7 @@ class Failure(str):
 @contextmanager
 def started(size, work):
     """Starts `work(place, log)` in each process. Gives them, and a pipe from each."""
+    assert not torch.cuda.is_initialized(), "Mark the test gpu(forks=True), and fork before CUDA."
     server_socket, forks = listen("127.0.0.1"), multiprocessing.get_context("fork")
     port, processes, pipes = server_socket.getsockname()[1], [], []
 

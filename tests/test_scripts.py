@@ -1,9 +1,11 @@
-"""scripts/run, as a new user meets it."""
+"""The scripts, as a new user meets them."""
 
+import json
 import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -75,3 +77,24 @@ def test_run_says_how_to_enable_a_python_plugin_that_eclcc_cannot_find():
     assert finished.returncode == 1
     assert "cannot find -lpy3embed" in finished.stdout + finished.stderr
     assert "add python3 to additionalPlugins" in finished.stderr
+
+
+def test_the_gpu_tests_pass_in_a_process_of_their_own(with_gpus):
+    argv = ["-m", "pytest", "-p", "no:cacheprovider", "-m", "gpu"]
+
+    assert " passed" in run(sys.executable, *argv, env=with_gpus, cwd=CHECKOUT)
+
+
+@pytest.mark.long
+def test_the_benchmark_of_steps_trains_alike_with_and_without_a_graph(tmp_path):
+    trainers, figures = ["ours", "eager", "graph-TF32"], tmp_path / "figures.json"
+    argv = ["--only", "steps", "--rounds", "1", "--networks", "Adult", "--json", figures]
+    path = os.pathsep.join([*sys.path, str(CHECKOUT / "scripts")])
+    variables = {**os.environ, "PYTHONPATH": path}
+
+    run(sys.executable, "-m", "benchmarks", *argv, "--trainers", *trainers, env=variables)
+
+    runs = json.loads(figures.read_text())["steps"]["Adult"]
+    accuracies = [runs[trainer][0]["accuracy"] for trainer in trainers]
+    assert min(accuracies) > 0.78  # of two classes that are equally common
+    assert max(accuracies) - min(accuracies) < 0.04
