@@ -25,10 +25,11 @@ class Objective(Criterion):
         loss: str | None,
         device: torch.device,
         own_loss: RowMeasure | None = None,
+        smoothing: float = 0.0,
     ) -> None:
         """`reconstructed` names the inputs that are the target, if the batches have none."""
         keras_loss = partial(loss_function, device=device)
-        super().__init__(task, TorchOps(device), link, loss, keras_loss, own_loss)
+        super().__init__(task, TorchOps(device), link, loss, keras_loss, own_loss, smoothing)
         self._reconstructed = reconstructed
 
     def expected(self, batch: Batch) -> Tensor:
@@ -44,10 +45,14 @@ class Objective(Criterion):
 
 
 def objective_of(
-    network: Network, preprocessing: Preprocessing, loss: str | None, device: torch.device
+    network: Network,
+    preprocessing: Preprocessing,
+    loss: str | None,
+    device: torch.device,
+    smoothing: float = 0.0,
 ) -> Objective:
     task, reconstructed = preprocessing.task, preprocessing.reconstructed
-    return Objective(task, reconstructed, network.link, loss, device, network.own_loss)
+    return Objective(task, reconstructed, network.link, loss, device, network.own_loss, smoothing)
 
 
 class TorchOps:
@@ -60,7 +65,7 @@ class TorchOps:
         """The rest are alike in both, so long as an axis is passed by position."""
         return getattr(torch, name)
 
-    def array(self, values: Sequence[float], dtype: str) -> Tensor:
+    def array(self, values: float | Sequence[float], dtype: str) -> Tensor:
         return torch.tensor(values, dtype=getattr(torch, dtype), device=self._device)
 
     def cast(self, values: Tensor, dtype: str) -> Tensor:

@@ -1,6 +1,7 @@
 """Joins a task's loss to a network's link, the option `loss` and the class weights."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from hpcc_dl.config import MARGIN_LOSSES, loss_name
@@ -17,16 +18,27 @@ class Criterion:
         loss: str | None,
         keras_loss: Callable[[str], Any],
         own_loss: Callable[[Tensor, Tensor], Tensor] | None,
+        smoothing: float = 0.0,
     ) -> None:
         """A `loss` that is named overrules `own_loss`, which the network's author wrote."""
         self.task, self.ops, self._link = task, ops, link
         self._own_loss = None if loss else own_loss
-        self._named: RowLoss | None = None
+        self._reported: RowLoss = lambda _, logits, targets: task.loss(ops, logits, targets)
+        self._trained = task.smoothed_loss(ops, smoothing) if smoothing else self._reported
+        self._is_plain = not (smoothing or self._own_loss)
         if (name := loss_name(loss)) and not task.is_own_loss(name, link):
             if name not in task.other_losses:
                 raise OptionError(f"loss: {name} does not suit the task, which is {task.name}.")
             named = KerasLoss(name, keras_loss(name), name in MARGIN_LOSSES and link is None)
-            self._named = task.named_loss(ops, named, link)
+            self._trained = self._reported = task.named_loss(ops, named, link)
+            self._is_plain = False
+            if smoothing:
+                self._trained = task.named_loss(ops, _smoothed(named, smoothing), link)
+        if self._own_loss and smoothing:
+            raise OptionError(
+                "label smoothing: expected a cross-entropy, but the network has a loss of its "
+                "own. Smooth the labels in that, or overrule it with the option loss."
+            )
         self._weights = self._tilt = None
         if task.class_weights:
             self.check_can_weigh("class weights")
@@ -38,23 +50,18 @@ class Criterion:
     def outputs(self, raw: Tensor) -> Tensor:
         return self.task.activate(self.ops, self._logits(raw))
 
-    def losses(self, raw: Tensor, targets: Tensor, tilt: Tensor | None = None) -> Tensor:
+    def losses(self, raw: Tensor, targets: Tensor) -> Tensor:
         """Each row's loss, as it is reported."""
-        if self._own_loss:
-            return self._own_loss(raw, targets)
-        logits = self._logits(raw) if tilt is None else self._logits(raw) + tilt
-        if self._named:
-            return self._named(raw, logits, targets)
-        return self.task.loss(self.ops, logits, targets)
+        return self._losses(self._reported, raw, targets, None)
 
     def training_losses(self, raw: Tensor, targets: Tensor) -> Tensor:
-        """Each row's loss under the class weights."""
-        losses = self.losses(raw, targets, self._tilt)
+        """Each row's loss under the class weights and label smoothing."""
+        losses = self._losses(self._trained, raw, targets, self._tilt)
         return losses if self._weights is None else losses * self.ops.take(self._weights, targets)
 
     def gradient(self, raw: Tensor, targets: Tensor) -> Tensor | None:
         """That of each row's training loss by its raw outputs, if it has a closed form."""
-        if self._own_loss or self._named or self._weights is not None:
+        if not self._is_plain or self._weights is not None:
             return None
         return self.task.loss_gradient(raw, targets, self._link)
 
@@ -68,5 +75,19 @@ class Criterion:
                 'the whole batch. Leave out its mean, or pass reduction="none".'
             )
 
+    def _losses(self, loss: RowLoss, raw: Tensor, targets: Tensor, tilt: Tensor | None) -> Tensor:
+        if self._own_loss:
+            return self._own_loss(raw, targets)
+        logits = self._logits(raw)
+        return loss(raw, logits if tilt is None else logits + tilt, targets)
+
     def _logits(self, raw: Tensor) -> Tensor:
         return self.task.logits(self.ops, raw, self._link)
+
+
+def _smoothed(loss: KerasLoss, share: float) -> KerasLoss:
+    if not loss.name.endswith("crossentropy"):
+        raise OptionError(
+            f"label smoothing: expected a cross-entropy, but the loss is {loss.name}."
+        )
+    return loss._replace(function=partial(loss.function, label_smoothing=share))

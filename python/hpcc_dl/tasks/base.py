@@ -35,7 +35,7 @@ class Answers(NamedTuple):
 
 class KerasLoss(NamedTuple):
     name: str
-    function: Callable[[Tensor, Tensor], Tensor]  # of targets and outputs
+    function: Callable[..., Tensor]  # of targets and outputs
     takes_logits: bool
 
 
@@ -169,6 +169,10 @@ class Task(ABC):
     @abstractmethod
     def loss(self, ops: Ops, logits: Tensor, targets: Tensor) -> Tensor:
         """Each row's loss, unless the user asks for another."""
+
+    def smoothed_loss(self, ops: Ops, share: float) -> RowLoss:
+        """`loss`, with that share of each target spread evenly over what it could have been."""
+        raise OptionError(f"label smoothing: expected a task with classes, received {self.name}.")
 
     def loss_gradient(self, raw: Tensor, targets: Tensor, link: str | None) -> Tensor | None:
         """The gradient of `loss` by torch's raw outputs, where a closed form can spare autograd."""

@@ -13,7 +13,7 @@ from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.retyping import as_flags
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk
-from hpcc_dl.tasks.base import Answers, Ops, Task, Tensor
+from hpcc_dl.tasks.base import Answers, Ops, RowLoss, Task, Tensor
 from hpcc_dl.tasks.classification import (
     LEAST_PROBABILITY,
     Classification,
@@ -87,6 +87,10 @@ class Multilabel(Classification):
     def loss(self, ops: Ops, logits: Tensor, targets: Tensor) -> Tensor:
         each = ops.binary_crossentropy(ops.cast(targets, "float32"), logits, from_logits=True)
         return ops.mean(each, 1)
+
+    def smoothed_loss(self, ops: Ops, share: float) -> RowLoss:
+        yes, no = (ops.array(part, "float32") for part in (1 - share / 2, share / 2))
+        return lambda _, logits, flags: self.loss(ops, logits, ops.where(flags, yes, no))
 
     def hits(self, ops: Ops, logits: Tensor, targets: Tensor, tilt: Tensor | None) -> Tensor:
         return ops.all(ops.equal(ops.sigmoid(logits) >= self.threshold, targets), 1)

@@ -88,7 +88,11 @@ class Regression(Task):
     def for_custom_loss(
         self, ops: Ops, outputs: Tensor, targets: Tensor, one_hot: bool
     ) -> tuple[Tensor, Tensor]:
-        scale, shift = ops.array(self.deviations, "float32"), ops.array(self.means, "float32")
+        # An array is copied from the host at each call, which rules out a CUDA graph.
+        scale, shift = (
+            values[0] if self.width == 1 else ops.array(values, "float32")
+            for values in (self.deviations, self.means)
+        )
         return outputs * scale + shift, ops.cast(targets, "float32") * scale + shift
 
     def answer(self, outputs: Array) -> Answers:

@@ -115,6 +115,17 @@ class SingleLabel(Classification):
     def activate(self, ops: Ops, logits: Tensor) -> Tensor:
         return ops.softmax(logits, 1)
 
+    def smoothed_loss(self, ops: Ops, share: float) -> RowLoss:
+        # Negated here, once. This is half the kernels of PyTorch's own smoothed cross-entropy.
+        each, places = share / self.width, ops.array(list(range(self.width)), "int64")
+        own, other = (ops.array(-part, "float32") for part in (1 - share + each, each))
+
+        def losses(raw: Tensor, logits: Tensor, classes: Tensor) -> Tensor:
+            shares = ops.where(ops.equal(classes[:, None], places), own, other)
+            return ops.sum(shares * ops.log_softmax(logits, 1), 1)
+
+        return losses
+
     def named_loss(self, ops: Ops, loss: KerasLoss, link: str | None) -> RowLoss:
         # Keras's loss sees what the network itself would give, unless that has to be tilted.
         sees_raw = not self.class_weights and (loss.takes_logits or link == "sigmoid")
