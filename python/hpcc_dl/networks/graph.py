@@ -3,7 +3,7 @@
 Keras has no public way to tell, so this is the one place that reads its private records.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,60 @@ class Call:
     sources: list[int]  # the positions of the calls that feed it, masks aside
     result: keras.KerasTensor
     is_plain: bool = True  # whether it is given its inputs as they are, and no other argument
+
+
+@dataclass(frozen=True)
+class Node:
+    """One use of a layer, an operation or a model, in one model's own graph."""
+
+    layer: Any
+    arguments: Any  # `args` and `kwargs`, which `fill_in` gives with tensors, found by symbols' ids
+    training: bool | None  # where this use fixes it
+    results: list[int]  # the ids of their symbols
+
+    @property
+    def sources(self) -> list[int]:
+        return list(map(id, self.arguments.keras_tensors))
+
+    def feeds_in_order(self, model: keras.Model) -> bool:
+        """Whether the model is given just its inputs, in an order that flattening them keeps."""
+        args, own = self.arguments.args, _functional(model)._inputs_struct
+        if len(args) != 1 or self.arguments.kwargs or len(self.sources) != len(model.inputs):
+            return False
+        return not isinstance(args[0], dict) or (isinstance(own, dict) and set(own) == set(args[0]))
+
+    def fits(self, model: keras.Model) -> bool:
+        pairs = zip(self.arguments.keras_tensors, model.inputs, strict=True)
+        return all((given.ndim, given.dtype) == (own.ndim, own.dtype) for given, own in pairs)
+
+
+def is_graph(layer: Any) -> bool:
+    """Whether it is a model that does nothing but run a graph of layers."""
+    if not isinstance(layer, keras.Model) or not hasattr(_functional(layer), "_nodes_by_depth"):
+        return False
+    return type(layer).__module__.startswith("keras.") and layer.activity_regularizer is None
+
+
+def nodes(model: keras.Model) -> list[Node]:
+    """In the order in which Keras runs them, without the keywords that say nothing."""
+    levels = sorted(_functional(model)._nodes_by_depth.items(), reverse=True)
+    return [_node(node) for _, level in levels for node in level if not node.is_input]
+
+
+def fitted(model: keras.Model, given: Sequence[Any]) -> list[Any]:
+    """Cast and squeezed, as a model fits what it is given to its own inputs."""
+    own = _functional(model)
+    return own._adjust_input_rank(own._convert_inputs_to_tensors(given))
+
+
+def layers_within(layer: keras.Layer) -> list[keras.Layer]:
+    """Itself too."""
+    return layer._flatten_layers()
+
+
+def added_losses(layer: keras.Layer) -> list[Any]:
+    """Those of its last call, without the penalties on its weights."""
+    return [loss for part in layers_within(layer) for loss in part._get_own_losses()]
 
 
 def trace(model: keras.Model) -> list[Call]:
@@ -103,6 +157,24 @@ def unwrapped(tensors: list[Any]) -> Any:
 
 def padding_mask(tensor: keras.KerasTensor) -> keras.KerasTensor | None:
     return getattr(tensor, "_keras_mask", None)
+
+
+def _node(node: Any) -> Node:
+    layer, keywords, training = node.operation, dict(node.arguments.kwargs), None
+    if isinstance(layer, keras.Layer):
+        training = keywords.pop("training", None)
+        if type(layer).__module__.startswith("keras."):  # whose arguments are None by default
+            keywords = {
+                name: value
+                for name, value in keywords.items()
+                if any(part is not None for part in keras.tree.flatten(value))
+            }
+    arguments = type(node.arguments)(*node.arguments.args, **keywords)
+    return Node(layer, arguments, training, list(map(id, node.outputs)))
+
+
+def _functional(model: keras.Model) -> Any:
+    return model._functional if isinstance(model, keras.Sequential) else model
 
 
 def _is_own_mask(mask: Any, given: tuple[Any, ...]) -> bool:

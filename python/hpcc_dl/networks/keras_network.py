@@ -12,10 +12,10 @@ from torch import Tensor
 from hpcc_dl.errors import ModelError
 from hpcc_dl.networks import anatomy, keras_json
 from hpcc_dl.networks.ending import detach_link, logit_bias
-from hpcc_dl.networks.graph import apply, flat_layers, named_weights
+from hpcc_dl.networks.graph import apply, flat_layers, is_graph, named_weights
 from hpcc_dl.networks.interface import Inputs, LayerSummary, Network
 from hpcc_dl.networks.layer_fixes import patch_layers
-from hpcc_dl.networks.lowering.layers import lower
+from hpcc_dl.networks.lowering.model import Lowered
 from hpcc_dl.networks.naming import position_of
 
 
@@ -54,16 +54,23 @@ class KerasNetwork(Network):
             for variable in model.weights:
                 variable.value.data = variable.value.data.contiguous()
             self.link, self._inverse = detach_link(model) if logits else (None, None)
-            self._direct = lower(model) if lowered else None
+            self._direct = Lowered(model) if lowered and is_graph(model) else None
         self._parts = [anatomy.Part.of(layer) for layer in flat_layers(model)]
         self.layers = summary(model)
         self._bias = None if self._inverse else logit_bias(model)
-        self.lowered_model = model if self._direct and not self._inverse else None
-        self.is_lowered = self._direct is not None
-        self.optimisations = ["layers as direct torch calls"] if self._direct else []
         self._names = [tensor.name for tensor in model.inputs]
+        left = dict.fromkeys(self._direct.left if self._direct else [model])
+        self.is_lowered = not left
+        if self._direct and self._direct.direct:
+            others = ", ".join(sorted({type(layer).__name__ for layer in left}))
+            self.optimisations = [f"layers as direct torch calls{others and ', but for '}{others}"]
         # Direct calls draw from torch.
-        self._generators = [] if self._direct else anatomy.seed_generators(model)
+        self._generators = [
+            generator
+            for layer in left
+            if isinstance(layer, keras.Layer)
+            for generator in anatomy.seed_generators(layer)
+        ]
         self._note_what_is_trained()
 
     @cached_property
@@ -74,6 +81,7 @@ class KerasNetwork(Network):
         with keras.device(self._device):
             if self._direct:
                 raw = self._direct(training, *[inputs[name] for name in self._names])
+                raw = raw if self.is_lowered else raw.float()
             else:
                 raw = apply(self._model, inputs, training).float()
         return self._inverse(raw) if self._inverse else raw
@@ -90,10 +98,10 @@ class KerasNetwork(Network):
 
     def extra_losses(self) -> list[Tensor]:
         if self._direct and not self._penalised:
-            return []
+            return list(self._direct.losses)
         with keras.device(self._device):
             if self._direct:
-                return [variable.regularizer(variable.value) for variable in self._penalised]
+                return [*self._direct.losses, *(v.regularizer(v.value) for v in self._penalised)]
             return list(self._model.losses)
 
     def after_step(self) -> None:

@@ -1,1 +1,1 @@
-"""Runs a Keras model as direct torch calls."""
+"""Runs a Keras model's layers as direct torch calls on the model's own weights."""

@@ -1,0 +1,119 @@
+"""The direct forms of convolutions."""
+
+from collections.abc import Callable
+
+import keras
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from hpcc_dl.networks.lowering import kernels
+from hpcc_dl.networks.lowering.forms import Form, activation, weight
+from hpcc_dl.networks.lowering.windows import as_image, like, margins, padded, sides
+
+
+def plain(layer: keras.Layer) -> Form:
+    kernel, bias, activate = weight(layer, "kernel"), weight(layer, "bias"), activation(layer)
+    usual = _form(layer, lambda image: _convolve(layer, image, kernel, bias))
+    is_simple = layer.rank == 2 and layer.groups == max(layer.dilation_rate) == 1
+    is_centred = all(size % 2 for size in layer.kernel_size) and max(layer.strides) == 1
+    is_even = layer.padding == "valid" or is_centred
+    if not (is_simple and is_even and bias is not None and kernels.is_thin(kernel)):
+        return usual
+    window = window_of(layer)
+
+    def form(training: bool, values: Tensor) -> Tensor:
+        if kernels.is_scoring(values) and kernels.has_room_for_patches(values, window):
+            return activate(kernels.thin_convolution(values, kernel, bias, window)[0])
+        return usual(training, values)
+
+    return form
+
+
+def depthwise(layer: keras.Layer) -> Form:
+    kernel, bias = weight(layer, "kernel"), weight(layer, "bias")
+    return _form(layer, lambda image: _convolve(layer, image, _by_channel(kernel), bias))
+
+
+def separable(layer: keras.Layer) -> Form:
+    first, second = weight(layer, "depthwise_kernel"), weight(layer, "pointwise_kernel")
+    bias = weight(layer, "bias")
+    return _form(
+        layer,
+        lambda image: functional.conv2d(
+            _convolve(layer, image, _by_channel(first), None), _for_torch(second), bias
+        ),
+    )
+
+
+def transposed(layer: keras.Layer) -> Form:
+    kernel, bias = weight(layer, "kernel"), weight(layer, "bias")
+    strides, dilations = sides(layer.strides), sides(layer.dilation_rate)
+    spread = functional.conv_transpose3d if layer.rank == 3 else functional.conv_transpose2d
+    extras = [None] * (len(strides) - layer.rank) + [*(layer.output_padding or [None] * layer.rank)]
+    around = [
+        _transposed_margins(layer.padding, *along)
+        for along in zip(_spans(layer), strides, extras, strict=True)
+    ]
+
+    def convolve(image: Tensor) -> Tensor:
+        whole = spread(image, _for_torch(kernel), stride=strides, dilation=dilations)
+        cut = padded(whole, around)
+        return cut if bias is None else cut + bias.to(cut.dtype).view(-1, *[1] * len(strides))
+
+    return _form(layer, convolve)
+
+
+def window_of(layer: keras.Layer) -> kernels.Window:
+    padding = [size // 2 * (layer.padding == "same") for size in layer.kernel_size]
+    return kernels.Window(layer.kernel_size, layer.strides, padding)
+
+
+def _form(layer: keras.Layer, convolve: Callable[[Tensor], Tensor]) -> Form:
+    activate = activation(layer)
+    if activate is torch.relu_:
+        return lambda _, values: like(values, convolve(as_image(values)).relu_())
+    return lambda _, values: activate(like(values, convolve(as_image(values))))
+
+
+def _convolve(layer: keras.Layer, image: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
+    strides = sides(layer.strides)
+    around = margins(image, layer.padding, _spans(layer), strides)
+    # torch pads both ends alike, so only what one has over the other needs a copy.
+    even = [min(pair) for pair in around]
+    image = padded(image, [(a - both, b - both) for (a, b), both in zip(around, even, strict=True)])
+    convolve = functional.conv3d if layer.rank == 3 else functional.conv2d
+    groups = int(image.shape[1]) // int(kernel.shape[-2])
+    return convolve(
+        image, _for_torch(kernel), bias, strides, even, sides(layer.dilation_rate), groups
+    )
+
+
+def _for_torch(kernel: Tensor) -> Tensor:
+    """In the layout and the type that the convolution works in, by one copy."""
+    moved = (kernel[None] if kernel.dim() == 3 else kernel).movedim((-1, -2), (0, 1))
+    if kernels.is_traced():  # ONNX has no layouts
+        return moved
+    device = kernel.device.type
+    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else kernel.dtype
+    layout = torch.channels_last if moved.dim() == 4 else torch.channels_last_3d
+    return moved.to(dtype, memory_format=layout)
+
+
+def _by_channel(kernel: Tensor) -> Tensor:
+    """A depthwise kernel as that of a convolution with a group for each channel."""
+    return kernel.flatten(-2).unsqueeze(-2)
+
+
+def _spans(layer: keras.Layer) -> list[int]:
+    pairs = zip(sides(layer.kernel_size), sides(layer.dilation_rate), strict=True)
+    return [(size - 1) * dilation + 1 for size, dilation in pairs]
+
+
+def _transposed_margins(padding: str, span: int, stride: int, extra: int | None) -> tuple[int, int]:
+    """What Keras adds to all the places that the kernel reaches. `extra` is `output_padding`."""
+    if padding == "valid":
+        return 0, max(stride - span, 0) if extra is None else extra
+    growth = stride - span if extra is None else span % 2 - span + extra
+    cut = max(-growth, 0) // 2
+    return -cut, growth + cut
