@@ -10,6 +10,7 @@ import os
 import re
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
 from functools import partial
@@ -67,6 +68,8 @@ def keras_fit(backend: str, work: str, folder: Path, epochs: int, scored: int) -
 
 def jax_steps(plan: Any, folder: Path) -> Figures:
     """Follows a `step_works.Plan`."""
+    # Keras says this of a recurrent layer that gives only its last state, which needs no mask.
+    warnings.filterwarnings("ignore", ".*will therefore destroy the mask")
     model, epoch = _keras_trained("jax", plan.name, folder, plan.batch, plan.epochs)
     inputs, labels = arrays(folder, plan.name, "test")
     model.steps_per_execution = 1  # which is sooner compiled
