@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from hpcc_dl.communicator import SINGLE_PROCESS
 from hpcc_dl.config import EvaluateOptions, FitOptions
+from hpcc_dl.data.loader import Batch, Pending
 from hpcc_dl.inference.scorer import Scorer
 from hpcc_dl.jobs import fit as fit_job
 from hpcc_dl.records.selection import Selection
@@ -58,6 +59,18 @@ def step_for(network, objective, rows, **options):
     step = Step(replica, Strategy(), fast_paths)
     step.fast_paths = fast_paths
     return step
+
+
+def pending(batch):
+    """A batch that is already made, as a loader would give it."""
+    tensors = [*batch.inputs.values(), *(part for part in batch[1:] if part is not None)]
+
+    def make(*given):
+        rest = iter(given[len(batch.inputs) :])
+        inputs = dict(zip(batch.inputs, given, strict=False))
+        return Batch(inputs, *(None if part is None else next(rest) for part in batch[1:]))
+
+    return Pending(make, tensors)
 
 
 def evaluate(model, data, **options):

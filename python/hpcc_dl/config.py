@@ -21,28 +21,20 @@ from hpcc_dl.options import (
     whole,
 )
 
+_ADAM = {"learning_rate": 0.001, "beta1": 0.9, "beta2": 0.999, "epsilon": 1e-7}
 # Each optimizer's own options, with their defaults.
 OPTIMIZERS: dict[str, dict[str, float | bool]] = {
     "sgd": {"learning_rate": 0.01, "momentum": 0.0, "nesterov": False},
     "rmsprop": {"learning_rate": 0.001, "rho": 0.9, "epsilon": 1e-7},
     "adagrad": {"learning_rate": 0.01, "epsilon": 1e-7},
     "adadelta": {"learning_rate": 1.0, "rho": 0.95, "epsilon": 1e-7},
-    "adam": {
-        "learning_rate": 0.001,
-        "beta1": 0.9,
-        "beta2": 0.999,
-        "epsilon": 1e-7,
-        "amsgrad": False,
-    },
-    "adamax": {"learning_rate": 0.002, "beta1": 0.9, "beta2": 0.999, "epsilon": 1e-7},
-    "nadam": {
-        "learning_rate": 0.001,
-        "beta1": 0.9,
-        "beta2": 0.999,
-        "epsilon": 1e-7,
-        "schedule_decay": 1.0,
-    },
+    "adam": {**_ADAM, "amsgrad": False},
+    "adamw": {**_ADAM, "amsgrad": False},
+    "adamax": {**_ADAM, "learning_rate": 0.002},
+    "nadam": {**_ADAM, "schedule_decay": 1.0},
+    "muon": {**_ADAM, "momentum": 0.95},
 }
+_WEIGHT_DECAYS = {"adamw": 0.004, "muon": 0.004}  # the others have none unless it is given
 OPTIMIZER_OPTIONS = sorted({name for own in OPTIMIZERS.values() for name in own})
 METRICS = (
     "loss",
@@ -90,6 +82,7 @@ _STRATEGIES_OF = {
     "compress": ("sync",),
     "sync_every": ("local", "elastic"),
     "staleness": ("server",),
+    "weight_average": ("sync", "local", "elastic"),
 }
 
 
@@ -124,13 +117,13 @@ class FitOptions(Options):
     threshold: float | None = option(None, PROBABILITY, "the least probability that is positive")
     device: str = option("auto", _DEVICE, _DEVICE_MEANING)
     decay: float = option(0.0, NOT_NEGATIVE, "divides the rate by 1 + decay * step")
-    momentum: float | None = option(None, SHARE, "sgd: the momentum")
+    momentum: float | None = option(None, SHARE, "sgd, muon: the momentum")
     nesterov: bool | None = option(None, FLAG, "sgd: use Nesterov's momentum")
     rho: float | None = option(None, SHARE, "rmsprop, adadelta: the running averages' decay")
     epsilon: float | None = option(None, POSITIVE, "all but sgd: guards against dividing by zero")
-    beta1: float | None = option(None, SHARE, "adam, adamax, nadam: the first moment's decay")
-    beta2: float | None = option(None, SHARE, "adam, adamax, nadam: the second moment's decay")
-    amsgrad: bool | None = option(None, FLAG, "adam: use AMSGrad")
+    beta1: float | None = option(None, SHARE, "adam and its kin: the first moment's decay")
+    beta2: float | None = option(None, SHARE, "adam and its kin: the second moment's decay")
+    amsgrad: bool | None = option(None, FLAG, "adam, adamw: use AMSGrad")
     schedule_decay: float | None = option(None, NOT_NEGATIVE, "nadam: how fast momentum warms up")
     freeze: str = option("", TEXT, "layers to leave as they are: names, positions, or 'body'")
     backend: str | None = option(None, one_of("torch", "tensorflow"), "what Keras runs on")
@@ -167,6 +160,15 @@ class FitOptions(Options):
     precision: str = option(
         "auto", one_of("auto", "float32", "bfloat16", "float16"), "auto goes by the hardware"
     )
+    weight_decay: float | None = option(
+        None, NOT_NEGATIVE, "shrinks weights by this times the rate (adamw, muon: 0.004)"
+    )
+    clip_norm: float | None = option(None, POSITIVE, "the most that the gradients' norm may be")
+    warmup: float = option(0.0, SHARE, "the share of the run over which the rate rises from 0")
+    label_smoothing: float = option(0.0, SHARE, "the share of a label spread over all classes")
+    weight_average: float = option(
+        0.0, SHARE, "keep a moving average of the weights, which decays by this, such as 0.99"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -179,7 +181,7 @@ class FitOptions(Options):
         for name, strategies in _STRATEGIES_OF.items():
             if getattr(self, name) and self.strategy not in strategies:
                 raise OptionError(
-                    f"{name.replace('_', ' ')} is an option of {' and '.join(strategies)}, but the "
+                    f"{name.replace('_', ' ')} is an option of {', '.join(strategies)}, but the "
                     f"strategy is {self.strategy}."
                 )
         if (self.checkpoint_steps or self.checkpoint_minutes) and not self.checkpoint:
@@ -214,7 +216,9 @@ class FitOptions(Options):
             200, max(10, _STEPS_WANTED // math.ceil(training_rows / batch_size))
         )
         stops_early = is_validated and (self.epochs is None or self.monitor != "loss")
-        defaults = OPTIMIZERS[self.optimizer]
+        defaults = OPTIMIZERS[self.optimizer] | {
+            "weight_decay": _WEIGHT_DECAYS.get(self.optimizer, 0.0)
+        }
         unset = {name: value for name, value in defaults.items() if getattr(self, name) is None}
         return dataclasses.replace(
             self,

@@ -41,6 +41,10 @@ def check_format(
         )
 
 
+def first_line(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}".partition("\n")[0]
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     """Words the complaint about a name that is not among `known`, with the likeliest fix."""
     known = sorted(known)

@@ -71,6 +71,7 @@ def _ours(folder: Path, augment: str | None = None) -> Callable[[], Iterable]:
     from hpcc_dl import devices
     from hpcc_dl.data.augmentation import Augmentation
     from hpcc_dl.data.loader import widen
+    from hpcc_dl.data.warping import warp
     from hpcc_dl.preprocessing.pipeline import Preprocessing, fit_features
     from hpcc_dl.records.files import read_pictures
     from hpcc_dl.records.problems import Problems
@@ -96,7 +97,8 @@ def _ours(folder: Path, augment: str | None = None) -> Callable[[], Iterable]:
                 if augment is not None:
                     images = widen(torch.from_numpy(images), feed)
                 if augment:
-                    images = augmentation.apply(images, augmentation.draw(chunk.ordinals, 0, 1))
+                    changes = augmentation.draw(chunk.ordinals, 0, 1)
+                    images = warp(images, *augmentation.matrices(changes, feed.shape))
                 yield images
 
     return load

@@ -17,7 +17,7 @@ from hpcc_dl.jobs import fit
 from hpcc_dl.preprocessing.encoders.base import Feed
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk, Records
-from making import Log, mlp, rows_by_worker
+from making import Log, mlp, pending, rows_by_worker
 from picture_files import photograph, saved
 from processes import together
 
@@ -33,12 +33,15 @@ def changed(request, monkeypatch):
     """Gives eight changed copies of an image, each with what was drawn for it."""
     if request.param == "with_opencv":
         pytest.importorskip("cv2")
-    monkeypatch.setattr(warping, "warp", getattr(warping, request.param))
+    sample = getattr(warping, request.param)
+    for name in ("with_torch", "with_opencv"):
+        monkeypatch.setattr(warping, name, sample)
 
     def run(text, pixels=PIXELS):
         augmentation = Augmentation.parse(text)
         changes = augmentation.draw(np.arange(1, 9), seed=0, epoch=1)
-        images = augmentation.apply(torch.from_numpy(np.stack([pixels] * 8)), changes).numpy()
+        matrices = augmentation.matrices(changes, pixels.shape)
+        images = warping.warp(torch.from_numpy(np.stack([pixels] * 8)), *matrices).numpy()
         return [(images[n], changes._make(part[n] for part in changes)) for n in range(8)]
 
     return run
@@ -148,12 +151,12 @@ class Copies:
     def batches(self, plan, epoch=0):
         for rows in plan:
             image = torch.from_numpy(np.stack([PIXELS] * len(rows))).to(self.device)
-            yield Batch({"image": image, "age": torch.ones(len(rows), 1)}, None, None)
+            yield pending(Batch({"image": image, "age": torch.ones(len(rows), 1)}, None, None))
 
 
 def seen(ordinals, plan, seed=0, epoch=1):
     source = Augmentation.parse(ALL_SIX).wrap(Copies(ordinals), FEEDS, seed)
-    batches = list(source.batches(list(map(np.array, plan)), epoch))
+    batches = [batch.made() for batch in source.batches(list(map(np.array, plan)), epoch)]
     assert all((batch.inputs["age"] == 1).all() for batch in batches)
     return torch.cat([batch.inputs["image"] for batch in batches])
 
@@ -162,6 +165,7 @@ def test_a_row_changes_alike_in_any_batch_on_any_worker():
     alone = seen([1, 2, 3, 4], [[0, 1, 2, 3]])
 
     assert torch.equal(seen([2, 4], [[1], [0]]), alone[[3, 1]])
+    assert torch.equal(seen([1, 2, 3, 4], [[0], [1], [2]] * 12)[-3:], alone[:3])
     assert not torch.equal(alone[0], alone[1])
     assert not torch.equal(seen([1], [[0]], seed=1)[0], alone[0])
     assert not torch.equal(seen([1], [[0]], epoch=2)[0], alone[0])
@@ -192,7 +196,7 @@ def test_nothing_changes_outside_training():
 def test_a_batch_stays_on_its_device():
     source = Augmentation.parse(ALL_SIX).wrap(Copies([1, 2], "meta"), FEEDS, 0)
 
-    (batch,) = source.batches([np.arange(2)], epoch=1)
+    batch = next(source.batches([np.arange(2)], epoch=1)).made()
 
     assert (batch.inputs["image"].device.type, batch.inputs["image"].shape[1:]) == (
         "meta",

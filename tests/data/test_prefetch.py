@@ -65,7 +65,7 @@ def test_rows_held_on_the_host_reach_another_device_whole():
     examples = Examples({"x": np.ones((9, 2, 2), np.uint8)}, np.arange(9), np.ones(9))
     held, feeds = as_batch(examples, torch.device("cpu")), {"x": Feed("array", (2, 2), "uint8")}
     source = Resident(held, feeds, torch.device("meta"), np.arange(9), np.arange(1, 10))
-    (batch,) = source.batches([np.array([4, 1, 7])])
+    batch = next(source.batches([np.array([4, 1, 7])])).made()
     found = [(t.device.type, t.dtype, t.shape) for t in (batch.inputs["x"], *batch[1:])]
     assert found == [
         ("meta", torch.float32, (3, 2, 2)),

@@ -107,7 +107,7 @@ def epoch(source, number=1, size=16):
     if order is None:
         order = np.random.default_rng(number).permutation(len(source))
     plan = np.split(order, range(size, len(order), size))
-    return source.ordinals[order], list(source.batches(plan, number))
+    return source.ordinals[order], [batch.made() for batch in source.batches(plan, number)]
 
 
 def spelt(batches):

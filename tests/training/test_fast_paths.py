@@ -15,12 +15,9 @@ from hpcc_dl.tasks.binary import Binary
 from hpcc_dl.tasks.multiclass import Multiclass
 from hpcc_dl.tasks.regression import Regression
 from hpcc_dl.tasks.single_label import SingleLabel
-from hpcc_dl.training import memory
-from hpcc_dl.training.cuda_graph import Graphed
-from hpcc_dl.training.fast_paths import precision_for
-from hpcc_dl.training.gradients import LossScale
-from hpcc_dl.training.step import Autograd
-from making import step_for
+from hpcc_dl.training import memory, precision
+from hpcc_dl.training.precision import LossScale, suited_to
+from making import pending, step_for
 
 ROWS = 6
 THREE, TWO = Multiclass([], list("abc"), [1.0] * 3), Binary([], list("ab"), [1.0] * 2)
@@ -96,10 +93,9 @@ def step_of(model, task, lowered=True, device="cpu", **options):
     return step_for(network, objective, ROWS, **{"precision": "float32", **options})
 
 
-def gradients(step, batch, scale=1.0, on_gradient=None):
-    result = step.forward_backward(batch, scale, on_gradient)
-    step.replica.metrics.add(batch, result)
-    return result.gradients
+def gradients(step, batch):
+    make, tensors = pending(batch)
+    return step.learn(batch.weights.new_ones(1), tensors, make)
 
 
 def batch_for(model, task, device="cpu"):
@@ -127,22 +123,11 @@ def assert_close(ours, plain, tolerance):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_gradients_without_autograd_are_autograds(case, monkeypatch):
-    monkeypatch.setattr(kernels, "_WIDE_VECTORS", False)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
-    monkeypatch.setattr(kernels, "_PATCH_VALUES", 4 * 5 * 6 * 36)  # so the last piece is short
+def test_training_kernels_give_the_plain_gradients(case):
     model, task = CASES[case][0](), CASES[case][1]
     fast, plain = (step_of(model, task, lowered) for lowered in (True, False))
-    told = {}
-    for batch in (batch_for(model, task), batch_for(model, task)):
-        found = gradients(fast, batch, 0.5, told.__setitem__)
-        assert_close(found, gradients(plain, batch, 0.5), 1e-5)
-
-    assert (fast.fast_paths.taken, plain.fast_paths.taken) == (["gradients without autograd"], [])
-    assert sorted(told) == list(range(len(found)))
-    torch.testing.assert_close(
-        fast.replica.metrics.sums(), plain.replica.metrics.sums(), rtol=1e-5, atol=0
-    )
+    batch = batch_for(model, task)
+    assert_close(gradients(fast, batch), gradients(plain, batch), 1e-5)
 
 
 @pytest.mark.parametrize("least_for_onednn", [1, 1_000])
@@ -164,32 +149,12 @@ def test_an_overflow_shows_in_a_batch_of_any_size(rows):
         assert step_of(dense(), THREE).network.forward(inputs, False).isnan().all()
 
 
-def test_a_mask_too_long_to_keep_has_its_rate(monkeypatch):
-    monkeypatch.setattr(kernels, "_LONGEST_MASK", 9_999)
-    mask = kernels.dropout_mask(torch.ones(1_000, 100), 0.2)
-    assert (mask.unique().tolist(), mask.mean()) == ([0, 1.25], pytest.approx(1, abs=0.01))
-
-
-@pytest.mark.parametrize("activation", ["relu", "linear"])
-def test_dropout_without_autograd_drops_what_autograds_does(activation, monkeypatch):
-    dropping = [layers.Dropout(0.4), layers.Dense(9, activation), layers.Dropout(0.4)]
-    model = chain((5,), *dropping, layers.Dense(3))
-    step, batch = step_of(model, THREE), batch_for(model, THREE)
-    masks = {width: 2.0 * torch.randint(2, (ROWS, width)) for width in (5, 9)}
-    monkeypatch.setattr(kernels, "dropout_mask", lambda values, _: masks[values.shape[1]])
-    given = batch.inputs["x"].clone()
-    found = gradients(step, batch)
-
-    assert batch.inputs["x"].equal(given)
-    plain = Autograd(step.replica, "float32")(batch, 1.0, None)
-    assert_close(found, plain.gradients, 1e-5)
-
-
-@pytest.mark.parametrize("values", [torch.ones(64, 32), torch.ones(32, 64).t()])
-def test_masks_cut_from_one_are_as_independent_as_fresh_ones(values):
+@pytest.mark.parametrize("shape", [(64, 32), (7, 300)])
+def test_masks_cut_from_one_are_as_independent_as_fresh_ones(shape):
     torch.manual_seed(0)
-    assert kernels.dropout_mask(values, 0.25).stride() == values.stride()
-    dropped = torch.stack([kernels.dropout_mask(values, 0.25) == 0 for _ in range(2_000)]).float()
+    masks = torch.stack([kernels.dropout_mask(torch.ones(shape), 0.25) for _ in range(2_000)])
+    assert masks.unique().tolist() == pytest.approx([0, 4 / 3])
+    dropped = (masks == 0).float()
     # Each bound is about five standard errors.
     assert (dropped.mean(0) - 0.25).abs().max() < 0.05
     for axis in range(3):  # the next step, row and unit
@@ -199,27 +164,13 @@ def test_masks_cut_from_one_are_as_independent_as_fresh_ones(values):
 @pytest.mark.parametrize(("units", "rows", "threads"), [(8, 6, 1), (20_000, 6, 2), (8, 10**5, 2)])
 def test_only_a_small_step_keeps_to_one_thread(units, rows, threads):
     model, before = chain((5,), layers.Dense(units), layers.Dense(3)), torch.get_num_threads()
-    step, batch = step_of(model, THREE, batch_size=rows), batch_for(model, THREE)
     torch.set_num_threads(2)
     try:
-        plain = [gradient.clone() for gradient in gradients(step, batch)]
-        with step.fast_paths.threads():
+        with step_of(model, THREE, batch_size=rows).fast_paths.in_force():
             assert torch.get_num_threads() == threads
-            assert_close(gradients(step, batch), plain, 1e-5)
         assert torch.get_num_threads() == 2
     finally:
         torch.set_num_threads(before)
-
-
-def test_a_branch_a_shared_layer_or_a_penalty_is_left_to_autograd():
-    values, shared = keras.Input((3,), name="x"), layers.Dense(3)
-    middle = layers.Dense(2)(values)
-    models = [
-        keras.Model(values, shared(shared(values))),
-        keras.Model(values, layers.Concatenate()([middle, layers.Dense(1)(middle)])),
-        chain((3,), layers.Dense(3, kernel_regularizer="l2")),
-    ]
-    assert [step_of(model, THREE).fast_paths.taken for model in models] == [[]] * 3
 
 
 @pytest.mark.parametrize(("kind", "tolerance"), [("bfloat16", 0.05), ("float16", 0.005)])
@@ -229,7 +180,7 @@ def test_sixteen_bits_come_close(kind, tolerance):
     batch = batch_for(model, THREE)
     found, expected = gradients(half, batch), gradients(plain, batch)
 
-    assert half.fast_paths.precision == kind
+    assert half.fast_paths.precision.name == kind
     assert not all(map(torch.equal, found, expected))
     assert_close(found, expected, tolerance)
 
@@ -245,43 +196,27 @@ def test_an_overflow_in_float16_costs_one_step_and_halves_the_scale():
 @pytest.mark.parametrize(
     ("generation", "expected"), [(6, "float32"), (7, "float16"), (8, "bfloat16"), (9, "bfloat16")]
 )
-def test_precision_suits_the_card(generation, expected, monkeypatch):
+def test_precision_suits_the_card_and_the_step(generation, expected, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (generation, 0))
-    network = step_of(dense(), THREE).network
-    assert precision_for(network, 128, torch.device("cuda", 0)) == expected
+    chosen = [suited_to(operations, torch.device("cuda", 0)) for operations in (1e7, 1e11)]
+    assert chosen == ["float32", expected]
 
 
-def test_a_graph_that_cannot_be_captured_gives_way_with_a_reason():
-    model = dense()
-    step, batch = step_of(model, THREE), batch_for(model, THREE)
-    plain = Autograd(step.replica, "float32")
-    passes = step.fast_paths.attempt("CUDA graph", Graphed(lambda *_: 1 / 0), plain)
-    for _ in range(2):
-        assert_close(passes(batch, 1.0, None).gradients, gradients(step, batch), 1e-5)
-    (reason,) = step.replica.listener.notes
-    assert reason.startswith("Going on without CUDA graph. ")
-    assert "CUDA graph" not in step.fast_paths.taken
+@pytest.mark.parametrize("wanted", ["auto", "bfloat16"])
+def test_sixteen_bits_are_given_up_only_if_nobody_asked_for_them(wanted, monkeypatch):
+    monkeypatch.setattr(precision, "suited_to", lambda *_: "bfloat16")
+    notes, square = [], torch.eye(2)
+    chosen = precision.Precision(wanted, 1e11, torch.device("cpu"), notes.append)
 
+    def forward():
+        return torch.zeros(2, 2).index_copy_(0, torch.arange(2), square @ square).sum(1)
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("case", CASES)
-def test_a_cuda_graph_gives_the_plain_gradients(case):
-    model, task = CASES[case][0](), CASES[case][1]
-    fast, plain = (step_of(model, task, lowered, "cuda:0") for lowered in (True, False))
-    for _ in range(3):
-        batch = batch_for(model, task, "cuda:0")
-        assert_close(gradients(fast, batch), gradients(plain, batch), 1e-2)
-    assert fast.fast_paths.taken == ["CUDA graph"]
-
-
-@pytest.mark.gpu
-def test_a_compiled_network_gives_the_plain_gradients():
-    model = dense()
-    plain = step_of(model, THREE, False, "cuda:0")
-    fast = step_for(plain.network, plain.replica.objective, 10**18, precision="float32")
-    batch = batch_for(model, THREE, "cuda:0")
-    assert_close(gradients(fast, batch), gradients(plain, batch), 1e-2)
-    assert fast.fast_paths.taken == ["compilation"]
+    if wanted == "auto":
+        assert (chosen.run(forward).tolist(), chosen.name) == ([1, 1], "float32")
+        assert notes[0].startswith("Going on without bfloat16. RuntimeError: index_copy")
+    else:
+        with pytest.raises(RuntimeError, match="index_copy"):
+            chosen.run(forward)
 
 
 def test_a_network_too_big_for_the_device_is_given_a_batch_size(monkeypatch):

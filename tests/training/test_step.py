@@ -6,7 +6,6 @@ import pytest
 import torch
 from keras import layers, optimizers
 
-from hpcc_dl.config import OPTIMIZERS
 from hpcc_dl.data.loader import Batch
 from hpcc_dl.inference.objective import Objective
 from hpcc_dl.networks.keras_network import KerasNetwork, configuration
@@ -15,7 +14,7 @@ from hpcc_dl.tasks.multiclass import Multiclass
 from hpcc_dl.tasks.multilabel import Multilabel
 from hpcc_dl.tasks.regression import Regression
 from hpcc_dl.tasks.single_label import SingleLabel
-from making import step_for
+from making import pending, step_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation")  # inside Keras
 
@@ -56,7 +55,7 @@ def assert_same_steps(model, task, optimizer, keras_loss, /, scale=1.0, weigh=Fa
         batch = Batch(
             {"x": torch.tensor(rows)}, torch.tensor(ours), torch.tensor(weights) if weigh else None
         )
-        step(number, batch)
+        step(number, pending(batch))
         assert step.replica.metrics.take().loss / ROWS == pytest.approx(loss, rel=1e-4, abs=1e-6)
     after = zip(before, network.state().values(), model.get_weights(), strict=True)
     for first, our_last, their_last in after:
@@ -81,6 +80,10 @@ VARIANTS = [
     ("adam", {"decay": 0.5}, {"learning_rate": DECAYING}),
     ("adamax", {}, {}),
     ("nadam", {}, {}),
+    ("adamw", {}, {}),
+    ("adamw", {"weight_decay": 20.0}, {}),
+    ("sgd", {"momentum": 0.9, "weight_decay": 20.0}, {}),
+    ("sgd", {"clip_norm": 1e-3}, {"global_clipnorm": 1e-3}),
 ]
 
 
@@ -154,28 +157,3 @@ def test_a_percentage_error_is_of_the_target_in_its_own_units():
     objective = Objective(Regression([], [100.0], [10.0]), [], None, "mape", torch.device("cpu"))
     losses = objective.losses(torch.tensor([[1.0]]), torch.tensor([[0.0]]))
     assert losses.item() == pytest.approx(10)
-
-
-@pytest.mark.parametrize("optimizer", OPTIMIZERS)
-def test_a_step_stays_on_its_device_and_reads_nothing_back(optimizer):
-    """The meta device holds no values, so reading one fails, as does mixing in a CPU tensor.
-
-    Keras's own calls lose their gradients there, so the network is one that is lowered.
-    """
-    parts = [
-        layers.Conv2D(2, 3, kernel_regularizer="l2", kernel_constraint="max_norm"),
-        layers.MaxPooling2D(),
-        layers.Flatten(),
-        layers.Dropout(0.2),
-        layers.Dense(3, "softmax"),
-    ]
-    task = Multiclass([], list("abc"), [1.0, 2.0, 3.0])
-    step = step_of(chain(*parts, shape=(6, 6, 1)), task, "meta", optimizer=optimizer)
-    with torch.device("meta"):
-        batch = Batch({"x": torch.ones(2, 6, 6, 1)}, torch.ones(2).long(), torch.ones(2))
-    step(0, batch)
-    state = step.replica.state
-    slots = [tensor for slot in state.optimizer.slots.values() for tensor in slot]
-    assert all(
-        tensor.is_meta for tensor in [step.replica.metrics.sums(), *state.weights.values(), *slots]
-    )

@@ -22,7 +22,7 @@ from hpcc_dl.cluster.rendezvous import World
 from hpcc_dl.cluster.strategies import STRATEGIES
 from hpcc_dl.communicator import SINGLE_PROCESS, Communicator
 from hpcc_dl.config import FitOptions
-from hpcc_dl.data.loader import Batch, Wrapper
+from hpcc_dl.data.loader import Pending, Wrapper
 from hpcc_dl.progress import Listener, SilentListener, only_first
 from hpcc_dl.records.columns import Array
 from hpcc_dl.training.trainer import Worker
@@ -152,7 +152,7 @@ class _Monitored(Wrapper):
 
     heartbeat: Heartbeat
 
-    def batches(self, plan: Sequence[Array], epoch: int = 0) -> Iterator[Batch]:
+    def batches(self, plan: Sequence[Array], epoch: int = 0) -> Iterator[Pending]:
         try:
             self.heartbeat.progress()
             for batch in self.loader.batches(plan, epoch):

@@ -1,14 +1,16 @@
 """Changes training images at random, by nothing but the seed, the epoch and each row's ordinal."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from hpcc_dl.data import warping
-from hpcc_dl.data.loader import Batch, Loader, Wrapper
+from hpcc_dl.data.loader import Batch, Loader, Pending, Wrapper
+from hpcc_dl.data.warping import warp
 from hpcc_dl.errors import OptionError, unknown
 from hpcc_dl.options import SHARE, Rule, items, one_of
 from hpcc_dl.preprocessing.encoders.base import Feed
@@ -25,6 +27,7 @@ _AMOUNTS: dict[str, tuple[Rule, Any]] = {
     "colour": (SHARE, 0.2),
 }
 _LUMA = np.array([0.299, 0.587, 0.114])  # of ITU-R BT.601
+_BATCHES_A_DRAW = 32  # NumPy's calls for a single batch would take as long as a GPU's step
 
 
 class Changes(NamedTuple):
@@ -104,8 +107,8 @@ class Augmentation:
         return pixels or grids
 
     def wrap(self, loader: Loader, feeds: Mapping[str, Feed], seed: int) -> Loader:
-        names = list(self.images_among(feeds))
-        return _Augmented(loader, self, names, seed) if names else loader
+        images = self.images_among(feeds)
+        return _Augmented(loader, self, images, seed) if images else loader
 
     def draw(self, ordinals: Array, seed: int, epoch: int) -> Changes:
         # Each change has keys of its own, so that adding one leaves the others as they were.
@@ -125,30 +128,45 @@ class Augmentation:
             *(1 + self.colour * draw for draw in colours),
         )
 
-    def apply(self, batch: Tensor, changes: Changes) -> Tensor:
-        """May overwrite the batch."""
-        images = batch.reshape(*batch.shape[:3], -1)
-        _, height, width, channels = images.shape
-        colours = changes.colours(channels) if self.colour else None
-        return warping.warp(images, changes.geometry(height, width), colours).reshape(batch.shape)
+    def matrices(self, changes: Changes, shape: Sequence[int]) -> list[Tensor]:
+        """What `warp` needs to make the changes to images of this shape."""
+        height, width, channels = (*shape, 1)[:3]
+        colours = [changes.colours(channels)] if self.colour else []
+        return [torch.from_numpy(m).float() for m in (changes.geometry(height, width), *colours)]
 
 
 @dataclass(frozen=True)
 class _Augmented(Wrapper):
     augmentation: Augmentation
-    names: list[str]  # of the inputs that are images; those of one row change alike
+    images: dict[str, Feed]  # those of one row change alike
     seed: int
 
-    def batches(self, plan: Sequence[Array], epoch: int = 0) -> Iterator[Batch]:
-        batches, ordinals = self.loader.batches(plan, epoch), self.ordinals
+    def batches(self, plan: Sequence[Array], epoch: int = 0) -> Iterator[Pending]:
+        batches = self.loader.batches(plan, epoch)
         if not epoch:
-            return batches
-        return (
-            self._changed(batch, self.augmentation.draw(ordinals[rows], self.seed, epoch))
-            for batch, rows in zip(batches, plan, strict=True)
-        )
+            yield from batches
+            return
+        for number, (make, tensors) in enumerate(batches):
+            if number % _BATCHES_A_DRAW == 0:
+                group = plan[number : number + _BATCHES_A_DRAW]
+                drawn = self._draw(group, epoch, tensors[0].device)
+            yield Pending(partial(self._changed, make, len(tensors)), [*tensors, *next(drawn)])
 
-    def _changed(self, batch: Batch, changes: Changes) -> Batch:
-        apply = self.augmentation.apply
-        changed = {name: apply(batch.inputs[name], changes) for name in self.names}
-        return batch._replace(inputs=batch.inputs | changed)
+    def _draw(
+        self, plan: Sequence[Array], epoch: int, device: torch.device
+    ) -> Iterator[tuple[Tensor, ...]]:
+        """Each batch's matrices, for one feed after another."""
+        changes = self.augmentation.draw(self.ordinals[np.concatenate(plan)], self.seed, epoch)
+        split = (
+            matrices.to(device, non_blocking=True).split(list(map(len, plan)))
+            for feed in self.images.values()
+            for matrices in self.augmentation.matrices(changes, feed.shape)
+        )
+        return zip(*split, strict=True)
+
+    def _changed(self, make: Callable[..., Batch], count: int, *tensors: Tensor) -> Batch:
+        """`make` takes the first `count` tensors, and the rest are matrices."""
+        batch, each = make(*tensors[:count]), (len(tensors) - count) // len(self.images)
+        for name, start in zip(self.images, range(count, len(tensors), each), strict=True):
+            batch.inputs[name] = warp(batch.inputs[name], *tensors[start : start + each])
+        return batch

@@ -1,9 +1,9 @@
 """Holds encoded rows as narrow as they came, and widens them a batch at a time."""
 
-import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, repeat
+from functools import partial
+from itertools import chain
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -16,13 +16,28 @@ from hpcc_dl.preprocessing.encoders.base import Feed
 from hpcc_dl.preprocessing.pipeline import Examples
 from hpcc_dl.records.columns import Array
 
-_VALUES_AT_ONCE = 2**17
-
 
 class Batch(NamedTuple):
     inputs: dict[str, Tensor]
     targets: Tensor | None
     weights: Tensor | None
+
+
+class Pending(NamedTuple):
+    """A batch that has yet to be made.
+
+    Only `tensors` differ between one loader's batches, so a replayed step can include `make`.
+    """
+
+    make: Callable[..., Batch]
+    tensors: Sequence[Tensor]  # on the device, each with a row for each of the batch's
+
+    @property
+    def rows(self) -> int:
+        return self.tensors[0].shape[0]
+
+    def made(self) -> Batch:
+        return self.make(*self.tensors)
 
 
 Pick = tuple[Batch, Tensor]  # many rows as they are held, and those of them that make a batch
@@ -40,7 +55,7 @@ class Loader(Protocol):
     def own_order(self, seed: int, epoch: int) -> Array | None:
         """The positions shuffled as it can afford to read them, or None if any order will do."""
 
-    def batches(self, plan: Sequence[Array], epoch: int = 0) -> Iterator[Batch]:
+    def batches(self, plan: Sequence[Array], epoch: int = 0) -> Iterator[Pending]:
         """A batch for each array of positions, none of them empty. Epoch 0 is not for training."""
 
 
@@ -63,7 +78,8 @@ class Wrapper:
 
 def in_order(loader: Loader, size: int) -> Iterator[Batch]:
     rows = len(loader)
-    return loader.batches([np.arange(n, min(n + size, rows)) for n in range(0, rows, size)])
+    plan = [np.arange(n, min(n + size, rows)) for n in range(0, rows, size)]
+    return map(Pending.made, loader.batches(plan))
 
 
 @dataclass(frozen=True)
@@ -97,25 +113,18 @@ class Resident:
     def own_order(self, seed: int, epoch: int) -> None:
         return None
 
-    def batches(self, plan: Sequence[Array], epoch: int = 0) -> Iterator[Batch]:
+    def batches(self, plan: Sequence[Array], epoch: int = 0) -> Iterator[Pending]:
         if not plan:
             return iter(())
         order = torch.from_numpy(self.rows[np.concatenate(plan)]).to(self.home)
-        # Narrow rows are taken many batches at a time, as the calls would cost more than the rows.
-        width = sum(math.prod(feed.network_shape) for feed in self.feeds.values())
-        count = max(1, _VALUES_AT_ONCE // max(1, width * len(plan[0])))
-        sizes = [list(map(len, plan[n : n + count])) for n in range(0, len(plan), count)]
-        picks = ((self.held, rows) for rows in order.split(list(map(sum, sizes))))
-        return chain.from_iterable(map(_cut, deliver(picks, self.feeds, self.device), sizes))
+        parts = order.split(list(map(len, plan)))
+        if self.home.type != self.device.type:
+            return deliver(((self.held, rows) for rows in parts), self.feeds, self.device)
+        return (Pending(self._take, [rows]) for rows in parts)
 
-
-def _cut(whole: Batch, sizes: list[int]) -> Iterable[Batch]:
-    if len(sizes) == 1:
-        return [whole]
-    inputs = zip(*(values.split(sizes) for values in whole.inputs.values()), strict=True)
-    targets, weights = (repeat(None) if part is None else part.split(sizes) for part in whole[1:])
-    named = (dict(zip(whole.inputs, parts, strict=True)) for parts in inputs)
-    return map(Batch, named, targets, weights)
+    def _take(self, rows: Tensor) -> Batch:
+        taken = (tensor.index_select(0, rows) for tensor in _listed(self.held, self.feeds))
+        return _widened(self.feeds, _parts_of(self.held), *taken)
 
 
 def as_batch(examples: Examples, home: torch.device) -> Batch:
@@ -134,26 +143,36 @@ def as_batch(examples: Examples, home: torch.device) -> Batch:
 
 def deliver(
     picks: Iterator[Pick], feeds: Mapping[str, Feed], device: torch.device
-) -> Iterator[Batch]:
-    """Gives each batch widened, on the device. Only those that must travel take a thread."""
+) -> Iterator[Pending]:
+    """Takes each batch's rows from the host to the device. If they must travel, a thread does."""
     if (first := next(picks, None)) is None:
         return
-    has_targets, has_weights = (part is not None for part in first[0][1:])
-    listed = (
-        ([*(held.inputs[name] for name in feeds), *(t for t in held[1:] if t is not None)], rows)
-        for held, rows in chain([first], picks)
-    )
+    make = partial(_widened, feeds, _parts_of(first[0]))
+    listed = ((_listed(held, feeds), rows) for held, rows in chain([first], picks))
     taken: Iterator[list[Tensor]]
-    if first[1].device.type == device.type:
+    if device.type == "cpu":
         taken = ([tensor.index_select(0, rows) for tensor in tensors] for tensors, rows in listed)
     else:
         taken = prefetch.to_device(listed, device)
     for tensors in taken:
-        yield Batch(
-            {name: widen(t, feed) for (name, feed), t in zip(feeds.items(), tensors, strict=False)},
-            tensors[len(feeds)] if has_targets else None,
-            tensors[-1] if has_weights else None,
-        )
+        yield Pending(make, tensors)
+
+
+def _listed(held: Batch, feeds: Mapping[str, Feed]) -> list[Tensor]:
+    return [*(held.inputs[name] for name in feeds), *(t for t in held[1:] if t is not None)]
+
+
+def _parts_of(held: Batch) -> tuple[bool, bool]:
+    return held.targets is not None, held.weights is not None
+
+
+def _widened(feeds: Mapping[str, Feed], parts: tuple[bool, bool], *listed: Tensor) -> Batch:
+    has_targets, has_weights = parts
+    return Batch(
+        {name: widen(t, feed) for (name, feed), t in zip(feeds.items(), listed, strict=False)},
+        listed[len(feeds)] if has_targets else None,
+        listed[-1] if has_weights else None,
+    )
 
 
 def widen(values: Tensor, feed: Feed) -> Tensor:

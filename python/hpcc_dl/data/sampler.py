@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcc_dl.communicator import Communicator
-from hpcc_dl.data.loader import Batch, Loader
+from hpcc_dl.data.loader import Loader, Pending
 from hpcc_dl.preprocessing.splits import random_keys
 from hpcc_dl.records.columns import Array
 
@@ -111,7 +111,7 @@ class Batches:
     """Gives this worker's rows for each step, or None, with their share of the step's."""
 
     def __init__(self, loader: Loader, passes: Iterable[list[BatchIndices]], epoch: int) -> None:
-        def load() -> Generator[tuple[Batch | None, float], None, None]:
+        def load() -> Generator[tuple[Pending | None, float], None, None]:
             for steps in passes:
                 batches = loader.batches([rows for rows, _ in steps if len(rows)], epoch)
                 for rows, share in steps:
@@ -122,7 +122,7 @@ class Batches:
         self.close = self._loaded.close
         self.waited = 0.0  # seconds, for the loader
 
-    def __next__(self) -> tuple[Batch | None, float]:
+    def __next__(self) -> tuple[Pending | None, float]:
         asked = time.perf_counter()
         found = next(self._loaded)
         self.waited += time.perf_counter() - asked

@@ -11,7 +11,7 @@ import torch
 
 from hpcc_dl.data import prefetch
 from hpcc_dl.data.encoding import Arrays, Encoding, Shapes, as_examples
-from hpcc_dl.data.loader import Batch, Pick, as_batch, deliver
+from hpcc_dl.data.loader import Pending, Pick, as_batch, deliver
 from hpcc_dl.preprocessing.encoders.base import Feed
 from hpcc_dl.preprocessing.splits import random_keys
 from hpcc_dl.records.columns import Array
@@ -66,7 +66,7 @@ class Streamed:
             ]
         return order
 
-    def batches(self, plan: Sequence[Array], epoch: int = 0) -> Iterator[Batch]:
+    def batches(self, plan: Sequence[Array], epoch: int = 0) -> Iterator[Pending]:
         def fetch(group: Sequence[Array]) -> list[Pick]:
             arrays, places = self.store.fetch(self.rows[np.concatenate(group)])
             held = as_batch(as_examples(arrays), torch.device("cpu"))

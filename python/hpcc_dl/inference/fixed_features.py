@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from hpcc_dl import machine
-from hpcc_dl.data.loader import Batch, Loader, Resident, Wrapper, in_order
+from hpcc_dl.data.loader import Loader, Pending, Resident, Wrapper, in_order
 from hpcc_dl.inference import predict
 from hpcc_dl.networks.interface import Inputs, Network
 from hpcc_dl.preprocessing.encoders.base import Feed
@@ -23,7 +23,7 @@ class _Features(Wrapper):
 
     held: Resident
 
-    def batches(self, plan: Sequence[Array], epoch: int = 0) -> Iterator[Batch]:
+    def batches(self, plan: Sequence[Array], epoch: int = 0) -> Iterator[Pending]:
         return self.held.batches(plan, epoch)
 
 

@@ -71,6 +71,10 @@ class Network(Protocol):
         """Penalties from the last forward pass."""
         return []
 
+    def after_backward(self) -> None:
+        """Runs once the gradients are known."""
+        return
+
     def after_step(self) -> None:
         """Runs after the optimizer has moved the parameters."""
         return
@@ -78,6 +82,10 @@ class Network(Protocol):
     def reseed(self, seed: int) -> None:
         """Restarts any random numbers that do not come from torch's own generator."""
         return
+
+    def python_state(self) -> object:
+        """What a user's code keeps outside tensors. A step that changes it cannot be replayed."""
+        return None
 
 
 def operations_a_row(network: Network) -> float:

@@ -43,13 +43,15 @@ class Loop:
         state, schedule = self._state, self._schedule
         while not schedule.is_finished():
             last_rate = self._train_epoch()
-            self._end_epoch(last_rate)
+            with self._replica.average.in_use():
+                self._end_epoch(last_rate)
             self._save_if_due()
             if not schedule.is_finished() and not goes_on(state.history[-1]):
                 break
         if self._save and state.steps != self._saved_steps:
             self._save(state)
         if not state.best_weights:  # which only early stopping keeps
+            self._replica.average.adopt()
             return len(state.history)
         predict.assign(self._replica.network, state.best_weights)
         return state.best_epoch

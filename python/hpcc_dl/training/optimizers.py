@@ -1,18 +1,23 @@
-"""Keras's seven optimizers, each as a few operations over all the parameters at once.
+"""The optimizers, each as a few operations over all the parameters at once.
 
-torch's own are not used, because they place epsilon elsewhere and so take different steps.
+They follow Keras's formulas. torch's own place epsilon elsewhere, and so take different steps.
+Whatever changes from one step to the next comes as a tensor, so that an update can be replayed.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from hpcc_dl.config import OPTIMIZERS, FitOptions
+from hpcc_dl.networks.interface import Network
+from hpcc_dl.training import muon
 
 _FIRST_ACCUMULATOR = 0.1
+_ENDLESS = 1e12  # steps, after which the fused kernel corrects for no bias
 
 Tensors = list[Tensor]
 
@@ -24,57 +29,107 @@ class OptimizerState:
     momentum_product: float = 1.0  # Nadam's
 
 
+class Rates(NamedTuple):
+    """What changes between updates. They are worked out as floats, and applied as tensors."""
+
+    gradient: Any  # multiplies the gradient
+    mean: Any  # multiplies its running mean, and corrects for that starting at zero
+    squares: Any  # divides the running mean of its squares, likewise
+    kept: Any  # the share of a weight that decay leaves
+
+
 @dataclass(frozen=True)
 class _Update:
     """What an update works on."""
 
     parameters: Tensors
     gradients: Tensors
-    rate: float
+    rates: Rates
     state: OptimizerState
+    matrices: dict[int, muon.AsMatrix]
+    endless: Tensor
 
     def slot(self, name: str, first: float = 0.0) -> Tensors:
         if name not in self.state.slots:
             self.state.slots[name] = [torch.full_like(p, first) for p in self.parameters]
         return self.state.slots[name]
 
+    def descend(self, directions: Tensors, rate: Tensor, divisors: Sequence[Tensor]) -> None:
+        moves = torch._foreach_mul(directions, rate)
+        torch._foreach_addcdiv_(self.parameters, moves, list(divisors), -1)
+
 
 class Optimizer:
-    def __init__(self, options: FitOptions, parameters: Tensors, state: OptimizerState) -> None:
-        self._update, self._parameters, self._state = _UPDATES[options.optimizer], parameters, state
+    def __init__(
+        self,
+        options: FitOptions,
+        network: Network,
+        state: OptimizerState,
+        copies: Tensors | None = None,
+    ) -> None:
+        """It moves the network's parameters, or else `copies` of them."""
+        self._options, self._state = options, state
+        self._parameters = copies or network.parameters()
+        self._matrices = muon.hidden_matrices(network)
+        self._endless = self._parameters[0].new_full((), _ENDLESS)
         self._settings = {
             name: getattr(options, name)
             for name in OPTIMIZERS[options.optimizer]
-            if name != "learning_rate"
+            if name not in ("learning_rate", "schedule_decay")
         }
 
+    def advance(self, rate: float) -> Rates:
+        """Counts an update, and works out its rates on the host."""
+        state, options = self._state, self._options
+        state.steps += 1
+        beta1, beta2, count = options.beta1 or 0.0, options.beta2 or 0.0, state.steps
+        kept = max(0.0, 1 - rate * (options.weight_decay or 0.0))
+        if options.schedule_decay is None:  # which Nadam alone has
+            root = 1.0 if options.optimizer == "adamax" else math.sqrt(1 - beta2**count)
+            return Rates(rate, rate * root / (1 - beta1**count), 1.0, kept)
+        now, following = (
+            beta1 * (1 - 0.96 ** (n * options.schedule_decay) / 2) for n in (count, count + 1)
+        )
+        product = state.momentum_product = state.momentum_product * now
+        of_mean = rate * following / (1 - product * following)
+        return Rates(rate * (1 - now) / (1 - product), of_mean, 1 - beta2**count, kept)
+
     @torch.no_grad()
-    def step(self, gradients: Tensors, rate: float) -> None:
-        self._state.steps += 1
+    def step(self, gradients: Sequence[Tensor], rates: Rates) -> None:
         # Fused kernels take every tensor to be laid out as its parameter is.
         laid_out = [gradient.contiguous() for gradient in gradients]
-        self._update(_Update(self._parameters, laid_out, rate, self._state), **self._settings)
+        if most := self._options.clip_norm:
+            excess = (torch.nn.utils.get_total_norm(laid_out) / most).clamp_(min=1)
+            laid_out = list(torch._foreach_div(laid_out, excess))
+        # Biases and normalisation's scales do not overfit, and shrinking them only hinders.
+        if self._options.weight_decay and (wide := [p for p in self._parameters if p.ndim > 1]):
+            torch._foreach_mul_(wide, rates.kept)
+        update = _Update(
+            self._parameters, laid_out, rates, self._state, self._matrices, self._endless
+        )
+        _UPDATES[self._options.optimizer](update, **self._settings)
 
 
 def _sgd(step: _Update, momentum: float, nesterov: bool) -> None:
+    moves = torch._foreach_mul(step.gradients, step.rates.gradient)
     if momentum:
         velocity = step.slot("velocity")
         torch._foreach_mul_(velocity, momentum)
-        torch._foreach_add_(velocity, step.gradients, alpha=-step.rate)
+        torch._foreach_sub_(velocity, moves)
         torch._foreach_add_(step.parameters, velocity, alpha=momentum if nesterov else 1.0)
     if nesterov or not momentum:
-        torch._foreach_add_(step.parameters, step.gradients, alpha=-step.rate)
+        torch._foreach_sub_(step.parameters, moves)
 
 
 def _rmsprop(step: _Update, rho: float, epsilon: float) -> None:
     squares = _average_squares(step.slot("squares"), step.gradients, rho)
-    torch._foreach_addcdiv_(step.parameters, step.gradients, _root(squares, epsilon), -step.rate)
+    step.descend(step.gradients, step.rates.gradient, _root(squares, epsilon))
 
 
 def _adagrad(step: _Update, epsilon: float) -> None:
     squares = step.slot("squares", _FIRST_ACCUMULATOR)
     torch._foreach_addcmul_(squares, step.gradients, step.gradients)
-    torch._foreach_addcdiv_(step.parameters, step.gradients, _root(squares, epsilon), -step.rate)
+    step.descend(step.gradients, step.rates.gradient, _root(squares, epsilon))
 
 
 def _adadelta(step: _Update, rho: float, epsilon: float) -> None:
@@ -83,27 +138,42 @@ def _adadelta(step: _Update, rho: float, epsilon: float) -> None:
     torch._foreach_mul_(moves, step.gradients)
     torch._foreach_div_(moves, _root(squares, epsilon))
     _average_squares(step.slot("moves"), moves, rho)
-    torch._foreach_add_(step.parameters, moves, alpha=-step.rate)
+    torch._foreach_mul_(moves, step.rates.gradient)
+    torch._foreach_sub_(step.parameters, moves)
 
 
-def _adam(step: _Update, beta1: float, beta2: float, epsilon: float, amsgrad: bool) -> None:
-    count = torch.full((), step.state.steps, dtype=torch.float32, device=step.parameters[0].device)
-    torch._fused_adam_(
-        step.parameters,
-        step.gradients,
-        step.slot("mean"),
-        step.slot("squares"),
-        step.slot("peak") if amsgrad else [],
-        [count] * len(step.parameters),
-        lr=step.rate,
+def _adam(
+    step: _Update,
+    beta1: float,
+    beta2: float,
+    epsilon: float,
+    amsgrad: bool = False,
+    leaving: Container[int] = (),
+) -> None:
+    groups = [step.parameters, step.gradients, step.slot("mean"), step.slot("squares")]
+    groups.append(step.slot("peak") if amsgrad else [])
+    groups = [[part for n, part in enumerate(group) if n not in leaving] for group in groups]
+    # Keras adds epsilon before correcting for bias, so the correction is in the rate instead.
+    torch.ops.aten._fused_adam_.tensor_lr(
+        *groups,
+        [step.endless] * len(groups[0]),
+        lr=step.rates.mean,
         beta1=beta1,
         beta2=beta2,
         weight_decay=0.0,
-        # Keras adds epsilon before the bias correction, and this kernel adds it after.
-        eps=epsilon / math.sqrt(1 - beta2**step.state.steps),
+        eps=epsilon,
         amsgrad=amsgrad,
         maximize=False,
     )
+
+
+def _muon(step: _Update, momentum: float, beta1: float, beta2: float, epsilon: float) -> None:
+    _adam(step, beta1, beta2, epsilon, leaving=step.matrices)
+    for index, as_matrix in step.matrices.items():
+        gradient, mean = step.gradients[index], step.slot("mean")[index]
+        ahead = gradient.lerp(mean.lerp_(gradient, 1 - momentum), momentum)
+        move = muon.direction(as_matrix(ahead))
+        as_matrix(step.parameters[index]).addcmul_(move, step.rates.gradient, value=-1)
 
 
 def _adamax(step: _Update, beta1: float, beta2: float, epsilon: float) -> None:
@@ -111,27 +181,18 @@ def _adamax(step: _Update, beta1: float, beta2: float, epsilon: float) -> None:
     torch._foreach_lerp_(mean, step.gradients, 1 - beta1)
     torch._foreach_mul_(peak, beta2)
     torch._foreach_maximum_(peak, torch._foreach_abs(step.gradients))
-    rate = step.rate / (1 - beta1**step.state.steps)
-    torch._foreach_addcdiv_(step.parameters, mean, torch._foreach_add(peak, epsilon), -rate)
+    step.descend(mean, step.rates.mean, torch._foreach_add(peak, epsilon))
 
 
-def _nadam(
-    step: _Update, beta1: float, beta2: float, epsilon: float, schedule_decay: float
-) -> None:
-    count = step.state.steps
-    now, following = (beta1 * (1 - 0.96 ** (n * schedule_decay) / 2) for n in (count, count + 1))
-    step.state.momentum_product *= now
-    product, mean = step.state.momentum_product, step.slot("mean")
+def _nadam(step: _Update, beta1: float, beta2: float, epsilon: float) -> None:
+    mean = step.slot("mean")
     torch._foreach_lerp_(mean, step.gradients, 1 - beta1)
     squares = _average_squares(step.slot("squares"), step.gradients, beta2)
-    scale = list(torch._foreach_div(squares, 1 - beta2**count))
+    scale = list(torch._foreach_div(squares, step.rates.squares))
     torch._foreach_sqrt_(scale)
     torch._foreach_add_(scale, epsilon)
-    for direction, share in (
-        (mean, following / (1 - product * following)),
-        (step.gradients, (1 - now) / (1 - product)),
-    ):
-        torch._foreach_addcdiv_(step.parameters, direction, scale, -step.rate * share)
+    step.descend(mean, step.rates.mean, scale)
+    step.descend(step.gradients, step.rates.gradient, scale)
 
 
 def _average_squares(average: Tensors, values: Tensors, decay: float) -> Tensors:
@@ -152,6 +213,8 @@ _UPDATES: dict[str, Callable[..., None]] = {
     "adagrad": _adagrad,
     "adadelta": _adadelta,
     "adam": _adam,
+    "adamw": _adam,
     "adamax": _adamax,
     "nadam": _nadam,
+    "muon": _muon,
 }

@@ -11,6 +11,7 @@ from hpcc_dl.progress import Listener
 from hpcc_dl.training.metrics import RunningMetrics
 from hpcc_dl.training.schedule import Schedule
 from hpcc_dl.training.state import State
+from hpcc_dl.training.weights import WeightAverage
 
 
 class Replica:
@@ -32,7 +33,8 @@ class Replica:
         self.state = self._restore(resumed) if resumed else State(network.state())
         steps_an_epoch = math.ceil(sum(rows_by_worker) / (options.batch_size or 1))
         self.schedule = Schedule(options, steps_an_epoch, self.state)
-        self.metrics = RunningMetrics(objective, self.device, network.own_loss is not None)
+        self.metrics = RunningMetrics(min(options.batch_size or 1, self.rows), self.device)
+        self.average = WeightAverage(network, options.weight_average, self.state.optimizer, comm)
 
     def _restore(self, state: State) -> State:
         predict.assign(self.network, state.weights)

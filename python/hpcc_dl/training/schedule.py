@@ -29,13 +29,17 @@ class Schedule:
         if self._options.minutes:  # the rate falls all the way in whichever ends first
             seconds = state.seconds + self.seconds_a_step * (step - state.steps)
             done = min(1.0, max(done, seconds / self.budget))
+        warmup, slowing = self._options.warmup, 1 + self._options.decay * step
+        if done < warmup:  # so that the first step is not wasted, each has the rate at its end
+            return self._first_rate * min(1.0, (done + 1 / self.steps) / warmup) / slowing
+        done = (done - warmup) / (1 - warmup)
         factor = {
             "cosine": (1 + math.cos(math.pi * done)) / 2,
             "linear": 1 - done,
             "plateau": state.plateau_factor,
             "constant": 1.0,
         }[self._options.schedule]
-        return self._first_rate * factor / (1 + self._options.decay * step)
+        return self._first_rate * factor / slowing
 
     def is_finished(self) -> bool:
         state = self._state

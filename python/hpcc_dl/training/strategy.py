@@ -1,15 +1,18 @@
 """What a strategy supplies: how workers combine their gradients, or their weights."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from torch import Tensor
 
-from hpcc_dl.training.gradients import GradientHook
+# Is told of a gradient, by its parameter's index, while the others are still being computed.
+GradientHook = Callable[[int, Tensor], None]
 
 
 class Strategy:
     """As it stands this combines nothing, for one worker. cluster/strategies/ has the others."""
 
+    # Whether `combine_gradients` has work to do, which cuts a replayed step in two.
+    exchanges_gradients = False
     # Whether the workers' gradients are added up, so that each is scaled by its share of the rows.
     sums_gradients = False
     # Lets a gradient set off for the other workers while the backward pass is still running.

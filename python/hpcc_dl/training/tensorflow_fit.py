@@ -26,7 +26,8 @@ from hpcc_dl.training.replica import Replica
 _HONOURED = {
     *("backend", "epochs", "batch_size", "optimizer", "seed", "schedule", "decay", "loss"),
     *("split", "split_by", "validation_share", "monitor", "patience", "minutes", "device"),
-    *("class_weights", "threshold", "freeze", "augment", "bad_rows", "hold", *OPTIMIZER_OPTIONS),
+    *("class_weights", "threshold", "freeze", "augment", "bad_rows", "hold", "warmup"),
+    *OPTIMIZER_OPTIONS,
 } - {"schedule_decay"}
 _AS_IT_IS = {"workers": 1, "schedule_decay": 1.0, "precision": "float32"}
 _KERAS_NAMES = {"beta1": "beta_1", "beta2": "beta_2"}
@@ -42,6 +43,7 @@ def is_wanted(options: FitOptions, earlier: Member | None) -> bool:
         if field.name not in _HONOURED
         and getattr(options, field.name) not in (None, field.default, _AS_IT_IS.get(field.name))
     ]
+    refused += [options.optimizer] if options.optimizer in ("adamw", "muon") else []
     if refused:
         raise OptionError(
             f"backend: tensorflow is Keras's own fit on one worker, and cannot honour "
@@ -69,8 +71,9 @@ class TensorFlowStep:
 
         def steps() -> Iterator[tuple[Inputs, Tensor, Tensor, float]]:
             for number in span:
-                batch, _ = next(batches)
-                assert batch is not None  # one worker has all the rows
+                pending, _ = next(batches)
+                assert pending is not None  # one worker has all the rows
+                batch = pending.made()
                 expected = replica.objective.expected(batch)
                 weights = torch.ones(len(expected)) if batch.weights is None else batch.weights
                 yield batch.inputs, expected, weights, schedule.rate(number)

@@ -15,16 +15,14 @@ from hpcc_dl.data.augmentation import Augmentation
 from hpcc_dl.data.loader import Loader
 from hpcc_dl.data.sampler import Sampler
 from hpcc_dl.errors import OptionError
-from hpcc_dl.inference import fixed_features, predict
+from hpcc_dl.inference import fixed_features
 from hpcc_dl.inference.objective import objective_of
 from hpcc_dl.models.model import Member, Model, Provenance
 from hpcc_dl.networks import build, description, frameworks, lone_rows
 from hpcc_dl.networks.frameworks import Built
-from hpcc_dl.networks.interface import Network
 from hpcc_dl.progress import Epoch, Listener, SilentListener
-from hpcc_dl.records import serialization
 from hpcc_dl.tasks.base import Task
-from hpcc_dl.training import calibration, memory, warm_start
+from hpcc_dl.training import calibration, memory, warm_start, weights
 from hpcc_dl.training.fast_paths import FastPaths
 from hpcc_dl.training.loop import Loop
 from hpcc_dl.training.replica import Replica
@@ -133,7 +131,7 @@ def train(
     lone_rows.check_batch_size(network, batch_size, is_tensorflow)
     memory.check(network, min(batch_size, training_rows), len(workers), device)
     objective = objective_of(network, preprocessing, options.loss, device)
-    _broadcast_weights(network, comm)
+    weights.broadcast(network, comm)  # one seed gives other weights on another kind of device
     training, validation = (worker.monitored(s) for s in _loaders(spec, built, rows, worker))
     if len(workers) > 1:
         place = f"{len(workers)} workers ({options.strategy}), the first with {place}"
@@ -149,7 +147,7 @@ def train(
         strategy, fast_paths = worker.strategy(replica), FastPaths(replica)
         step = TensorFlowStep(replica) if is_tensorflow else Step(replica, strategy, fast_paths)
         sampler = Sampler(training, batch_size, options.seed, comm, strategy.own_batch_size)
-        with fast_paths.threads():
+        with fast_paths.in_force():
             kept_epoch = Loop(replica, step.run, sampler, validation, save).run(goes_on)
 
     has_two_sigmoids = network.link == "sigmoid" and network.layers[-1].shape != [1]
@@ -168,15 +166,15 @@ def train(
         validation_rows=validation_rows,
         device=workers[0]["device"],
         optimisations=[rows.storage, *network.optimisations, *fast_paths.taken],
-        precision=fast_paths.precision,
+        precision=fast_paths.precision.name,
         warnings=spec.statistics.warnings,
         layout=spec.layout,
         workunit=spec.workunit,
         workers=workers,
         origin=earlier.provenance.origin if earlier else f"seed {options.seed}",
     )
-    weights = {name: weight.detach().cpu().numpy() for name, weight in network.state().items()}
-    member = Member(spec.description, built.stored, preprocessing, weights, built.framework)
+    arrays = {name: weight.detach().cpu().numpy() for name, weight in network.state().items()}
+    member = Member(spec.description, built.stored, preprocessing, arrays, built.framework)
     return Model([member], provenance)
 
 
@@ -191,16 +189,6 @@ def _loaders(spec: RunSpec, built: Built, rows: Loaders, worker: Worker) -> list
         training = Augmentation.parse(options.augment).wrap(rows.training, feeds, options.seed)
         return [training, precomputed(rows.validation)]
     return [precomputed(rows.training), precomputed(rows.validation)]
-
-
-def _broadcast_weights(network: Network, comm: Communicator) -> None:
-    """One seed gives other weights on another kind of device."""
-    if comm.size > 1:
-        own = {name: weight.detach().cpu().numpy() for name, weight in network.state().items()}
-        first, _ = serialization.arrays_in(
-            comm.broadcast(b"" if comm.rank else serialization.of_arrays(own))
-        )
-        predict.assign(network, {name: torch.tensor(weight) for name, weight in first.items()})
 
 
 def _check_monitor(monitor: str, task: Task) -> None:

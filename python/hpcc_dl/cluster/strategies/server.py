@@ -15,12 +15,14 @@ from torch import Tensor
 from hpcc_dl.cluster.process_group import ProcessGroup
 from hpcc_dl.cluster.strategies.coordinator import calling
 from hpcc_dl.cluster.strategies.flat import Average, Flat, statistics
-from hpcc_dl.training.optimizers import Optimizer
+from hpcc_dl.training.optimizers import Optimizer, Rates
 from hpcc_dl.training.replica import Replica
 from hpcc_dl.training.strategy import Strategy
 
 
 class Server(Strategy):
+    exchanges_gradients = True
+
     def __init__(self, group: ProcessGroup, replica: Replica) -> None:
         self._group, self._replica = group, replica
         self._message = Flat(replica.network.parameters())  # gradients going, and weights coming
@@ -56,7 +58,9 @@ class _Served:
         self._gradients = Flat(parameters, parameters[0].device)
         self._earlier = self.weights.values.clone()  # as they were a step ago
         self._momentum = options.beta1 or options.momentum or 0.0
-        self._optimizer = Optimizer(options, self.weights.parts, replica.state.optimizer)
+        self._optimizer = Optimizer(
+            options, replica.network, replica.state.optimizer, self.weights.parts
+        )
         self._schedule, self._staleness = replica.schedule, staleness
         self._step, self._unclaimed = span.start, len(span)
 
@@ -67,7 +71,8 @@ class _Served:
         elif pulled:
             self._gradients.values.copy_(values)
             self._earlier.copy_(self.weights.values)
-            self._optimizer.step(self._gradients.parts, self._schedule.rate(self._step))
+            rates = self._optimizer.advance(self._schedule.rate(self._step))
+            self._optimizer.step(self._gradients.parts, Rates(*self._earlier.new_tensor(rates)))
             self._step += 1
         if not self._unclaimed:
             return range(0)

@@ -15,7 +15,7 @@ _BUCKET_BYTES = 2**20
 
 
 class Sync(Strategy):
-    sums_gradients = True
+    exchanges_gradients = sums_gradients = True
 
     def __init__(self, group: ProcessGroup, replica: Replica) -> None:
         self._group, self._replica = group, replica
@@ -60,22 +60,26 @@ class _Buckets:
         self._ready: set[int] = set()
         self._sent: list[Work] = []
 
-    def put(self, index: int, gradient: Tensor | None) -> None:
-        if gradient is None:
-            self._parts[index].zero_()
-        else:
-            self._parts[index].copy_(gradient)
+    def put(self, index: int, gradient: Tensor) -> None:
+        self._parts[index].copy_(gradient)
         self._ready.add(index)
-        for members, flat in list(zip(self._members, self._flats, strict=True))[len(self._sent) :]:
+        for members, flat in self._unsent():
             if not self._ready.issuperset(members):
                 break
             self._sent.append(self._group.start_all_reduce(flat.values))
 
     def summed(self, gradients: list[Tensor] | None) -> list[Tensor]:
         """Sends whatever the backward pass has not, and waits for the sums."""
-        for index in self._parts.keys() - self._ready:
-            self.put(index, gradients[index] if gradients else None)
+        for members, flat in self._unsent():
+            if gradients:
+                flat.load([gradients[index] for index in members])
+            else:
+                flat.values.zero_()
+            self._sent.append(self._group.start_all_reduce(flat.values))
         for work in self._sent:
             self._group.wait(work)
         self._ready, self._sent = set(), []
         return [self._parts[index].to(like) for index, like in enumerate(self._parameters)]
+
+    def _unsent(self) -> list[tuple[list[int], Flat]]:
+        return list(zip(self._members, self._flats, strict=True))[len(self._sent) :]

@@ -1,7 +1,6 @@
 """Calls a source's build(), and joins what it returns to the records' inputs."""
 
 import inspect
-import random
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -80,14 +79,6 @@ def draft(stored: Mapping[str, Any], preprocessing: Preprocessing) -> Draft:
 
 def graph(inputs: Iterable[keras.KerasTensor], output: keras.KerasTensor) -> keras.Model:
     return keras.Model(unwrapped(list(inputs)), output, name="network")
-
-
-def reseed(seed: int) -> None:
-    """Restarts the generators that a user's code may draw from. It runs at every step."""
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
-    global_state.set_global_attribute("global_random_seed", seed)
-    global_state.set_global_attribute("global_seed_generator", None)
 
 
 def sample(feeds: Mapping[str, Feed]) -> dict[str, Array]:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from hpcc_dl.errors import OptionError
 from hpcc_dl.networks import anatomy
-from hpcc_dl.networks.custom import endings, making
+from hpcc_dl.networks.custom import endings, making, python_state
 from hpcc_dl.networks.custom.making import Draft, Stem
 from hpcc_dl.networks.interface import Inputs, LayerSummary, Link, Network
 from hpcc_dl.networks.keras_network import KerasNetwork
@@ -93,7 +93,7 @@ class ModuleNetwork(Network):
                 if getattr(part.unit, "track_running_stats", False):
                     self._frozen.append(part.unit.eval())
 
-    def after_step(self) -> None:
+    def after_backward(self) -> None:
         # Code such as `self.mean = ...` replaces a buffer, and `state` has promised the first one.
         for unit, name, buffer in self._buffers:
             if (now := getattr(unit, name)) is not buffer and now.shape == buffer.shape:
@@ -112,7 +112,10 @@ class ModuleNetwork(Network):
         }
 
     def reseed(self, seed: int) -> None:
-        making.reseed(seed)
+        python_state.reseed(seed)
+
+    def python_state(self) -> object:
+        return python_state.of([self._source.module, *self.module.modules()])
 
     def _set_mode(self, training: bool) -> None:
         if training != self._is_training:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from hpcc_dl.errors import OptionError
 from hpcc_dl.networks import anatomy
-from hpcc_dl.networks.custom import endings, keras_models, making
+from hpcc_dl.networks.custom import endings, keras_models, making, python_state
 from hpcc_dl.networks.custom.making import Draft, Made
 from hpcc_dl.networks.custom.modules import ModuleNetwork
 from hpcc_dl.networks.ending import final_activation
@@ -79,5 +79,8 @@ class _KerasCode(KerasNetwork):
             super().after_step()
 
     def reseed(self, seed: int) -> None:
-        making.reseed(seed)
+        python_state.reseed(seed)
         super().reseed(seed)
+
+    def python_state(self) -> object:
+        return python_state.of([self._source.module, *self._model.modules()])

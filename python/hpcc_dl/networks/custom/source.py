@@ -50,7 +50,7 @@ class Source:
         self._text = textwrap.dedent(re.sub(r"\r\n?", "\n", stored["source"]))
         self._lines = [f"{line}\n" for line in self._text.split("\n")]
         self._name = f"model_custom_{hashlib.sha256(self._text.encode()).hexdigest()[:8]}"
-        self._file = f"<{self._name}>"
+        self._file, self.module = f"<{self._name}>", ModuleType(self._name)
 
     def compiled(self) -> CodeType:
         with self.blamed():
@@ -60,10 +60,10 @@ class Source:
         """Gives the names that the text defines."""
         # Tracebacks, `inspect` and dataclasses look for a module's lines and for the module.
         linecache.cache[self._file] = (len(self._text), None, self._lines, self._file)
-        sys.modules[self._name] = module = ModuleType(self._name)
+        sys.modules[self._name] = self.module = ModuleType(self._name)
         with self.blamed():
-            exec(self.compiled(), vars(module))
-        return vars(module)
+            exec(self.compiled(), vars(self.module))
+        return vars(self.module)
 
     @contextmanager
     def blamed(self, place: str = "") -> Iterator[None]:

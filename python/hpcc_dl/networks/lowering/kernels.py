@@ -13,8 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-_MASKS = 2**18  # how many different ones each rate of dropout has
-_LONGEST_MASK = 2**22  # values; a longer one would take too much memory to keep
+_STRETCH, _STRETCHES = 128, 2**16  # its values, and how many different ones there are
 _THIN_KERNEL = 32  # values; oneDNN's convolution is slow with so few
 _PATCH_VALUES = 2**20  # at a time, so that they stay in the cache
 _MOST_THIN_VALUES = 2**25  # of the patches that scoring makes at once
@@ -34,29 +33,18 @@ def is_scoring(values: Tensor) -> bool:
 
 
 def dropout_mask(values: Tensor, rate: float) -> Tensor:
-    """A random stretch of one long mask, since to draw each anew takes a tenth of an MLP's step.
-
-    It lies in memory as the values do. Nothing may write to it.
-    """
-    count, start = values.numel(), int(torch.randint(_MASKS, ()))
-    if count > _LONGEST_MASK:
-        # As many stretches as it takes, each from a place of its own.
-        parts = values.reshape(-1).split(_LONGEST_MASK)
-        return torch.cat([dropout_mask(part, rate) for part in parts]).view(values.shape)
-    mask = _long_mask(rate, max(count, _MASKS).bit_length(), values.dtype)
-    if is_by_column(values):
-        return mask.as_strided(values.shape, (1, values.shape[0]), start)
-    return mask[start : start + count].view(values.shape)
+    """Short stretches of one long mask, each from a random place. Drawing every value is slow."""
+    count = values.numel()
+    starts = torch.randint(_STRETCHES, [math.ceil(count / _STRETCH)])
+    mask = _stretches(rate, values.dtype).index_select(0, starts)
+    return mask.view(-1)[:count].view(values.shape)
 
 
 @lru_cache(maxsize=8)
-def _long_mask(rate: float, bits: int, dtype: torch.dtype) -> Tensor:
-    draws = torch.rand(2**bits + _MASKS, generator=torch.Generator().manual_seed(0))
-    return draws.ge_(rate).div_(1 - rate).to(dtype)
-
-
-def is_by_column(values: Tensor) -> bool:
-    return values.dim() == 2 and values.stride(0) == 1
+def _stretches(rate: float, dtype: torch.dtype) -> Tensor:
+    ranks = torch.randperm(_STRETCHES, generator=torch.Generator().manual_seed(0))
+    mask = ((ranks >= rate * _STRETCHES) / (1 - rate)).to(dtype)
+    return torch.cat([mask, mask[:_STRETCH]]).unfold(0, _STRETCH, 1)
 
 
 def dense(values: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
