@@ -22,10 +22,16 @@ def main() -> None:
     parser.add_argument("--json", type=Path, help="a file for every round's figures")
     for flag, choices in (("--networks", steps.WORKS), ("--trainers", steps.TRAINERS)):
         parser.add_argument(flag, choices=choices, nargs="+", default=(), help="for steps")
+    longer = "for steps: with more, accuracy has time to settle"
+    parser.add_argument("--epochs", type=int, default=steps.Plan.epochs, help=longer)
     arguments, found = parser.parse_args(), {}
+    if arguments.epochs < 2:
+        parser.error(f"--epochs: expected 2 or more, as one warms up, received {arguments.epochs}.")
     for name in arguments.only:
         report = importlib.import_module(f"benchmarks.{name}").report
-        chosen = (arguments.networks, arguments.trainers) if name == "steps" else ()
+        chosen = (
+            (arguments.networks, arguments.trainers, arguments.epochs) if name == "steps" else ()
+        )
         print(f"\n# {name}", flush=True)
         with tempfile.TemporaryDirectory() as folder:
             if name in _ALONE:

@@ -41,7 +41,11 @@ _LONGEST_ON_A_GPU, _LONGEST_ON_A_CPU, _JAX_A_ROUND = 60, 600, 100
 
 
 def report(
-    folder: Path, rounds: int, networks: Sequence[str] = (), trainers: Sequence[str] = ()
+    folder: Path,
+    rounds: int,
+    networks: Sequence[str] = (),
+    trainers: Sequence[str] = (),
+    epochs: int = Plan.epochs,
 ) -> dict[str, Runs]:
     import torch
 
@@ -56,7 +60,7 @@ def report(
     with closing(_Processes(_LONGEST_ON_A_GPU if on_gpu else _LONGEST_ON_A_CPU)) as processes:
         for trainer in trainers:
             processes.start(TRAINERS[trainer][0])
-        for plan in (Plan(name, on_gpu) for name in networks):
+        for plan in (Plan(name, on_gpu, epochs) for name in networks):
             if columns != ["ours"]:
                 processes.call("our_steps:write_arrays", plan, folder)
             runs = found[plan.name] = {}
