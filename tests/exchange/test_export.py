@@ -178,6 +178,20 @@ def test_a_pytorch_module_as_onnx(module_model, tmp_path):
     assert_reproduced(module_model, NUMBERS, tmp_path / "m.onnx")
 
 
+def test_a_user_s_keras_model_as_onnx(tmp_path):
+    source = """
+import keras
+from keras import layers
+def build():
+    steps = [layers.Reshape((3, 1)), layers.Conv1D(2, 2, padding="same"), layers.GRU(2)]
+    return keras.Sequential([keras.Input((3,)), *steps, layers.Dense(2, "softmax")])
+"""
+    custom = network({"type": "custom", "source": source})
+    model = trained(NUMBERS, custom, target="hot", features="x, y, z")
+
+    assert_reproduced(model, NUMBERS, tmp_path / "m.onnx")
+
+
 def test_plain_pytorch_loads_the_weights_and_the_legend_gives_the_scaling(module_model, tmp_path):
     (path := tmp_path / "m.safetensors").write_bytes(export(module_model, ".safetensors"))
     exec(MODULE, defined := {})

@@ -36,7 +36,7 @@ TEXTS = torch.tensor(
 
 
 def chain(shape, *parts):
-    return keras.Sequential([keras.Input(shape), *parts])
+    return keras.Sequential([keras.Input(shape, name="rows"), *parts])
 
 
 def ids(*parts):
@@ -44,7 +44,7 @@ def ids(*parts):
 
 
 def graph(body, shape=(4,)):
-    given = keras.Input(shape)
+    given = keras.Input(shape, name="rows")
     return keras.Model(given, body(given))
 
 
@@ -113,7 +113,8 @@ def results(network, given, training):
     sources = [*network.parameters(), *(rows for rows in given.values() if rows.requires_grad)]
     output = network.forward(given, training)
     penalty = sum(network.extra_losses(), torch.zeros(()))
-    loss = (output * torch.arange(output.numel()).cos().view(output.shape)).sum() + penalty
+    pull = torch.arange(output.numel(), device=output.device).cos().view(output.shape)
+    loss = (output * pull).sum() + penalty
     gradients = torch.autograd.grad(loss, sources, materialize_grads=True)
     return output, penalty, gradients, {name: w.clone() for name, w in network.state().items()}
 
@@ -333,6 +334,48 @@ def test_attention_answers_for_padding_as_keras_does(is_causal):
     assert_as_keras(text(attention(use_causal_mask=is_causal)), gradients=False)
     assert_as_keras(text(attention(None, 0.5, use_causal_mask=is_causal)), modes=[False])
     assert_as_keras(text(lambda x: x + 0 + layers.Add()([attention()(x), x]), mean()), [])
+
+
+@pytest.mark.parametrize("name", ["masked", "gru masked", "transformer", "Penalised"])
+def test_each_hidden_layer_gives_what_keras_gives(name):
+    model = {**LOWERED, **MIXED}[name]()
+    ours, theirs = (KerasNetwork(model, CPU, False, lowered) for lowered in (True, False))
+    for layer in ["", *(str(layer.position) for layer in ours.layers)]:
+        torch.testing.assert_close(*(n.hidden({"ids": TEXTS}, layer) for n in (ours, theirs)))
+
+
+def test_a_regularizer_of_the_user_s_own_counts_as_their_code():
+    model = chain((4,), layers.Dense(2, kernel_regularizer=lambda kernel: ops.sum(kernel**4)))
+    assert not assert_as_keras(model).is_lowered
+
+
+@pytest.mark.gpu
+@pytest.mark.filterwarnings("error:RNN module weights")
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("causal", "conv3d", "separable2d", "transposed2d", "pool same", "average2d", "residual"),
+        *("batch norm", "batch norm frozen", "lstm", "gru masked", "simple", "both ways, steps"),
+        *("attention causal", "attention to others", "transformer"),
+    ],
+)
+def test_a_gpu_gives_what_a_cpu_gives(name, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    keras.utils.set_random_seed(0)
+    model, gpu = LOWERED[name](), torch.device("cuda:0")
+    here, there = KerasNetwork(model, CPU, False), KerasNetwork(configuration(model), gpu, False)
+    for weight, own in zip(here.state().values(), there.state().values(), strict=True):
+        own.data.copy_(weight.data)
+    given = rows_for(model)
+    moved = {name: rows.to(gpu) for name, rows in given.items()}
+    for training in (True, False):
+        found, wanted = results(there, moved, training), results(here, given, training)
+        torch.testing.assert_close(found, wanted, atol=2e-3, rtol=2e-3, check_device=False)
+    with torch.autocast(gpu.type, torch.bfloat16, cache_enabled=False):
+        rough = there.forward(moved, training=False).float()
+    gradients = torch.autograd.grad(rough.sum(), there.parameters()) if there.parameters() else []
+    assert all(gradient.isfinite().all() for gradient in gradients)
+    torch.testing.assert_close(rough.cpu(), wanted[0], atol=0.1, rtol=0.05)
 
 
 def test_one_row_is_normalised_as_keras_does():

@@ -83,14 +83,22 @@ def head_positions(listed: Sequence[Part], model: keras.Model) -> set[int]:
 
 
 def hidden(
-    listed: Sequence[Part], model: keras.Model, inputs: Mapping[str, Any], position: int | None
+    listed: Sequence[Part],
+    model: keras.Model,
+    inputs: Mapping[str, Any],
+    position: int | None,
+    faster: Callable[[list[Any]], Any] | None = None,
 ) -> Any:
-    """The output of the part at `position` or, without one, what feeds the heads."""
+    """The output of the part at `position` or, without one, what feeds the heads.
+
+    `faster` runs the model on the inputs in its own way, but for the layers that it is given.
+    """
     places = [position] if position else sorted(head_positions(listed, model))
     wanted = [listed[place - 1] for place in places]
     if type(wanted[0].unit) is keras.layers.InputLayer:
         return keras.ops.cast(inputs[wanted[0].name], "float32")
-    return watched(wanted, lambda: apply(model, inputs, training=False), takes=position is None)
+    run = faster or (lambda _: apply(model, inputs, training=False))
+    return watched(wanted, lambda: run([part.unit for part in wanted]), takes=position is None)
 
 
 def watched(wanted: Sequence[Part], run: Run, takes: bool) -> Any:

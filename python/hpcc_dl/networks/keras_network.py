@@ -15,6 +15,7 @@ from hpcc_dl.networks.ending import detach_link, logit_bias
 from hpcc_dl.networks.graph import apply, flat_layers, is_graph, named_weights
 from hpcc_dl.networks.interface import Inputs, LayerSummary, Network
 from hpcc_dl.networks.layer_fixes import patch_layers
+from hpcc_dl.networks.lowering.kernels import is_traced
 from hpcc_dl.networks.lowering.model import Lowered
 from hpcc_dl.networks.naming import position_of
 
@@ -60,7 +61,7 @@ class KerasNetwork(Network):
         self._bias = None if self._inverse else logit_bias(model)
         self._names = [tensor.name for tensor in model.inputs]
         left = dict.fromkeys(self._direct.left if self._direct else [model])
-        self.is_lowered = not left
+        self.is_lowered = not left and not _has_own_rules(model)
         if self._direct and self._direct.direct:
             others = ", ".join(sorted({type(layer).__name__ for layer in left}))
             self.optimisations = [f"layers as direct torch calls{others and ', but for '}{others}"]
@@ -79,7 +80,8 @@ class KerasNetwork(Network):
 
     def forward(self, inputs: Inputs, training: bool) -> Tensor:
         with keras.device(self._device):
-            if self._direct:
+            # An exporter has no names for some of the direct calls.
+            if self._direct and not is_traced():
                 raw = self._direct(training, *[inputs[name] for name in self._names])
                 raw = raw if self.is_lowered else raw.float()
             else:
@@ -88,8 +90,13 @@ class KerasNetwork(Network):
 
     def hidden(self, inputs: Inputs, layer: str) -> Tensor:
         position = position_of(self.layers, layer, "layer") if layer else None
+
+        def directly(watched: list[keras.Layer]) -> Tensor:
+            return Lowered(self._model, watched)(False, *[inputs[name] for name in self._names])
+
         with keras.device(self._device):
-            return anatomy.hidden(self._parts, self._model, inputs, position)
+            faster = directly if self._direct else None
+            return anatomy.hidden(self._parts, self._model, inputs, position, faster)
 
     def freeze(self, positions: set[int]) -> None:
         for position in positions:
@@ -124,3 +131,10 @@ class KerasNetwork(Network):
         trained = self._model.trainable_weights
         self._penalised = [v for v in trained if v.regularizer is not None]
         self._constrained = [v for v in trained if v.constraint is not None]
+
+
+def _has_own_rules(model: keras.Model) -> bool:
+    """Whether any regularizer or constraint is the user's code."""
+    rules = [rule for weight in model.weights for rule in (weight.regularizer, weight.constraint)]
+    rules += [layer.activity_regularizer for layer in flat_layers(model)]
+    return any(rule and not type(rule).__module__.startswith("keras.") for rule in rules)

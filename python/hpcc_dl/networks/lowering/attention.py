@@ -3,7 +3,6 @@
 import operator
 from functools import reduce
 
-import torch
 from keras import layers
 from torch import Tensor
 from torch.nn import functional
@@ -50,8 +49,8 @@ def multi_head(layer: layers.MultiHeadAttention) -> Form:
         ).transpose(1, 2)
         if sees is not None:
             # For such a step Keras weighs all values alike, or none if the layer has dropout.
-            blind = 0.0 if rate else values.mean(2)[:, None]
-            attended = torch.where(sees.transpose(1, 2), attended, blind)
+            sees = sees.transpose(1, 2).to(attended.dtype)
+            attended = attended * sees if rate else values.mean(2)[:, None].lerp(attended, sees)
         result = functional.linear(attended.flatten(2), kernel.flatten(0, 1).t(), bias)
         return with_mask(result, asking)
 

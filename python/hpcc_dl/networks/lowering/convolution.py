@@ -77,13 +77,12 @@ def _form(layer: keras.Layer, convolve: Callable[[Tensor], Tensor]) -> Form:
 
 
 def _convolve(layer: keras.Layer, image: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
-    strides = sides(layer.strides)
+    strides, groups = sides(layer.strides), image.shape[1] // kernel.shape[-2]
     around = margins(image, layer.padding, _spans(layer), strides)
     # torch pads both ends alike, so only what one has over the other needs a copy.
     even = [min(pair) for pair in around]
     image = padded(image, [(a - both, b - both) for (a, b), both in zip(around, even, strict=True)])
     convolve = functional.conv3d if layer.rank == 3 else functional.conv2d
-    groups = int(image.shape[1]) // int(kernel.shape[-2])
     return convolve(
         image, _for_torch(kernel), bias, strides, even, sides(layer.dilation_rate), groups
     )
@@ -92,8 +91,6 @@ def _convolve(layer: keras.Layer, image: Tensor, kernel: Tensor, bias: Tensor | 
 def _for_torch(kernel: Tensor) -> Tensor:
     """In the layout and the type that the convolution works in, by one copy."""
     moved = (kernel[None] if kernel.dim() == 3 else kernel).movedim((-1, -2), (0, 1))
-    if kernels.is_traced():  # ONNX has no layouts
-        return moved
     device = kernel.device.type
     dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else kernel.dtype
     layout = torch.channels_last if moved.dim() == 4 else torch.channels_last_3d

@@ -25,7 +25,9 @@ _PURE_MODULES = ("keras.src.ops.numpy", "keras.src.ops.nn", "keras.src.ops.math"
 class Lowered:
     """Equals the model. It takes the training flag, and then the model's inputs."""
 
-    def __init__(self, model: keras.Model) -> None:
+    def __init__(self, model: keras.Model, watched: Sequence[keras.Layer] = ()) -> None:
+        """Layers that are `watched` are left to Keras, so that their `call` can be intercepted."""
+        self._watched = watched
         self.left: list[Any] = []  # the layers and operations that run as Keras has them
         self.direct: list[keras.Layer] = []
         self.losses: list[Tensor] = []  # those that the last call's layers added
@@ -39,8 +41,9 @@ class Lowered:
         nodes = graph.nodes(model)
         steps = [(self._step(node), node) for node in nodes]
         for first, second in _means_of_words(nodes, model):
-            steps[first] = (mean_of_words(nodes[first].layer), nodes[first])
-            steps[second] = (lambda _, means: means, nodes[second])
+            if not any(nodes[place].layer in self.left for place in (first, second)):
+                steps[first] = (mean_of_words(nodes[first].layer), nodes[first])
+                steps[second] = (lambda _, means: means, nodes[second])
         inputs, outputs = (list(map(id, tensors)) for tensors in (model.inputs, model.outputs))
 
         def run(training: bool, given: Sequence[Tensor]) -> Any:
@@ -64,6 +67,7 @@ class Lowered:
                 return lambda training, given: inner(training, tree.flatten(given))
             return lambda training, given: inner(training, graph.fitted(layer, tree.flatten(given)))
         with suppress(Unsupported):
+            require(layer not in self._watched)
             return self._directly(layer, _form(node))
         self.left.append(layer)
         return self._by_keras(layer)
@@ -122,18 +126,16 @@ def _means_of_words(nodes: Sequence[graph.Node], model: keras.Model) -> list[tup
     for place, node in enumerate(nodes):
         if type(node.layer) is layers.Embedding and node.layer.mask_zero:
             users = [n for n, user in enumerate(nodes) if node.results[0] in user.sources]
-            if len(users) == 1 and node.results[0] not in map(id, model.outputs):
-                with suppress(Unsupported):
-                    _require_plain_mean(node, nodes[users[0]])
-                    pairs.append((place, users[0]))
+            is_private = len(users) == 1 and node.results[0] not in map(id, model.outputs)
+            if is_private and _is_plain_mean(node, nodes[users[0]]):
+                pairs.append((place, users[0]))
     return pairs
 
 
-def _require_plain_mean(embedding: graph.Node, mean: graph.Node) -> None:
-    require(type(mean.layer) is layers.GlobalAveragePooling1D and not mean.layer.keepdims)
-    for node in (embedding, mean):
-        require(node.layer.activity_regularizer is None and not node.arguments.kwargs)
-        _form(node)
+def _is_plain_mean(embedding: graph.Node, mean: graph.Node) -> bool:
+    if type(mean.layer) is not layers.GlobalAveragePooling1D or mean.layer.keepdims:
+        return False
+    return not any(n.arguments.kwargs or n.layer.activity_regularizer for n in (embedding, mean))
 
 
 def _is_usual_float(values: Tensor) -> bool:

@@ -3,7 +3,6 @@
 import math
 
 import keras
-import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -48,7 +47,12 @@ def average(layer: keras.Layer) -> Form:
 
 
 def global_greatest(layer: keras.Layer) -> Form:
-    return lambda _, values: values.amax(_places(values), layer.keepdims)
+    def form(_: bool, values: Tensor) -> Tensor:
+        if values.requires_grad and values.dim() == 3:  # noting the places halves the way back
+            return values.max(1, layer.keepdims).values
+        return values.amax(_places(values), layer.keepdims)
+
+    return form
 
 
 def global_average(layer: keras.Layer) -> Form:
@@ -57,7 +61,7 @@ def global_average(layer: keras.Layer) -> Form:
             return values.mean(_places(values), layer.keepdims)
         is_real = mask[..., None]
         counts = is_real.sum(1, layer.keepdims).clamp(min=1)  # an empty text's mean is 0
-        return torch.where(is_real, values, 0).sum(1, layer.keepdims) / counts
+        return (values * is_real).sum(1, layer.keepdims) / counts
 
     return form
 

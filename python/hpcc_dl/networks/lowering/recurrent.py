@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from hpcc_dl.networks.lowering.forms import Form, mask_of, require, weight
+from hpcc_dl.networks.lowering.gru import gru
 
 # Each kind's kernel, and which of Keras's gates comes at each of torch's places.
 _KERNELS: dict[type, tuple[Callable[..., tuple[Tensor, ...]], list[int]]] = {
@@ -78,6 +79,8 @@ def _recurrence(layer: keras.Layer) -> Callable[[Tensor], Tensor]:
             flat = torch.cat([*(part.flatten() for part in weights), lacking])
             of_inputs, of_state, *biases = flat.index_select(0, order).split(sizes)
             own = [of_inputs.view(width, -1), of_state.view(width, -1), *biases]
+            if fused is torch.gru and steps.is_cpu:
+                return gru(steps, *own)
             start = steps.new_zeros(1, steps.shape[1], cell.units)
             state = (start, start) if fused is torch.lstm else start
             # cuDNN keeps what gradients need only when it is told that it is training.

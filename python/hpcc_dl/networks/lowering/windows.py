@@ -33,7 +33,7 @@ def margins(image: Tensor, padding: str, spans: Sequence[int], strides: Sequence
     if padding != "same":
         return [(span - 1 if padding == "causal" else 0, 0) for span in spans]
     totals = [
-        max(0, span - 1 - (int(size) - 1) % stride)
+        max(0, span - 1 - (size - 1) % stride)
         for size, span, stride in zip(image.shape[2:], spans, strides, strict=True)
     ]
     return [(total // 2, total - total // 2) for total in totals]
