@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, Literal, Protocol
+from typing import Literal, Protocol
 
 from torch import Tensor
 
@@ -38,7 +38,6 @@ class Network(Protocol):
     # The part before anything that is trained, where it is worth computing only once. `forward`
     # takes its result in place of the inputs.
     fixed_part: Callable[[Inputs], dict[str, Tensor]] | None = None
-    lowered_model: Any = None  # a Keras model whose raw outputs are those of its direct calls
     is_lowered: bool = False  # whether it is all direct torch calls, with no Keras or user's code
     device_name: str | None = None  # where it runs, if that is not the job's own device
     _bias: Tensor | None = None

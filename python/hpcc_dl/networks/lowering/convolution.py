@@ -20,7 +20,8 @@ def plain(layer: keras.Layer) -> Form:
     is_even = layer.padding == "valid" or is_centred
     if not (is_simple and is_even and bias is not None and kernels.is_thin(kernel)):
         return usual
-    window = window_of(layer)
+    padding = [size // 2 * (layer.padding == "same") for size in layer.kernel_size]
+    window = kernels.Window(layer.kernel_size, layer.strides, padding)
 
     def form(training: bool, values: Tensor) -> Tensor:
         if kernels.is_scoring(values) and kernels.has_room_for_patches(values, window):
@@ -62,11 +63,6 @@ def transposed(layer: keras.Layer) -> Form:
         return cut if bias is None else cut + bias.to(cut.dtype).view(-1, *[1] * len(strides))
 
     return _form(layer, convolve)
-
-
-def window_of(layer: keras.Layer) -> kernels.Window:
-    padding = [size // 2 * (layer.padding == "same") for size in layer.kernel_size]
-    return kernels.Window(layer.kernel_size, layer.strides, padding)
 
 
 def _form(layer: keras.Layer, convolve: Callable[[Tensor], Tensor]) -> Form:

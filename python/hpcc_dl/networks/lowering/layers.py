@@ -20,7 +20,6 @@ from hpcc_dl.networks.lowering import (
     pooling,
     recurrent,
 )
-from hpcc_dl.networks.lowering.convolution import window_of as window_of
 from hpcc_dl.networks.lowering.forms import (
     Form,
     activation,
@@ -30,7 +29,6 @@ from hpcc_dl.networks.lowering.forms import (
     weight,
     with_mask,
 )
-from hpcc_dl.networks.lowering.forms import Unsupported as Unsupported
 
 
 def dropout(values: Tensor, rate: float) -> Tensor:
