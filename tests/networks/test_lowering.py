@@ -3,6 +3,7 @@
 import itertools
 
 import keras
+import numpy as np
 import pytest
 import torch
 from keras import layers, ops
@@ -248,6 +249,9 @@ MIXED = {
     "GRU": lambda: text(layers.GRU(2, reset_after=False)),
     "LSTM with states": lambda: text(lambda x: layers.Add()(layers.LSTM(2, return_state=True)(x))),
     "GRU with a start": lambda: text(lambda x: layers.GRU(4)(x, initial_state=mean()(x))),
+    "MultiHeadAttention with a constant": lambda: graph(
+        lambda x: layers.ReLU()(attention(attention_mask=np.tri(5, dtype=bool)[None])(x)), STEPS
+    ),
     "MultiHeadAttention": lambda: graph(
         lambda x: layers.ReLU()(attention(return_attention_scores=True)(x)[1]), STEPS
     ),

@@ -182,8 +182,10 @@ _KINDS: dict[Callable[[Any], Form], list[type]] = {
 FORMS: dict[type, Callable[[Any], Form]] = {
     **{kind: make for make, kinds in _KINDS.items() for kind in kinds},
     layers.Concatenate: lambda layer: lambda _, parts: torch.cat(parts, layer.axis),
-    layers.Flatten: lambda _: lambda _, values: values.reshape(values.shape[0], -1),
+    layers.Flatten: lambda _: (
+        lambda _, values: values.reshape(len(values), values.shape[1:].numel())
+    ),
     layers.Reshape: lambda layer: (
-        lambda _, values: values.reshape(values.shape[0], *layer.target_shape)
+        lambda _, values: values.reshape(len(values), *layer.target_shape)
     ),
 }

@@ -107,7 +107,10 @@ class Lowered:
 def _form(node: graph.Node) -> Form:
     layer, (args, kwargs) = node.layer, (node.arguments.args, node.arguments.kwargs)
     require(type(layer) in FORMS and args)
-    require(type(layer) is layers.Embedding or tree.flatten(args)[0].dtype == "float32")
+    # Keras converts any constant that a layer is given, such as an array.
+    given = [value for value in tree.flatten([args, kwargs]) if not isinstance(value, bool)]
+    require(all(map(keras.backend.is_keras_tensor, given)))
+    require(type(layer) is layers.Embedding or given[0].dtype == "float32")
     require(getattr(layer, "data_format", "channels_last") == "channels_last")
     for part in graph.layers_within(layer):
         require(part.dtype_policy.name == "float32" and not getattr(part, "lora_enabled", False))
