@@ -1,4 +1,4 @@
-"""Each task's loss on the loop's operations, against Keras's own and against autograd."""
+"""Each task's loss on the loop's operations, against Keras's own."""
 
 from functools import partial
 
@@ -132,20 +132,3 @@ def test_a_loss_its_gradient_and_its_hits_are_a_few_operations_that_leave_the_ho
         objective.hits(raw.detach(), targets)
     assert not {"aten::lift_fresh", "aten::_local_scalar_dense"} & set(seen.names)
     assert len(seen.names) <= most
-
-
-@pytest.mark.parametrize(
-    ("task", "width", "link"), [(TWO, 1, "sigmoid"), (TWO, 2, "softmax"), (THREE, 3, None)]
-)
-def test_a_closed_form_gradient_is_autograds(task, width, link):
-    objective, raw = Objective(task, [], link, None, CPU), raw_outputs(width).requires_grad_()
-    objective.training_losses(raw, CLASSES).sum().backward()
-    assert_close(objective.gradient(raw.detach(), CLASSES), raw.grad)
-
-
-@pytest.mark.parametrize(
-    ("task", "link", "loss"),
-    [(WEIGHTED, None, None), (THREE, "sigmoid", None), (THREE, None, "mse")],
-)
-def test_any_other_loss_is_left_to_autograd(task, link, loss):
-    assert Objective(task, [], link, loss, CPU).gradient(raw_outputs(3), CLASSES) is None

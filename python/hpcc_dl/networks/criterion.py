@@ -25,13 +25,11 @@ class Criterion:
         self._own_loss = None if loss else own_loss
         self._reported: RowLoss = lambda _, logits, targets: task.loss(ops, logits, targets)
         self._trained = task.smoothed_loss(ops, smoothing) if smoothing else self._reported
-        self._is_plain = not (smoothing or self._own_loss)
         if (name := loss_name(loss)) and not task.is_own_loss(name, link):
             if name not in task.other_losses:
                 raise OptionError(f"loss: {name} does not suit the task, which is {task.name}.")
             named = KerasLoss(name, keras_loss(name), name in MARGIN_LOSSES and link is None)
             self._trained = self._reported = task.named_loss(ops, named, link)
-            self._is_plain = False
             if smoothing:
                 self._trained = task.named_loss(ops, _smoothed(named, smoothing), link)
         if self._own_loss and smoothing:
@@ -58,12 +56,6 @@ class Criterion:
         """Each row's loss under the class weights and label smoothing."""
         losses = self._losses(self._trained, raw, targets, self._tilt)
         return losses if self._weights is None else losses * self.ops.take(self._weights, targets)
-
-    def gradient(self, raw: Tensor, targets: Tensor) -> Tensor | None:
-        """That of each row's training loss by its raw outputs, if it has a closed form."""
-        if not self._is_plain or self._weights is not None:
-            return None
-        return self.task.loss_gradient(raw, targets, self._link)
 
     def hits(self, raw: Tensor, targets: Tensor) -> Tensor | None:
         return self.task.hits(self.ops, self._logits(raw), targets, self._tilt)

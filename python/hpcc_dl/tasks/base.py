@@ -174,10 +174,6 @@ class Task(ABC):
         """`loss`, with that share of each target spread evenly over what it could have been."""
         raise OptionError(f"label smoothing: expected a task with classes, received {self.name}.")
 
-    def loss_gradient(self, raw: Tensor, targets: Tensor, link: str | None) -> Tensor | None:
-        """The gradient of `loss` by torch's raw outputs, where a closed form can spare autograd."""
-        return None
-
     def is_own_loss(self, name: str, link: str | None) -> bool:
         return name in self.own_losses
 

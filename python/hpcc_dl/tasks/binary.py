@@ -57,11 +57,6 @@ class Binary(SingleLabel):
     def loss(self, ops: Ops, logits: Tensor, targets: Tensor) -> Tensor:
         return ops.sparse_categorical_crossentropy(targets, logits, from_logits=True)
 
-    def loss_gradient(self, raw: Tensor, targets: Tensor, link: str | None) -> Tensor | None:
-        if raw.shape[1] == 1:
-            return raw.sigmoid().sub_(targets[:, None])
-        return Multiclass.loss_gradient(raw, targets, link)
-
     def is_own_loss(self, name: str, link: str | None) -> bool:
         return name in self.own_losses or (name == "binary_crossentropy" and link != "sigmoid")
 

@@ -19,12 +19,6 @@ class Multiclass(SingleLabel):
     def loss(self, ops: Ops, logits: Tensor, targets: Tensor) -> Tensor:
         return ops.sparse_categorical_crossentropy(targets, logits, from_logits=True)
 
-    @staticmethod
-    def loss_gradient(raw: Tensor, targets: Tensor, link: str | None) -> Tensor | None:
-        if link == "sigmoid":
-            return None
-        return raw.softmax(1).scatter_(1, targets[:, None], -1.0, reduce="add")
-
     def hits(self, ops: Ops, logits: Tensor, targets: Tensor, tilt: Tensor | None) -> Tensor:
         return ops.equal(ops.argmax(logits if tilt is None else logits + tilt, 1), targets)
 
