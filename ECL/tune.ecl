@@ -8,8 +8,8 @@ EXPORT tune := MODULE
      * Some values to try. Join choices and ranges with + to make a space.
      *
      * @param name     hidden, filters, activation or dropout, of a ready-made network; network; or
-     *                 epochs, batchSize, optimizer, learningRate, schedule, decay, augment or an
-     *                 optimizer's own option.
+     *                 epochs, batchSize, optimizer, learningRate, schedule, decay, augment, weightDecay,
+     *                 clipNorm, warmup, labelSmoothing, weightAverage or an optimizer's own option.
      * @param choices  As text, such as ['64', '256, 128'] for hidden. One choice fixes a setting.
      */
     EXPORT UTF8 choice(STRING name, SET OF STRING choices) :=
@@ -82,7 +82,9 @@ EXPORT tune := MODULE
         STRING optimizer = '', REAL learningRate = json.unset, INTEGER seed = json.unset,
         REAL validationShare = json.unset, STRING monitor = '', INTEGER patience = json.unset,
         UTF8 classWeights = U8'', STRING augment = '', INTEGER workers = json.unset,
-        STRING device = '', REAL timeout = json.unset) := FUNCTION
+        STRING device = '', REAL timeout = json.unset,
+        REAL weightDecay = json.unset, REAL clipNorm = json.unset, REAL warmup = json.unset,
+        REAL labelSmoothing = json.unset, REAL weightAverage = json.unset) := FUNCTION
         options :=
             json.whole('folds', folds) + json.text('split', split) + json.text('split_by', splitBy) +
             json.whole('epochs', epochs) + json.whole('batch_size', batchSize) +
@@ -90,7 +92,10 @@ EXPORT tune := MODULE
             json.whole('seed', seed) + json.number('validation_share', validationShare) +
             json.text('monitor', monitor) + json.whole('patience', patience) +
             json.text('class_weights', classWeights) + json.text('augment', augment) +
-            json.whole('workers', workers) + json.text('device', device) + json.number('timeout', timeout);
+            json.whole('workers', workers) + json.text('device', device) + json.number('timeout', timeout) +
+            json.number('weight_decay', weightDecay) + json.number('clip_norm', clipNorm) +
+            json.number('warmup', warmup) + json.number('label_smoothing', labelSmoothing) +
+            json.number('weight_average', weightAverage);
         events := runtime.together('folds', options, blocks := DISTRIBUTE(prepared, ALL), network := network);
         RETURN FROMJSON({DATASET(types.foldRec) folds {XPATH('folds')}}, runtime.resultOf(events)).folds;
     END;

@@ -1,6 +1,7 @@
 """Makes image files from the photographs that scikit-image ships."""
 
 import io
+import tarfile
 from functools import cache
 
 import numpy as np
@@ -37,3 +38,18 @@ def fill_folder(folder, files_a_class, seed=0):
             cutting = Image.fromarray(whole[top : top + height, left : left + width])
             cutting.save(folder / name / f"{number:03}.{'jpg' if number % 4 else 'png'}")
     return folder
+
+
+def cifar_archive(batches):
+    """As the publisher packs it: a folder of the named batches, and the classes' names."""
+    files = {f"{name}.bin": records for name, records in batches.items()}
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
+        folder = tarfile.TarInfo("cifar-10-batches-bin")
+        folder.type = tarfile.DIRTYPE
+        archive.addfile(folder)
+        for name, content in (files | {"batches.meta.txt": b"airplane\n"}).items():
+            member = tarfile.TarInfo(f"{folder.name}/{name}")
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return packed.getvalue()

@@ -35,10 +35,14 @@ EXPORT workItems := MODULE(runtime)
     EXPORT DATASET(ml.Layout_Model2) learnt(
         STRING task, DATASET(ml.NumericField) independents, DATASET(ml.NumericField) dependents,
         STRING network, INTEGER epochs, INTEGER batchSize, REAL learningRate, INTEGER seed,
-        STRING badRows) := FUNCTION
+        STRING badRows, STRING optimizer, REAL weightDecay, REAL clipNorm, REAL warmup,
+        REAL labelSmoothing, REAL weightAverage) := FUNCTION
         options := json.text('task', task) + json.whole('epochs', epochs) + json.whole('batch_size', batchSize) +
                    json.number('learning_rate', learningRate) + json.whole('seed', seed) +
-                   json.text('bad_rows', badRows);
+                   json.text('bad_rows', badRows) + json.text('optimizer', optimizer) +
+                   json.number('weight_decay', weightDecay) + json.number('clip_norm', clipNorm) +
+                   json.number('warmup', warmup) + json.number('label_smoothing', labelSmoothing) +
+                   json.number('weight_average', weightAverage);
         byWorkItem(DATASET(ml.NumericField) cells) := blocksOf(PROJECT(DISTRIBUTE(cells, wi), cellRec));
         numbers := apart('learn', options, network, byWorkItem(dependents), byWorkItem(independents));
         RETURN PROJECT(numbers, TRANSFORM(ml.Layout_Model2, SELF.indexes := [LEFT.id], SELF := LEFT));

@@ -12,11 +12,14 @@ IMPORT $.^.Internal.workItems;
  */
 EXPORT classifier(STRING network, INTEGER epochs = json.unset, INTEGER batchSize = json.unset,
                   REAL learningRate = json.unset, INTEGER seed = json.unset,
-                  STRING badRows = '') := MODULE(Interfaces.IClassify2)
+                  STRING badRows = '', STRING optimizer = '',
+                  REAL weightDecay = json.unset, REAL clipNorm = json.unset, REAL warmup = json.unset,
+                  REAL labelSmoothing = json.unset, REAL weightAverage = json.unset) := MODULE(Interfaces.IClassify2)
     EXPORT DATASET(ml.Layout_Model2) GetModel(DATASET(ml.NumericField) independents,
                                               DATASET(ml.DiscreteField) dependents) :=
         workItems.learnt('multiclass', independents, PROJECT(dependents, ml.NumericField),
-                         network, epochs, batchSize, learningRate, seed, badRows);
+                         network, epochs, batchSize, learningRate, seed, badRows, optimizer,
+                         weightDecay, clipNorm, warmup, labelSmoothing, weightAverage);
 
     EXPORT DATASET(ml.DiscreteField) Classify(DATASET(ml.Layout_Model2) model,
                                               DATASET(ml.NumericField) observations) :=

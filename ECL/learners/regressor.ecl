@@ -12,11 +12,14 @@ IMPORT $.^.Internal.workItems;
  */
 EXPORT regressor(STRING network, INTEGER epochs = json.unset, INTEGER batchSize = json.unset,
                  REAL learningRate = json.unset, INTEGER seed = json.unset,
-                 STRING badRows = '') := MODULE(Interfaces.IRegression2)
+                 STRING badRows = '', STRING optimizer = '',
+                 REAL weightDecay = json.unset, REAL clipNorm = json.unset, REAL warmup = json.unset,
+                 REAL weightAverage = json.unset) := MODULE(Interfaces.IRegression2)
     EXPORT DATASET(ml.Layout_Model2) GetModel(DATASET(ml.NumericField) independents,
                                               DATASET(ml.NumericField) dependents) :=
         workItems.learnt('regression', independents, dependents,
-                         network, epochs, batchSize, learningRate, seed, badRows);
+                         network, epochs, batchSize, learningRate, seed, badRows, optimizer,
+                         weightDecay, clipNorm, warmup, json.unset, weightAverage);
 
     EXPORT DATASET(ml.NumericField) Predict(DATASET(ml.Layout_Model2) model,
                                             DATASET(ml.NumericField) observations) :=

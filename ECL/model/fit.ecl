@@ -14,8 +14,8 @@ IMPORT $.^.Internal.runtime;
  * @param startFrom        A trained model whose weights and preprocessing to start from.
  * @param epochs           Passes over the data.
  * @param batchSize        Rows a step.
- * @param optimizer        adam, sgd, rmsprop, adagrad, adadelta, adamax or nadam.
- * @param learningRate     The starting rate.
+ * @param optimizer        adam, adamw, muon, sgd, rmsprop, adagrad, adadelta, adamax or nadam.
+ * @param learningRate     The rate at the start, or after the warm-up.
  * @param seed             Decides the split, the shuffle and the first weights.
  * @param schedule         How the rate falls: cosine, linear, plateau or constant.
  * @param loss             The name of a Keras loss.
@@ -45,6 +45,11 @@ IMPORT $.^.Internal.runtime;
  * @param checkpointSteps  Steps between checkpoints.
  * @param checkpointMinutes  Minutes between checkpoints.
  * @param precision        auto, float32, bfloat16 or float16.
+ * @param weightDecay      Each step shrinks the weights by this times the learning rate.
+ * @param clipNorm         The greatest length of all the gradients together.
+ * @param warmup           The share of the run over which the rate rises from 0.
+ * @param labelSmoothing   The share of each row's target that is spread evenly over the classes.
+ * @param weightAverage    Keeps a moving average of the weights as the model, with a decay such as 0.99.
  * @return                 A data_types.trainedModel.
  */
 EXPORT types.trainedModel fit(
@@ -61,7 +66,9 @@ EXPORT types.trainedModel fit(
     INTEGER workers = json.unset, STRING strategy = '', BOOLEAN compress = FALSE,
     INTEGER syncEvery = json.unset, INTEGER staleness = json.unset, REAL timeout = json.unset,
     STRING checkpoint = '', INTEGER checkpointSteps = json.unset, REAL checkpointMinutes = json.unset,
-    STRING precision = '') := FUNCTION
+    STRING precision = '',
+    REAL weightDecay = json.unset, REAL clipNorm = json.unset, REAL warmup = json.unset,
+    REAL labelSmoothing = json.unset, REAL weightAverage = json.unset) := FUNCTION
     options :=
         json.whole('epochs', epochs) + json.whole('batch_size', batchSize) +
         json.text('optimizer', optimizer) + json.number('learning_rate', learningRate) +
@@ -81,7 +88,10 @@ EXPORT types.trainedModel fit(
         json.whole('sync_every', syncEvery) + json.whole('staleness', staleness) +
         json.number('timeout', timeout) + json.text('checkpoint', checkpoint) +
         json.whole('checkpoint_steps', checkpointSteps) + json.number('checkpoint_minutes', checkpointMinutes) +
-        json.text('precision', precision);
+        json.text('precision', precision) +
+        json.number('weight_decay', weightDecay) + json.number('clip_norm', clipNorm) +
+        json.number('warmup', warmup) + json.number('label_smoothing', labelSmoothing) +
+        json.number('weight_average', weightAverage);
     events := runtime.together('fit', options, startFrom.parts, sharding.shard(prepared, workers),
                                sharding.shard(validation, workers), network);
     RETURN runtime.modelOf(events);

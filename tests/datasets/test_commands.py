@@ -26,7 +26,14 @@ class Trap:
 def test_list_shows_each_data_set_with_its_logical_files(run_datasets):
     rows = [line.split() for line in run_datasets("list")]
 
-    assert [row[0] for row in rows] == ["mnist", "fashionmnist", "imdb", "reuters", "bostonhousing"]
+    assert [row[0] for row in rows] == [
+        "mnist",
+        "fashionmnist",
+        "imdb",
+        "reuters",
+        "bostonhousing",
+        "cifar10",
+    ]
     assert rows[2][-4:] == ["imdb::train", "imdb::test", "imdb::text::train", "imdb::text::test"]
 
 
@@ -34,7 +41,7 @@ def test_other_spellings_and_all_name_each_data_set_once():
     selected = catalog.select(["boston_housing", "Fashion-MNIST", "fashion_mnist", "all"])
 
     names = [data_set.name for data_set in selected]
-    assert names == ["bostonhousing", "fashionmnist", "mnist", "imdb", "reuters"]
+    assert names == ["bostonhousing", "fashionmnist", "mnist", "imdb", "reuters", "cifar10"]
 
 
 def test_a_misspelt_name_gets_a_suggestion(run_datasets):

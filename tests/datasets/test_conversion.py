@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hpcc_dl.datasets import idx, imdb, npz
+from hpcc_dl.datasets import cifar, idx, imdb, npz
+from picture_files import cifar_archive
 
 WORD_INDEX = {"the": 1, "film": 2, "good": 3, "bad": 4, "br": 5, "isn't": 6, "café": 7}
 REVIEWS = {
@@ -58,6 +59,18 @@ def test_idx_files_become_a_label_and_784_pixels_a_record(pack):
     converted = idx.convert(*(idx.unpack(pack(file)) for file in files))
 
     assert list(converted) == samples("images_train", "images_test")
+
+
+def test_colour_planes_become_pixels_in_the_order_of_their_batches():
+    def record(label):
+        return bytes([label]) + b"r" * 1023 + b"R" + b"g" * 1023 + b"G" + b"b" * 1023 + b"B"
+
+    batches = {"data_batch_2": record(2), "test_batch": record(9), "data_batch_1": record(1) * 2}
+
+    converted = cifar.convert(cifar_archive(batches))
+
+    pixels = b"rgb" * 1023 + b"RGB"
+    assert list(converted) == [(b"\1" + pixels) * 2 + b"\2" + pixels, b"\x09" + pixels]
 
 
 def test_ragged_wires_become_a_topic_and_word_ids_a_line():

@@ -24,6 +24,17 @@ def test_fashion_mnist_has_ten_classes_of_equal_size(get):
     assert train[:, 1:].mean() / 255 == pytest.approx(0.2860, abs=1e-4)
 
 
+def test_cifar10_has_ten_classes_of_equal_size(get, real_data):
+    if not any(real_data.rglob("cifar-10-binary.tar.gz")):
+        pytest.skip("HPCC_DL_TEST_DATA has no cifar-10-binary.tar.gz")
+    train, test = (np.fromfile(path, np.uint8).reshape(-1, 3073) for path in get("cifar10"))
+
+    assert np.bincount(train[:, 0]).tolist() == [5000] * 10
+    assert np.bincount(test[:, 0]).tolist() == [1000] * 10
+    colours = train[:, 1:].reshape(-1, 3).mean(axis=0) / 255
+    assert colours == pytest.approx([0.4914, 0.4822, 0.4465], abs=1e-4)
+
+
 def test_imdb_is_balanced_and_mixed_and_its_ids_are_ranks(get):
     paths = get("imdb")
 

@@ -34,7 +34,8 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def real(can_start_cluster, real_data, folder, tmp_path_factory):
     with open_site(tmp_path_factory.mktemp("cluster")) as site:
-        site.spray("all", "--from", real_data, "--to", folder)
+        for name in ("mnist", "fashionmnist", "imdb", "reuters", "bostonhousing"):
+            site.spray(name, "--from", real_data, "--to", folder)
         site.patience = 3600
         yield site
 
@@ -65,6 +66,15 @@ def test_the_mlp_example_reaches_98_per_cent(real, target):
 )
 def test_an_example_reaches_its_accuracy(real, name, bar):
     assert evaluation(real, CHECKOUT / f"examples/{name}.ecl")["accuracy"] >= bar
+
+
+@pytest.mark.gpu
+def test_the_cifar10_example_reaches_93_per_cent(real, real_data, folder):
+    if not any(real_data.rglob("cifar-10-binary.tar.gz")):
+        pytest.skip("HPCC_DL_TEST_DATA has no cifar-10-binary.tar.gz")
+    real.spray("cifar10", "--from", real_data, "--to", folder)
+
+    assert evaluation(real, CHECKOUT / "examples/cifar10.ecl")["accuracy"] >= 0.93
 
 
 def test_boston_housing_beats_linear_regression(real, folder):

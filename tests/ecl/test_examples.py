@@ -22,6 +22,7 @@ BARS = {
     "reuters": ("accuracy", 0.9),
 }
 RUN_ELSEWHERE = {
+    "cifar10",
     "custom_tensorflow",
     "custom_torch",
     "mnist_mlp",

@@ -134,6 +134,18 @@ def test_a_model_in_a_text_file_gives_the_figures_of_scikit_learn(run, target):
 
 
 @pytest.mark.long
+def test_a_learner_takes_a_recipe(run):
+    workunit = run("""
+        learner := learners.regressor(model.mlp([8]), epochs := 30, learningRate := 0.02,
+            optimizer := 'adamw', weightDecay := 40, clipNorm := 1, warmup := 0.1, weightAverage := 0.5);
+        predicted := learner.Predict(learner.GetModel(x(wi = 1), amounts(wi = 1)), x(wi = 1));
+        OUTPUT(SQRT(VARIANCE(predicted, value) / VARIANCE(amounts(wi = 1), value)), NAMED('spread'));
+        """)
+    assert not workunit.failed, workunit.text
+    assert workunit["spread"] < 0.1  # so strong a decay leaves little but the bias
+
+
+@pytest.mark.long
 def test_a_learner_can_skip_an_outlier(run):
     workunit = run("""
         spoilt := PROJECT(amounts(wi = 1), TRANSFORM(Types.NumericField,

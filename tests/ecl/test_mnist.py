@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from ecl.harness.workunits import CHECKOUT
+from hpcc_dl.models.model import from_bytes
 
 TRAIN = """
 network := model.mlp([64], ['relu', 'softmax'], [784, 10]);
@@ -127,6 +128,31 @@ def test_stored_prepared_data_validates_and_warm_starts_a_model(site):
     begun, further = workunit["history"]
     assert further["loss"] < 0.7 * begun["loss"]
     assert workunit["counts"] == [10_000, 500]
+
+
+def test_a_recipe_reaches_the_model_and_the_folds(site):
+    recipe = """weightDecay := 0.1, clipNorm := 2, warmup := 0.5, labelSmoothing := 0.3,
+                weightAverage := 0.6"""
+    workunit = site.run(
+        f"""IMPORT tune FROM DeepLearning.ECL;{TRAIN}
+        some := Datasets.mnist.makeNumpy(CHOOSEN(digits, 1000));
+        trained := model.fit(network, some, epochs := 4, optimizer := 'muon',
+                             learningRate := 0.02, {recipe});
+        OUTPUT(SORT(trained.parts, part), NAMED('parts'));
+        OUTPUT(trained.history, NAMED('history'));
+        OUTPUT(tune.crossValidate(network, some, folds := 2, epochs := 4, optimizer := 'adamw',
+                                  learningRate := 0.01, {recipe}), NAMED('folds'));"""
+    )
+
+    stored = bytes.fromhex("".join(str(part["bytes"]) for part in workunit["parts"]))
+    options = from_bytes(stored).provenance.options
+    names = ("weight_decay", "clip_norm", "warmup", "label_smoothing", "weight_average")
+    assert [options[name] for name in ("optimizer", *names)] == ["muon", 0.1, 2, 0.5, 0.3, 0.6]
+    rates = [epoch["learningrate"] for epoch in workunit["history"]]
+    assert rates[0] < rates[1] > rates[2]
+    # No loss can be less than the entropy of its targets, which are 0.73 and nine of 0.03.
+    assert workunit["history"][-1]["validationloss"] < 1.17 < workunit["history"][-1]["loss"]
+    assert min(fold["accuracy"] for fold in workunit["folds"]) > 0.75
 
 
 def test_spraying_replaces_its_own_files_and_nobody_elses(site, tmp_path):

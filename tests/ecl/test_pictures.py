@@ -1,9 +1,12 @@
-"""From a folder of pictures, through the manual's BLOB spray, to scored rows on Thor."""
+"""Pictures on Thor: from a folder through the manual's BLOB spray, and from CIFAR-10's archive."""
 
 import re
 
+import numpy as np
+
 from ecl.harness.workunits import CHECKOUT, wait_for
-from picture_files import CLASSES, fill_folder
+from hpcc_dl.datasets import cifar
+from picture_files import CLASSES, cifar_archive, fill_folder
 
 
 def test_the_example_sorts_sprayed_pictures(site):
@@ -24,4 +27,24 @@ def test_the_example_sorts_sprayed_pictures(site):
     assert broken
     assert [row for row in scored if row["problem"]] == broken
     assert all(f"file {row['filename']}: expected an image" in row["problem"] for row in broken)
+    assert workunit.trainings == 1
+
+
+def test_the_cifar10_example_learns_records_in_the_publishers_format(site, tmp_path):
+    rng = np.random.default_rng(0)
+
+    def records(rows):
+        labels, planes = rng.integers(0, 3, rows), rng.integers(0, 100, (rows, 3, 1024))
+        planes[np.arange(rows), labels] += 150
+        return np.column_stack([labels, planes.reshape(rows, -1)]).astype(np.uint8).tobytes()
+
+    archive = cifar_archive({"data_batch_1": records(100), "test_batch": records(50)})
+    for split, content in zip(("train", "test"), cifar.convert(archive), strict=True):
+        (tmp_path / f"cifar10_{split}").write_bytes(content)
+    site.spray("cifar10", "--to", tmp_path, "--from", tmp_path)
+
+    workunit = site.run(CHECKOUT / "examples/cifar10.ecl", epochs=60, width=4)
+
+    assert workunit["evaluation"][0]["rowcount"] == 50
+    assert workunit["evaluation"][0]["accuracy"] > 0.9
     assert workunit.trainings == 1

@@ -70,6 +70,16 @@ def test_the_best_trial_is_what_fit_gives_with_its_settings():
     assert (weights(best) == weights(by_hand[np.argmin(losses)])).all()
 
 
+def test_a_recipe_can_be_searched_under_its_names_in_ecl():
+    names = ("weightDecay", "clipNorm", "warmup", "labelSmoothing", "weightAverage")
+    best = search([choice("optimizer", "muon"), *(choice(name, "0.25") for name in names)], mlp(8))
+
+    names = ("weight_decay", "clip_norm", "warmup", "label_smoothing", "weight_average")
+    options = {"epochs": 4, "batch_size": 64, "patience": 4, **dict.fromkeys(names, 0.25)}
+    by_hand = fit(data(), mlp(8), data(1), optimizer="muon", **options)
+    assert (weights(best) == weights(by_hand)).all()
+
+
 def test_weak_trials_are_stopped_and_a_failed_one_gives_its_reason():
     rates = choice("learning_rate", "0.3", "0.2", "1e-9", "1e38")
     best = search([rates, choice("optimizer", "sgd")], mlp(8))

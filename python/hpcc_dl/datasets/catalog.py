@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from hpcc_dl.datasets import idx, imdb, npz
-from hpcc_dl.datasets.formats import IMAGES, NUMBERS, TEXT, Format
+from hpcc_dl.datasets import cifar, idx, imdb, npz
+from hpcc_dl.datasets.formats import COLOUR_IMAGES, IMAGES, NUMBERS, TEXT, Format
 from hpcc_dl.datasets.sources import Source
 from hpcc_dl.errors import OptionError, unknown
 
@@ -104,6 +104,18 @@ DATA_SETS = (
         "House prices, a regression",
         "boston_housing.npz",
         "f553886a1f8d56431e820c5b82552d9d95cfcb96d1e678153f8839538947dff5",
+    ),
+    DataSet(
+        name="cifar10",
+        summary="Small photographs, 10 classes",
+        sources=(
+            Source(
+                "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz",
+                "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd",
+            ),
+        ),
+        convert=cifar.convert,
+        files=_splits("cifar10", COLOUR_IMAGES),
     ),
 )
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 IMAGE_BYTES = 28 * 28
+COLOUR_IMAGE_BYTES = 32 * 32 * 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +19,8 @@ _LINES = {"format": "csv", "maxrecordsize": 65536, "terminator": r"\n", "quote":
 
 IMAGES = Format("", {"format": "fixed", "recordsize": 1 + IMAGE_BYTES})
 """Fixed-size records: a label byte, then the pixels."""
+COLOUR_IMAGES = Format("", {"format": "fixed", "recordsize": 1 + COLOUR_IMAGE_BYTES})
+"""The same, with a pixel's red, green and blue side by side."""
 NUMBERS = Format(".csv", _LINES)
 """Lines of numbers with commas between them, the target first."""
 TEXT = Format(".tsv", _LINES | {"separator": r"\t"})

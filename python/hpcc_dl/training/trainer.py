@@ -130,7 +130,7 @@ def train(
     is_tensorflow = built.framework == frameworks.TENSORFLOW
     lone_rows.check_batch_size(network, batch_size, is_tensorflow)
     memory.check(network, min(batch_size, training_rows), len(workers), device)
-    objective = objective_of(network, preprocessing, options.loss, device)
+    objective = objective_of(network, preprocessing, options.loss, device, options.label_smoothing)
     weights.broadcast(network, comm)  # one seed gives other weights on another kind of device
     training, validation = (worker.monitored(s) for s in _loaders(spec, built, rows, worker))
     if len(workers) > 1:

@@ -17,7 +17,10 @@ Point = dict[str, Any]
 
 _RULES: dict[str, Rule] = {f.name: f.metadata["rule"] for f in dataclasses.fields(FitOptions)}
 # The others decide how rows are split, encoded or held, which is done once for all trials.
-_OPTIONS = {"epochs", "batch_size", "optimizer", "schedule", "decay", "augment", *OPTIMIZER_OPTIONS}
+_OPTIONS = {
+    *("epochs", "batch_size", "optimizer", "schedule", "decay", "augment", *OPTIMIZER_OPTIONS),
+    *("weight_decay", "clip_norm", "warmup", "label_smoothing", "weight_average"),
+}
 _ARGUMENTS = {"hidden", "filters", "activation", "dropout"}  # of a ready-made network
 _DEFAULT_NETWORK = json.dumps({"format": 1, "layers": [{"type": "mlp", "hidden": [128]}]})
 
