@@ -100,10 +100,11 @@ def _skipping(
     rows, steps, width = values.shape
     row = torch.arange(rows, device=values.device)[:, None]
     counts = mask.cumsum(1)  # of the real steps so far
-    places = counts * mask  # from 1, since all the padding goes to a step 0 that is cut off
-    moved = values.new_zeros((steps + 1) * rows, width)
-    moved.index_copy_(0, row.add(places, alpha=rows).flatten(), values.flatten(0, 1))
-    outputs = recur(moved[rows:].view(steps, rows, width))
+    places = counts * mask  # from 1, and 0 for padding
+    # All of a row's padding goes to its last step, which no real one then needs.
+    targets = row.add((places - 1) % steps, alpha=rows).flatten()
+    moved = values.new_zeros(steps * rows, width).index_copy_(0, targets, values.flatten(0, 1))
+    outputs = recur(moved.view(steps, rows, width))
     # Padding repeats the output before it, unless the layer wants zeros there.
     wanted = places if layer.zero_output_for_mask else counts
     wanted = wanted if layer.return_sequences else wanted[:, -1:]
