@@ -132,3 +132,14 @@ def test_a_loss_its_gradient_and_its_hits_are_a_few_operations_that_leave_the_ho
         objective.hits(raw.detach(), targets)
     assert not {"aten::lift_fresh", "aten::_local_scalar_dense"} & set(seen.names)
     assert len(seen.names) <= most
+
+
+@pytest.mark.parametrize(
+    ("task", "width"),
+    [(THREE, 3), (WEIGHTED, 3), (Binary([], list("ab"), [1.0, 4.0], threshold=0.2), 1)],
+)
+def test_scaled_outputs_give_the_same_predictions(task, width):
+    objective = Objective(task, [], None, None, CPU)
+    raw = torch.randn(200, width, generator=torch.Generator().manual_seed(0))
+    before, after = (objective.outputs(one).numpy() for one in (raw, objective.scaled(raw, 3)))
+    assert (task.decide(before) == task.decide(after)).all()

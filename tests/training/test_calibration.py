@@ -3,7 +3,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from making import fit, records, score
+from making import fit, mlp, records, score
 
 
 def rare_events(rows, seed):
@@ -38,3 +38,20 @@ def test_probabilities_of_a_rare_class_match_the_true_ones(class_weights):
     # Under weights of 500 to 1 the riskiest rows all look positive, as docs/training.md warns.
     # Even without them, that band's 200 rows lie beyond nearly all that training has seen.
     assert (1 / 3 if class_weights else 1 / 2) < ratios[-1] < 3 / 2
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"validation_share": 0}, {"class_weights": "true: 3"}], ids=str
+)
+def test_label_smoothing_leaves_the_probabilities_near_the_true_ones(options):
+    rng = np.random.default_rng(0)
+    causes = rng.normal(size=8_000)
+    chances = 1 / (1 + np.exp(6 - 3 * causes))
+    rows = {"cause": causes, "event": rng.random(len(causes)) < chances}
+    recipe = {"epochs": 4, "batch_size": 128, "learning_rate": 0.03, "label_smoothing": 0.2}
+
+    model = fit(records(rows, target="event"), mlp(16, dropout=0), **recipe, **options)
+
+    predicted = score(model, rows).answers.value
+    assert predicted.mean() == pytest.approx(chances.mean(), rel=0.15)
+    assert predicted[chances > 0.5].mean() == pytest.approx(chances[chances > 0.5].mean(), abs=0.1)

@@ -60,6 +60,12 @@ class Criterion:
     def hits(self, raw: Tensor, targets: Tensor) -> Tensor | None:
         return self.task.hits(self.ops, self._logits(raw), targets, self._tilt)
 
+    def scaled(self, raw: Tensor, scale: float) -> Tensor:
+        """Outputs that are so many times as far from a tie, which class weights move off 0."""
+        if (tilt := self._tilt) is None:
+            return raw * scale
+        return raw * scale + (scale - 1) * (tilt[1] - tilt[0] if raw.shape[-1] == 1 else tilt)
+
     def check_can_weigh(self, weights: str) -> None:
         if not getattr(self._own_loss, "is_by_row", True):
             raise OptionError(

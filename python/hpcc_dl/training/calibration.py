@@ -1,10 +1,12 @@
-"""Makes a binary classifier's probabilities of a rare class add up to how often it occurs.
+"""Mends a classifier's probabilities after training, by changing its last layer.
 
-A rare class's rate hardly shows in the loss, so training leaves it wherever the last few batches
-and dropout put it, which can be a third out. Moving the output's bias mends that.
+Label smoothing draws them all towards even, which scaling the logits undoes. A rare class's rate
+hardly shows in the loss, so training leaves it wherever the last few batches and dropout put it,
+which can be a third out. Moving the output's bias mends that.
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -16,6 +18,26 @@ from hpcc_dl.inference.objective import Objective
 from hpcc_dl.networks.interface import Network
 
 _HALVINGS = 25
+_SCALES = np.geomspace(1, 8, 43).tolist()  # 5% apart
+
+
+@torch.no_grad()
+def sharpen(network: Network, objective: Objective, loader: Loader, comm: Communicator) -> None:
+    """Scales the logits to suit these rows' true labels, which is temperature scaling."""
+    bias, pairs = network.output_bias, pairwise(network.parameters())
+    kernel = next((weight for weight, following in pairs if following is bias), None)
+    if bias is None or kernel is None:
+        return
+    sums = torch.zeros(len(_SCALES), dtype=torch.float64, device=bias.device)
+    for raw, batch in predict.raw_outputs(network, loader) if len(loader) else ():
+        targets = objective.expected(batch)
+        each = torch.stack([objective.losses(objective.scaled(raw, s), targets) for s in _SCALES])
+        sums += (each if batch.weights is None else each * batch.weights).sum(1)
+    losses = np.sum(comm.all_gather(sums.tolist()), axis=0)
+    # Rows that are all right ask for ever more, so take the least that costs under one row's doubt.
+    scale = _SCALES[np.argmax(losses < losses.min() + 1)]
+    kernel *= scale
+    bias.copy_(objective.scaled(bias, scale))
 
 
 def calibrate(
