@@ -24,6 +24,11 @@ def die_with_parent() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
+def processor() -> set[str]:
+    """The words that describe it, such as its maker and its instruction sets."""
+    return set(Path("/proc/cpuinfo").read_text().split())
+
+
 def cores() -> int:
     """How many threads are worth running. OMP_NUM_THREADS overrules the count."""
     stated = os.environ.get("OMP_NUM_THREADS", "")

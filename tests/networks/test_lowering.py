@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from hpcc_dl.networks import blocks, build, description
 from hpcc_dl.networks.keras_network import KerasNetwork, configuration
-from hpcc_dl.networks.lowering.layers import dropout
+from hpcc_dl.networks.lowering.kernels import dropout
 from hpcc_dl.networks.lowering.model import Lowered
 from hpcc_dl.preprocessing.encoders.base import Feed
 from hpcc_dl.tasks.multiclass import Multiclass

@@ -122,28 +122,32 @@ def assert_close(ours, plain, tolerance):
         torch.testing.assert_close(found, expected, rtol=0, atol=tolerance * expected.abs().max())
 
 
+@pytest.fixture(params=[False, True], ids=["MKL", "oneDNN"])
+def products(request, monkeypatch):
+    monkeypatch.setattr(kernels, "_ONEDNN_IS_WIDER", request.param)
+    monkeypatch.setattr(kernels, "_LEAST_FOR_ONEDNN", 1)
+
+
 @pytest.mark.parametrize("case", CASES)
-def test_training_kernels_give_the_plain_gradients(case):
+def test_training_kernels_give_the_plain_gradients(case, products):
     model, task = CASES[case][0](), CASES[case][1]
     fast, plain = (step_of(model, task, lowered) for lowered in (True, False))
     batch = batch_for(model, task)
     assert_close(gradients(fast, batch), gradients(plain, batch), 1e-5)
 
 
-@pytest.mark.parametrize("least_for_onednn", [1, 1_000])
 @pytest.mark.parametrize("case", CASES)
-def test_scoring_kernels_give_what_keras_does(case, least_for_onednn, monkeypatch):
-    monkeypatch.setattr(kernels, "_LEAST_FOR_ONEDNN", least_for_onednn)
+def test_scoring_kernels_give_what_keras_does(case, products):
     model, task = CASES[case][0](), CASES[case][1]
     networks = [step_of(model, task, lowered).network for lowered in (True, False)]
     inputs = batch_for(model, task).inputs
     with torch.no_grad():
-        assert all(map(kernels.is_scoring, inputs.values()))
+        assert all(map(kernels.suit, inputs.values()))
         assert_close(*([network.forward(inputs, False)] for network in networks), 1e-5)
 
 
 @pytest.mark.parametrize("rows", [1, 300])
-def test_an_overflow_shows_in_a_batch_of_any_size(rows):
+def test_an_overflow_shows_in_a_batch_of_any_size(rows, products):
     with torch.no_grad():
         inputs = {"x": torch.full((rows, 5), torch.nan)}
         assert step_of(dense(), THREE).network.forward(inputs, False).isnan().all()
@@ -152,7 +156,7 @@ def test_an_overflow_shows_in_a_batch_of_any_size(rows):
 @pytest.mark.parametrize("shape", [(64, 32), (7, 300)])
 def test_masks_cut_from_one_are_as_independent_as_fresh_ones(shape):
     torch.manual_seed(0)
-    masks = torch.stack([kernels.dropout_mask(torch.ones(shape), 0.25) for _ in range(2_000)])
+    masks = torch.stack([kernels.dropout(torch.ones(shape), 0.25) for _ in range(2_000)])
     assert masks.unique().tolist() == pytest.approx([0, 4 / 3])
     dropped = (masks == 0).float()
     # Each bound is about five standard errors.

@@ -70,15 +70,16 @@ NETWORKS = {
 }
 
 
-@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+@pytest.fixture(params=["cpu", "cpu as a gpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 def device(request, monkeypatch):
-    """The CPU takes a GPU's forms, and records any network."""
+    """Here a CPU records any network, by its own kernels or by those that a GPU takes."""
     monkeypatch.setattr(warping, "with_opencv", warping.with_torch)
-    monkeypatch.setattr(kernels, "is_for_cpu", lambda _: False, raising=False)
+    if request.param != "cpu":
+        monkeypatch.setattr(kernels, "suit", lambda _: False)
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
-    if request.param == "cpu":
+    if request.param != "gpu":
         monkeypatch.setattr(FastPaths, "_recorder", lambda *_: Tape())
-    return request.param
+    return request.param[:3]
 
 
 @pytest.fixture

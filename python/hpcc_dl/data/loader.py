@@ -1,6 +1,7 @@
 """Holds encoded rows as narrow as they came, and widens them a batch at a time."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -15,6 +16,8 @@ from hpcc_dl.data import prefetch
 from hpcc_dl.preprocessing.encoders.base import Feed
 from hpcc_dl.preprocessing.pipeline import Examples
 from hpcc_dl.records.columns import Array
+
+_VALUES_AT_ONCE = 2**17
 
 
 class Batch(NamedTuple):
@@ -117,10 +120,22 @@ class Resident:
         if not plan:
             return iter(())
         order = torch.from_numpy(self.rows[np.concatenate(plan)]).to(self.home)
-        parts = order.split(list(map(len, plan)))
-        if self.home.type != self.device.type:
-            return deliver(((self.held, rows) for rows in parts), self.feeds, self.device)
-        return (Pending(self._take, [rows]) for rows in parts)
+        sizes = list(map(len, plan))
+        if self.device.type == "cpu":
+            return self._many_at_once(order, sizes)
+        if self.home.type == "cpu":
+            return deliver(((self.held, r) for r in order.split(sizes)), self.feeds, self.device)
+        return (Pending(self._take, [rows]) for rows in order.split(sizes))
+
+    def _many_at_once(self, order: Tensor, sizes: list[int]) -> Iterator[Pending]:
+        """On a CPU, the calls to make one batch of narrow rows would cost more than the rows."""
+        width = sum(math.prod(feed.network_shape) for feed in self.feeds.values())
+        count = max(1, _VALUES_AT_ONCE // max(1, width * sizes[0]))
+        groups = [sizes[start : start + count] for start in range(0, len(sizes), count)]
+        make = partial(_assembled, self.feeds, _parts_of(self.held))
+        for rows, group in zip(order.split(list(map(sum, groups))), groups, strict=True):
+            split = (whole.split(group) for whole in _listed(self._take(rows), self.feeds))
+            yield from (Pending(make, tensors) for tensors in zip(*split, strict=True))
 
     def _take(self, rows: Tensor) -> Batch:
         taken = (tensor.index_select(0, rows) for tensor in _listed(self.held, self.feeds))
@@ -166,13 +181,17 @@ def _parts_of(held: Batch) -> tuple[bool, bool]:
     return held.targets is not None, held.weights is not None
 
 
-def _widened(feeds: Mapping[str, Feed], parts: tuple[bool, bool], *listed: Tensor) -> Batch:
+def _assembled(names: Collection[str], parts: tuple[bool, bool], *listed: Tensor) -> Batch:
     has_targets, has_weights = parts
     return Batch(
-        {name: widen(t, feed) for (name, feed), t in zip(feeds.items(), listed, strict=False)},
-        listed[len(feeds)] if has_targets else None,
+        dict(zip(names, listed, strict=False)),
+        listed[len(names)] if has_targets else None,
         listed[-1] if has_weights else None,
     )
+
+
+def _widened(feeds: Mapping[str, Feed], parts: tuple[bool, bool], *listed: Tensor) -> Batch:
+    return _assembled(feeds, parts, *map(widen, listed, feeds.values()), *listed[len(feeds) :])
 
 
 def widen(values: Tensor, feed: Feed) -> Tensor:
@@ -181,7 +200,8 @@ def widen(values: Tensor, feed: Feed) -> Tensor:
         return values.long()
     if feed.kind == "flags":
         flags = torch.zeros(len(values), feed.codes, device=values.device)
-        return flags.scatter_(1, values.long(), (values > 0).float())
+        flags.scatter_(1, values.long(), 1.0)[:, 0].zero_()  # the code 0 is padding
+        return flags
     values = values.float()
     if feed.scale != 1:
         values.mul_(feed.scale)

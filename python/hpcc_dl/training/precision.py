@@ -1,11 +1,11 @@
 """The type that a step computes in. Weights stay float32."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
+from hpcc_dl import machine
 from hpcc_dl.errors import first_line
 
 # A step of fewer operations loses more to converting its values than it gains in arithmetic.
@@ -20,8 +20,7 @@ def suited_to(operations: float, device: torch.device) -> str:
     if device.type == "cuda":
         generation = torch.cuda.get_device_capability(device)[0]
         return "bfloat16" if generation >= 8 else "float16" if generation == 7 else "float32"
-    flags = Path("/proc/cpuinfo").read_text().split()
-    return "float32" if {"avx512_bf16", "amx_bf16"}.isdisjoint(flags) else "bfloat16"
+    return "bfloat16" if {"avx512_bf16", "amx_bf16"} & machine.processor() else "float32"
 
 
 class Precision:

@@ -12,35 +12,35 @@ from hpcc_dl.networks.lowering.forms import Form, activation, weight
 from hpcc_dl.networks.lowering.windows import as_image, like, margins, padded, sides
 
 
-def plain(layer: keras.Layer) -> Form:
-    kernel, bias, activate = weight(layer, "kernel"), weight(layer, "bias"), activation(layer)
-    usual = _form(layer, lambda image: _convolve(layer, image, kernel, bias))
-    is_simple = layer.rank == 2 and layer.groups == max(layer.dilation_rate) == 1
-    is_centred = all(size % 2 for size in layer.kernel_size) and max(layer.strides) == 1
-    is_even = layer.padding == "valid" or is_centred
-    if not (is_simple and is_even and bias is not None and kernels.is_thin(kernel)):
+def plain(layer: keras.Layer, activates: bool = True) -> Form:
+    kernel, bias = weight(layer, "kernel"), weight(layer, "bias")
+    activate = activation(layer) if activates else lambda values: values
+    usual = _form(activate, lambda image: _convolve(layer, image, kernel, bias))
+    if not (layer.rank == 2 and layer.groups == max(layer.dilation_rate) == 1 and layer.use_bias):
         return usual
-    padding = [size // 2 * (layer.padding == "same") for size in layer.kernel_size]
-    window = kernels.Window(layer.kernel_size, layer.strides, padding)
 
     def form(training: bool, values: Tensor) -> Tensor:
-        if kernels.is_scoring(values) and kernels.has_room_for_patches(values, window):
-            return activate(kernels.thin_convolution(values, kernel, bias, window)[0])
-        return usual(training, values)
+        if not kernels.suit_patches(values, kernel):
+            return usual(training, values)
+        image = as_image(values)
+        image = padded(image, margins(image, layer.padding, layer.kernel_size, layer.strides))
+        return kernels.convolve_patches(like(values, image), kernel, bias, layer.strides, activate)
 
     return form
 
 
 def depthwise(layer: keras.Layer) -> Form:
     kernel, bias = weight(layer, "kernel"), weight(layer, "bias")
-    return _form(layer, lambda image: _convolve(layer, image, _by_channel(kernel), bias))
+    return _form(
+        activation(layer), lambda image: _convolve(layer, image, _by_channel(kernel), bias)
+    )
 
 
 def separable(layer: keras.Layer) -> Form:
     first, second = weight(layer, "depthwise_kernel"), weight(layer, "pointwise_kernel")
     bias = weight(layer, "bias")
     return _form(
-        layer,
+        activation(layer),
         lambda image: functional.conv2d(
             _convolve(layer, image, _by_channel(first), None), _for_torch(second), bias
         ),
@@ -62,11 +62,10 @@ def transposed(layer: keras.Layer) -> Form:
         cut = padded(whole, around)
         return cut if bias is None else cut + bias.to(cut.dtype).view(-1, *[1] * len(strides))
 
-    return _form(layer, convolve)
+    return _form(activation(layer), convolve)
 
 
-def _form(layer: keras.Layer, convolve: Callable[[Tensor], Tensor]) -> Form:
-    activate = activation(layer)
+def _form(activate: Callable[[Tensor], Tensor], convolve: Callable[[Tensor], Tensor]) -> Form:
     if activate is torch.relu_:
         return lambda _, values: like(values, convolve(as_image(values)).relu_())
     return lambda _, values: activate(like(values, convolve(as_image(values))))

@@ -31,24 +31,6 @@ from hpcc_dl.networks.lowering.forms import (
 )
 
 
-def dropout(values: Tensor, rate: float) -> Tensor:
-    if values.device.type != "cpu":
-        return functional.dropout(values, rate)
-    return values * kernels.dropout_mask(values, rate)
-
-
-def mean_of_words(layer: layers.Embedding) -> Form:
-    """A masked embedding and the mean that follows it, as one operation that skips the padding."""
-    table = weight(layer, "embeddings")
-
-    def form(_: bool, ids: Tensor) -> Tensor:
-        if kernels.is_scoring(ids):
-            return kernels.Words.of(ids).mean(table)
-        return functional.embedding_bag(ids.long(), table, mode="mean", padding_idx=0)
-
-    return form
-
-
 def _embedding(layer: layers.Embedding) -> Form:
     table, is_masking = weight(layer, "embeddings"), layer.mask_zero
     return lambda _, ids: with_mask(
@@ -115,7 +97,7 @@ def _dropout(layer: layers.Dropout) -> Form:
     if type(layer) is not layers.Dropout:  # it drops whole channels
         shape = (None, *[1] * (layer.input_spec.ndim - 2), None)
     if shape is None:
-        return _noise(rate, lambda values: dropout(values, rate))
+        return _noise(rate, lambda values: kernels.dropout(values, rate))
 
     def drop_together(values: Tensor) -> Tensor:
         sizes = [size or values.shape[axis] for axis, size in enumerate(shape)]

@@ -5,7 +5,7 @@ without a form is still called through Keras, between the others.
 """
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -15,8 +15,9 @@ from keras import layers, tree
 from torch import Tensor
 
 from hpcc_dl.networks import graph
+from hpcc_dl.networks.lowering import fusions
 from hpcc_dl.networks.lowering.forms import Form, Unsupported, mask_of, require, with_mask
-from hpcc_dl.networks.lowering.layers import FORMS, mean_of_words
+from hpcc_dl.networks.lowering.layers import FORMS
 
 # Their operations are functions of their tensors alone.
 _PURE_MODULES = ("keras.src.ops.numpy", "keras.src.ops.nn", "keras.src.ops.math")
@@ -40,10 +41,14 @@ class Lowered:
     def _graph(self, model: keras.Model) -> Form:
         nodes = graph.nodes(model)
         steps = [(self._step(node), node) for node in nodes]
-        for first, second in _means_of_words(nodes, model):
-            if not any(nodes[place].layer in self.left for place in (first, second)):
-                steps[first] = (mean_of_words(nodes[first].layer), nodes[first])
-                steps[second] = (lambda _, means: means, nodes[second])
+        for first, second in _sole_uses(nodes, model):
+            one, other = nodes[first], nodes[second]
+            is_direct = all(
+                n.layer in self.direct and n.layer not in self.left for n in (one, other)
+            )
+            if is_direct and (forms := fusions.fuse(one, other)):
+                steps[first] = (self._directly(one.layer, forms[0]), one)
+                steps[second] = (forms[1], other)
         inputs, outputs = (list(map(id, tensors)) for tensors in (model.inputs, model.outputs))
 
         def run(training: bool, given: Sequence[Tensor]) -> Any:
@@ -123,22 +128,12 @@ def _form(node: graph.Node) -> Form:
     return form
 
 
-def _means_of_words(nodes: Sequence[graph.Node], model: keras.Model) -> list[tuple[int, int]]:
-    """The places of each masked embedding that feeds only a mean, and of that mean."""
-    pairs = []
+def _sole_uses(nodes: Sequence[graph.Node], model: keras.Model) -> Iterator[tuple[int, int]]:
+    """The places of each call whose result only one other sees, and of that other."""
     for place, node in enumerate(nodes):
-        if type(node.layer) is layers.Embedding and node.layer.mask_zero:
-            users = [n for n, user in enumerate(nodes) if node.results[0] in user.sources]
-            is_private = len(users) == 1 and node.results[0] not in map(id, model.outputs)
-            if is_private and _is_plain_mean(node, nodes[users[0]]):
-                pairs.append((place, users[0]))
-    return pairs
-
-
-def _is_plain_mean(embedding: graph.Node, mean: graph.Node) -> bool:
-    if type(mean.layer) is not layers.GlobalAveragePooling1D or mean.layer.keepdims:
-        return False
-    return not any(n.arguments.kwargs or n.layer.activity_regularizer for n in (embedding, mean))
+        users = [n for n, user in enumerate(nodes) if node.results[0] in user.sources]
+        if len(users) == 1 and node.results[0] not in map(id, model.outputs):
+            yield place, users[0]
 
 
 def _is_usual_float(values: Tensor) -> bool:

@@ -6,7 +6,6 @@ import keras
 from torch import Tensor
 from torch.nn import functional
 
-from hpcc_dl.networks.lowering import kernels
 from hpcc_dl.networks.lowering.forms import Form, mask_of
 from hpcc_dl.networks.lowering.windows import as_image, like, margins, padded, sides
 
@@ -16,9 +15,6 @@ def greatest(layer: keras.Layer) -> Form:
     pool = functional.max_pool3d if len(size) == 3 else functional.max_pool2d
 
     def form(_: bool, values: Tensor) -> Tensor:
-        is_of_four = size == strides == (2, 2) and not any(side % 2 for side in values.shape[1:3])
-        if is_of_four and kernels.is_scoring(values):
-            return kernels.greatest_of_four(values)
         image = as_image(values)
         around = margins(image, layer.padding, size, strides)
         # With a stride, ceil_mode adds the one place by which the end's margin can be wider.

@@ -9,6 +9,7 @@ from keras import layers
 from torch import Tensor
 from torch.nn import functional
 
+from hpcc_dl.networks.lowering import kernels
 from hpcc_dl.networks.lowering.forms import Form, mask_of, require, weight
 from hpcc_dl.networks.lowering.gru import gru
 
@@ -79,7 +80,7 @@ def _recurrence(layer: keras.Layer) -> Callable[[Tensor], Tensor]:
             flat = torch.cat([*(part.flatten() for part in weights), lacking])
             of_inputs, of_state, *biases = flat.index_select(0, order).split(sizes)
             own = [of_inputs.view(width, -1), of_state.view(width, -1), *biases]
-            if fused is torch.gru and steps.is_cpu:
+            if fused is torch.gru and kernels.suit(steps):
                 return gru(steps, *own)
             start = steps.new_zeros(1, steps.shape[1], cell.units)
             state = (start, start) if fused is torch.lstm else start

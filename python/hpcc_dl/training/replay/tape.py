@@ -15,6 +15,12 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 Result = TypeVar("Result")
 
+_WITHOUT_WORK = {"_unsafe_view", "empty", "empty_like", "new_empty"}
+# The commonest operations. Under these names they take half as long to call as through `torch.ops`.
+_FUNCTIONS = {"addmm", "mm", "mul", "sum", "cat", "index_select", "argmax", "eq", "ge"}
+_FUNCTIONS |= {"_softmax", "_log_softmax", "_log_softmax_backward_data"}
+_METHODS = {"add_", "mul_", "relu_", "random_"}
+
 
 class Tape:
     name = "replay of the step"
@@ -43,22 +49,27 @@ class _Recording(TorchDispatchMode):
         self, op: Any, _: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         result = op(*args, **kwargs or {})
-        if op.is_view or Tag.inplace_view in op.tags or op is torch.ops.aten._unsafe_view.default:
-            return result
-        # These aliases keep their shapes, whatever is later done to the tensors' own.
-        args, kwargs, made = tree_map_only(
-            Tensor, Tensor.detach, (args, kwargs or {}, tree_leaves(result))
-        )
-        writer, names = _writer(op)
-        if op._schema.is_mutable and all(part.alias_info for part in op._schema.returns):
-            self.calls.append(partial(op._op, *args, **kwargs))
-        elif len(names) == len(made) and all(isinstance(part, Tensor) for part in made):
-            self.calls.append(
-                partial(writer._op, *args, **kwargs, **dict(zip(names, made, strict=True)))
-            )
-        else:
-            self.calls.append(partial(_copy, made, partial(op._op, *args, **kwargs)))
+        name = op.overloadpacket.__name__
+        if not (op.is_view or Tag.inplace_view in op.tags or name in _WITHOUT_WORK):
+            # These aliases keep their shapes, whatever is later done to the tensors' own.
+            given = tree_map_only(Tensor, Tensor.detach, (args, kwargs or {}, tree_leaves(result)))
+            self.calls.append(_repetition(op, *given))
         return result
+
+
+def _repetition(op: Any, args: Any, kwargs: dict[str, Any], made: list[Any]) -> Callable[[], Any]:
+    """A call that does the operation again, and leaves its results in the tensors that it made."""
+    name = op.overloadpacket.__name__
+    if op._schema.is_mutable and all(part.alias_info for part in op._schema.returns):
+        return partial(getattr(Tensor, name) if name in _METHODS else op._op, *args, **kwargs)
+    if name in _FUNCTIONS:
+        return partial(getattr(torch, name), *args, **kwargs, out=made[0])
+    if name in ("_to_copy", "clone"):
+        return partial(made[0].copy_, args[0])
+    writer, names = _writer(op)
+    if len(names) == len(made) and all(isinstance(part, Tensor) for part in made):
+        return partial(writer._op, *args, **kwargs, **dict(zip(names, made, strict=True)))
+    return partial(_copy, made, partial(op._op, *args, **kwargs))
 
 
 @cache
