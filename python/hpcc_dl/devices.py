@@ -78,11 +78,13 @@ def one_thread() -> Iterator[None]:
 @contextmanager
 def tf32() -> Iterator[None]:
     """Lets a GPU round float32 to 11 bits as it multiplies matrices."""
-    before, torch.backends.cuda.matmul.allow_tf32 = torch.backends.cuda.matmul.allow_tf32, True
+    products = torch.backends.cuda.matmul
+    # torch has two names for this. Only the new is always safe to read, and only the old sets both.
+    before, products.allow_tf32 = products.fp32_precision == "tf32", True
     try:
         yield
     finally:
-        torch.backends.cuda.matmul.allow_tf32 = before
+        products.allow_tf32 = before
 
 
 def name(device: torch.device) -> str:

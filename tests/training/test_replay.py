@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 
+from encoders import pretrained, save_image_encoder
 from hpcc_dl.config import OPTIMIZERS, FitOptions
 from hpcc_dl.data import warping
 from hpcc_dl.jobs import fit as fit_job
@@ -133,6 +134,17 @@ def test_what_surrounds_the_network_is_replayed(trained, options):
     assert trained(images, CNN, **options) == ""
 
 
+@pytest.mark.parametrize("loss", ["mse", "huber", "kl_divergence", "categorical_hinge"])
+def test_a_named_loss_is_replayed(trained, loss):
+    target = "x" if loss == "huber" else "y"
+    assert trained(partial(records, TABLE, target=target), mlp(8), loss=loss) == ""
+
+
+@pytest.mark.parametrize("tune", [False, True])
+def test_a_pretrained_encoder_of_images_is_replayed(trained, tmp_path, tune):
+    assert trained(images, pretrained(save_image_encoder(tmp_path), tune)) == ""
+
+
 def custom(line):
     source = f"""
 import random
@@ -209,7 +221,7 @@ def test_a_recording_that_fails_gives_way_with_its_reason(trained, monkeypatch):
     assert trained(table, mlp(8)).endswith(". RuntimeError: No room.")
 
 
-@pytest.mark.gpu
+@pytest.mark.gpu(forks=True)
 def test_a_capture_that_cuda_refuses_leaves_the_gpu_in_order():
     device, notes = torch.device("cuda", 0), []
     replay = Replayer(CudaGraph(device), device, lambda: None, notes.append)

@@ -41,7 +41,7 @@ def _load(spec: RunSpec, data_bytes: int) -> Load:
     weight_bytes = sum(weight.nbytes for weight in network.parameters())
     is_periodic = options.strategy in ("local", "elastic")
     return Load(
-        operations=batch_size * operations_a_row(network),
+        operations=batch_size * operations_a_row(network.layers),
         weight_bytes=weight_bytes / 2 if options.compress else weight_bytes,
         data_bytes=data_bytes,
         steps=(options.epochs or 1) * math.ceil(rows / batch_size),

@@ -23,15 +23,15 @@ class Criterion:
         """A `loss` that is named overrules `own_loss`, which the network's author wrote."""
         self.task, self.ops, self._link = task, ops, link
         self._own_loss = None if loss else own_loss
-        self._reported: RowLoss = lambda _, logits, targets: task.loss(ops, logits, targets)
-        self._trained = task.smoothed_loss(ops, smoothing) if smoothing else self._reported
+        self._loss: RowLoss = lambda _, logits, targets: task.loss(ops, logits, targets)
+        if smoothing:
+            self._loss = task.smoothed_loss(ops, smoothing)
         if (name := loss_name(loss)) and not task.is_own_loss(name, link):
             if name not in task.other_losses:
                 raise OptionError(f"loss: {name} does not suit the task, which is {task.name}.")
             named = KerasLoss(name, keras_loss(name), name in MARGIN_LOSSES and link is None)
-            self._trained = self._reported = task.named_loss(ops, named, link)
-            if smoothing:
-                self._trained = task.named_loss(ops, _smoothed(named, smoothing), link)
+            named = _smoothed(named, smoothing) if smoothing else named
+            self._loss = task.named_loss(ops, named, link)
         if self._own_loss and smoothing:
             raise OptionError(
                 "label smoothing: expected a cross-entropy, but the network has a loss of its "
@@ -48,13 +48,16 @@ class Criterion:
     def outputs(self, raw: Tensor) -> Tensor:
         return self.task.activate(self.ops, self._logits(raw))
 
-    def losses(self, raw: Tensor, targets: Tensor) -> Tensor:
+    def losses(self, raw: Tensor, targets: Tensor, tilt: Tensor | None = None) -> Tensor:
         """Each row's loss, as it is reported."""
-        return self._losses(self._reported, raw, targets, None)
+        if self._own_loss:
+            return self._own_loss(raw, targets)
+        logits = self._logits(raw)
+        return self._loss(raw, logits if tilt is None else logits + tilt, targets)
 
     def training_losses(self, raw: Tensor, targets: Tensor) -> Tensor:
-        """Each row's loss under the class weights and label smoothing."""
-        losses = self._losses(self._trained, raw, targets, self._tilt)
+        """Each row's loss under the class weights."""
+        losses = self.losses(raw, targets, self._tilt)
         return losses if self._weights is None else losses * self.ops.take(self._weights, targets)
 
     def hits(self, raw: Tensor, targets: Tensor) -> Tensor | None:
@@ -72,12 +75,6 @@ class Criterion:
                 f"model.custom, loss: {weights} need a number for each row, but it gives one for "
                 'the whole batch. Leave out its mean, or pass reduction="none".'
             )
-
-    def _losses(self, loss: RowLoss, raw: Tensor, targets: Tensor, tilt: Tensor | None) -> Tensor:
-        if self._own_loss:
-            return self._own_loss(raw, targets)
-        logits = self._logits(raw)
-        return loss(raw, logits if tilt is None else logits + tilt, targets)
 
     def _logits(self, raw: Tensor) -> Tensor:
         return self.task.logits(self.ops, raw, self._link)

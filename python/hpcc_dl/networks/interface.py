@@ -14,6 +14,8 @@ Inputs = Mapping[str, Tensor]
 # Takes a batch's raw outputs and what was expected of them, and gives a number for each row.
 RowMeasure = Callable[[Tensor, Tensor], Tensor]
 
+_RECURRENT = ("GRU", "LSTM", "SimpleRNN", "RNN", "Bidirectional")
+
 
 @dataclass(frozen=True)
 class LayerSummary:
@@ -87,10 +89,15 @@ class Network(Protocol):
         return None
 
 
-def operations_a_row(network: Network) -> float:
+def operations_a_row(layers: Sequence[LayerSummary]) -> float:
     """Roughly: a weight is used at each place of its layer's output, once forwards, twice back."""
+    places = [math.prod(size or 1 for size in layer.shape[:-1]) for layer in layers]
+    # A recurrent layer may give only its last step.
+    uses = [
+        max(places) if one.kind in _RECURRENT else n for one, n in zip(layers, places, strict=True)
+    ]
     return 6.0 * sum(
-        layer.parameters * math.prod(size or 1 for size in layer.shape[:-1])
-        for layer in network.layers
+        layer.parameters * count
+        for layer, count in zip(layers, uses, strict=True)
         if layer.kind != "Embedding"
     )

@@ -1,5 +1,6 @@
 """Chooses how a step is computed, from the network and the hardware and never from a timing."""
 
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -13,28 +14,38 @@ from hpcc_dl.training.replay.cuda_graph import CudaGraph
 from hpcc_dl.training.replay.tape import Tape
 from hpcc_dl.training.replica import Replica
 
-# In a step of fewer operations and weights, a CPU spends longer on calls than on arithmetic.
-_SMALL_OPERATIONS, _SMALL_WEIGHTS = 3e7, 100_000
+# In a step of fewer operations and weights, threads spend longer synchronising than they save.
+_OPERATIONS_FOR_THREADS, _WEIGHTS_FOR_THREADS = 3e7, 100_000
+# A tape keeps all that a step computes. Beyond this, that costs more in the cache than calls do.
+_MOST_TAPED_VALUES = 2**21
 
 
 class FastPaths:
     def __init__(self, replica: Replica) -> None:
         network, options, device = replica.network, replica.options, replica.device
-        operations = (options.batch_size or 1) / replica.comm.size * operations_a_row(network)
-        self.precision = Precision(options.precision, operations, device, replica.listener.note)
+        # What is computed only once is no part of a step.
+        layers = (
+            network.layers[-1:] if network.fixed_part and not options.augment else network.layers
+        )
+        rows = (options.batch_size or 1) / replica.comm.size
+        operations = rows * operations_a_row(layers)
+        wanted = "float32" if network.device_name else options.precision  # it is not on torch
+        self.precision = Precision(wanted, operations, device, replica.listener.note)
         self._has_tf32 = (
             options.precision == "auto"
             and device.type == "cuda"
             and torch.cuda.get_device_capability(device)[0] >= 8
         )
         # Only a lowered network is known to be as small as it looks.
-        self._is_small = (
-            device.type == "cpu"
-            and network.is_lowered
-            and operations < _SMALL_OPERATIONS
-            and sum(weight.numel() for weight in network.parameters()) < _SMALL_WEIGHTS
+        is_known = device.type == "cpu" and network.is_lowered
+        values = rows * sum(math.prod(layer.shape) for layer in layers)
+        self._fits_a_tape = is_known and values < _MOST_TAPED_VALUES
+        self._spares_threads = (
+            is_known
+            and operations < _OPERATIONS_FOR_THREADS
+            and sum(weight.numel() for weight in network.parameters()) < _WEIGHTS_FOR_THREADS
+            and torch.get_num_threads() > 1
         )
-        self._spares_threads = self._is_small and torch.get_num_threads() > 1
         self.replayer = Replayer(
             self._recorder(device), device, network.python_state, replica.listener.note
         )
@@ -52,6 +63,7 @@ class FastPaths:
     def in_force(self) -> Iterator[None]:
         """Train inside this."""
         with ExitStack() as settings:
+            settings.callback(self.replayer.close)
             if self._has_tf32:
                 settings.enter_context(devices.tf32())
             if self._spares_threads:
@@ -59,4 +71,4 @@ class FastPaths:
             yield
 
     def _recorder(self, device: torch.device) -> Recorder | None:
-        return CudaGraph(device) if device.type == "cuda" else Tape() if self._is_small else None
+        return CudaGraph(device) if device.type == "cuda" else Tape() if self._fits_a_tape else None

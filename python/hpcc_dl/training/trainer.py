@@ -151,7 +151,8 @@ def train(
             kept_epoch = Loop(replica, step.run, sampler, validation, save).run(goes_on)
 
     if options.label_smoothing:
-        calibration.sharpen(network, objective, validation if validation_rows else training, comm)
+        unsmoothed = objective_of(network, preprocessing, options.loss, device)
+        calibration.sharpen(network, unsmoothed, validation if validation_rows else training, comm)
     has_two_sigmoids = network.link == "sigmoid" and network.layers[-1].shape != [1]
     # Two sigmoids, or a loss of the user's choosing, do not give log-odds.
     gives_log_odds = not (options.loss or network.own_loss or has_two_sigmoids)

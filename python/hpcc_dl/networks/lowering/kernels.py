@@ -95,40 +95,41 @@ def convolve_patches(
 def mean_of_words(table: Tensor, ids: Tensor) -> Tensor:
     """Each row's mean embedding, without its padding."""
     if suit(ids):
-        return _mean_of_words(table, ids)
+        return _mean_of_words(table, ids)[0]
     return functional.embedding_bag(ids.long(), table, mode="mean", padding_idx=0)
 
 
-# To torch each of these is one operation, which a step can record though it uses NumPy.
+# To torch each of these is one operation of fixed shapes, which a step can record.
 @torch.library.custom_op("hpcc_dl::mean_of_words", mutates_args=())
-def _mean_of_words(table: Tensor, ids: Tensor) -> Tensor:
-    words, counts = _unpadded(ids)
-    return _sums(table.detach(), words, counts).div_(counts.clamp(min=1)[:, None])
+def _mean_of_words(table: Tensor, ids: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Also gives the words end to end, with room to spare after them, and each row's count."""
+    is_word = ids.numpy() != 0
+    found, counts = ids.numpy()[is_word], torch.from_numpy(np.count_nonzero(is_word, axis=1))
+    words = torch.empty(ids.numel(), dtype=torch.int64)
+    words.numpy()[: len(found)] = found
+    sums = _sums(table.detach(), words[: len(found)], counts)
+    return sums.div_(counts.clamp(min=1)[:, None]), words, counts
 
 
 @torch.library.custom_op("hpcc_dl::table_gradient", mutates_args=())
-def _table_gradient(grad: Tensor, ids: Tensor, size: int) -> Tensor:
+def _table_gradient(grad: Tensor, words: Tensor, counts: Tensor, size: int) -> Tensor:
     """A word's gradient sums over its rows, so it is a bag again."""
-    words, counts = _unpadded(ids)
+    rows = np.arange(len(grad)).repeat(counts.numpy())
+    words = words[: len(rows)]
     keys = words.numpy().astype("uint16" if size <= 2**16 else "uint32")  # which sort fastest
-    rows = np.arange(len(grad)).repeat(counts.numpy())[keys.argsort(kind="stable")]
+    by_word = torch.from_numpy(rows[keys.argsort(kind="stable")])
     shares = (grad / counts.clamp(min=1)[:, None]).contiguous()
-    return _sums(shares, torch.from_numpy(rows), torch.bincount(words, minlength=size))
+    return _sums(shares, by_word, torch.bincount(words, minlength=size))
+
+
+def _keep_words(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, ...]) -> None:
+    ctx.kept = (*output[1:], len(inputs[0]))
+    ctx.set_materialize_grads(False)
 
 
 _mean_of_words.register_autograd(
-    lambda ctx, grad: (
-        _table_gradient(grad, ctx.saved_tensors[1], len(ctx.saved_tensors[0])),
-        None,
-    ),
-    setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
+    lambda ctx, grad, *_: (_table_gradient(grad, *ctx.kept), None), setup_context=_keep_words
 )
-
-
-def _unpadded(padded: Tensor) -> tuple[Tensor, Tensor]:
-    is_word = (ids := padded.numpy()) != 0
-    words, counts = ids[is_word].astype(np.int64, copy=False), np.count_nonzero(is_word, axis=1)
-    return torch.from_numpy(words), torch.from_numpy(counts)
 
 
 def _sums(table: Tensor, ids: Tensor, counts: Tensor) -> Tensor:

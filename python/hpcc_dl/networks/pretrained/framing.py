@@ -1,12 +1,15 @@
 """An image encoder's own resizing, cropping and scaling, on whole batches on the device."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from hpcc_dl.networks.lowering.kernels import is_traced
 
 _BICUBIC = 3  # Pillow's number for it
 _UNCROPPED_FROM = 384  # the size at which ConvNeXt's processor ignores its crop_pct
@@ -60,7 +63,8 @@ class Framing:
         (height, width), (rows, columns) = size, self.crop
         images = images.narrow(2, (height - rows) // 2, rows)
         images = images.narrow(3, (width - columns) // 2, columns).expand(-1, 3, -1, -1)
-        scales, shifts = images.new_tensor([self.scales, self.shifts])[..., None, None]
+        place = _placed.__wrapped__ if is_traced() else _placed  # an export's tensors are not real
+        scales, shifts = place((*self.scales, *self.shifts), images.device).view(2, -1, 1, 1)
         return torch.addcmul(shifts, images, scales)
 
     def _agrees_with(self, processor: Any) -> bool:
@@ -70,3 +74,9 @@ class Framing:
         given = self(torch.from_numpy(ramps)[None] / 255)
         most = _TOLERANCE * max(self.scales)
         return given.shape == expected.shape and bool((given - expected).abs().mean() < most)
+
+
+@cache
+def _placed(numbers: tuple[float, ...], device: torch.device) -> Tensor:
+    """A step that sent them from the host each time could not be replayed."""
+    return torch.tensor(numbers, device=device)

@@ -88,6 +88,10 @@ class Replayer:
         prepare = self._record if case.is_steady else self._watch
         return prepare(case, partial(work, case.numbers, case.tensors, *rest))
 
+    def close(self) -> None:
+        """Frees the recordings. The collector might do so in the midst of a later capture."""
+        self._cases.clear()
+
     def _watch(self, case: _Case, work: Callable[[], Result]) -> Result:
         """Work is fit to record once it has twice done just the same, with no word to the host."""
         assert self._recorder

@@ -1,6 +1,7 @@
 """Watches a step as it runs, for anything that a replay would get wrong."""
 
 from collections.abc import Sequence
+from numbers import Number
 from typing import Any, Self
 
 import torch
@@ -78,8 +79,8 @@ class Watch(TorchDispatchMode):
 
     def _described(self, value: object) -> object:
         """A tensor from before the step must be the very same one each time."""
-        if not isinstance(value, Tensor):
-            return repr(value)
+        if not isinstance(value, Tensor):  # cuDNN is handed a storage, which would print it all
+            return repr(value) if isinstance(value, Number | str | torch.dtype) else type(value)
         is_new = _address(value) in self._made
         return value.shape, value.dtype, None if is_new else _address(value), value.storage_offset()
 
