@@ -17,7 +17,7 @@ from hpcc_dl.preprocessing.encoders.base import Feed
 from hpcc_dl.preprocessing.pipeline import Examples
 from hpcc_dl.records.columns import Array
 
-_VALUES_AT_ONCE = 2**17
+_NARROW, _ROWS_AT_ONCE = 256, 1_024  # values in a row, and how many such rows suit the cache
 
 
 class Batch(NamedTuple):
@@ -121,16 +121,15 @@ class Resident:
             return iter(())
         order = torch.from_numpy(self.rows[np.concatenate(plan)]).to(self.home)
         sizes = list(map(len, plan))
-        if self.device.type == "cpu":
-            return self._many_at_once(order, sizes)
-        if self.home.type == "cpu":
+        if self.home.type != self.device.type:
             return deliver(((self.held, r) for r in order.split(sizes)), self.feeds, self.device)
+        width = sum(math.prod(feed.network_shape) for feed in self.feeds.values())
+        if order.is_cpu and width <= _NARROW:
+            return self._many_at_once(order, sizes, max(1, _ROWS_AT_ONCE // sizes[0]))
         return (Pending(self._take, [rows]) for rows in order.split(sizes))
 
-    def _many_at_once(self, order: Tensor, sizes: list[int]) -> Iterator[Pending]:
+    def _many_at_once(self, order: Tensor, sizes: list[int], count: int) -> Iterator[Pending]:
         """On a CPU, the calls to make one batch of narrow rows would cost more than the rows."""
-        width = sum(math.prod(feed.network_shape) for feed in self.feeds.values())
-        count = max(1, _VALUES_AT_ONCE // max(1, width * sizes[0]))
         groups = [sizes[start : start + count] for start in range(0, len(sizes), count)]
         make = partial(_assembled, self.feeds, _parts_of(self.held))
         for rows, group in zip(order.split(list(map(sum, groups))), groups, strict=True):

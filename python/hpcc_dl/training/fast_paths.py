@@ -16,8 +16,8 @@ from hpcc_dl.training.replica import Replica
 
 # In a step of fewer operations and weights, threads spend longer synchronising than they save.
 _OPERATIONS_FOR_THREADS, _WEIGHTS_FOR_THREADS = 3e7, 100_000
-# A tape keeps all that a step computes. Beyond this, that costs more in the cache than calls do.
-_MOST_TAPED_VALUES = 2**21
+# A tape keeps all that a step computes, and beside more than this the calls hardly count.
+_MOST_TAPED_VALUES = 2**23
 
 
 class FastPaths:
@@ -38,12 +38,13 @@ class FastPaths:
         )
         # Only a lowered network is known to be as small as it looks.
         is_known = device.type == "cpu" and network.is_lowered
-        values = rows * sum(math.prod(layer.shape) for layer in layers)
-        self._fits_a_tape = is_known and values < _MOST_TAPED_VALUES
+        values = rows * sum(math.prod(layer.shape) for layer in layers if layer.kind != "Embedding")
+        weights = sum(weight.numel() for weight in network.parameters())
+        self._fits_a_tape = is_known and values + weights < _MOST_TAPED_VALUES
         self._spares_threads = (
             is_known
             and operations < _OPERATIONS_FOR_THREADS
-            and sum(weight.numel() for weight in network.parameters()) < _WEIGHTS_FOR_THREADS
+            and weights < _WEIGHTS_FOR_THREADS
             and torch.get_num_threads() > 1
         )
         self.replayer = Replayer(

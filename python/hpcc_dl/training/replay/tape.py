@@ -1,23 +1,23 @@
-"""Records work on a CPU. As in a CUDA graph, a replay writes to the memory that the recording did.
+"""Records work on a CPU. As in a CUDA graph, a replay fills the tensors that the recording made.
 
-So it runs no Python of the network's or autograd's, allocates little, and need make no views.
+So it runs none of the network's Python or autograd's bookkeeping, and need make no views.
 """
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache, partial
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
-from torch import Tag, Tensor
+from torch import Tensor, UntypedStorage
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 Result = TypeVar("Result")
 
-_WITHOUT_WORK = {"_unsafe_view", "empty", "empty_like", "new_empty"}
+_MOST_BYTES = 2**28  # for all the sizes of batch
 # The commonest operations. Under these names they take half as long to call as through `torch.ops`.
-_FUNCTIONS = {"addmm", "mm", "mul", "sum", "cat", "index_select", "argmax", "eq", "ge"}
+_FUNCTIONS = {"addmm", "mm", "bmm", "mul", "sum", "cat", "index_select", "argmax", "eq", "ge"}
 _FUNCTIONS |= {"_softmax", "_log_softmax", "_log_softmax_backward_data"}
 _METHODS = {"add_", "mul_", "relu_", "random_"}
 
@@ -25,12 +25,18 @@ _METHODS = {"add_", "mul_", "relu_", "random_"}
 class Tape:
     name = "replay of the step"
 
+    def __init__(self) -> None:
+        self._bytes = 0
+
     def warming_up(self) -> AbstractContextManager[None]:
         return nullcontext()
 
     def record(self, work: Callable[[], Result]) -> tuple[Callable[[], None], Result]:
+        if self._bytes > _MOST_BYTES:
+            raise MemoryError("More recordings would take too much.")
         with _Recording() as recording:
             result = work()
+        self._bytes += recording.bytes
 
         def replay() -> None:
             with torch._C._AutoDispatchBelowADInplaceOrView():
@@ -44,48 +50,42 @@ class _Recording(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.calls: list[Callable[[], object]] = []
+        self.bytes = 0
 
     def __torch_dispatch__(
         self, op: Any, _: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        result = op(*args, **kwargs or {})
-        name = op.overloadpacket.__name__
-        if not (op.is_view or Tag.inplace_view in op.tags or name in _WITHOUT_WORK):
-            # These aliases keep their shapes, whatever is later done to the tensors' own.
-            given = tree_map_only(Tensor, Tensor.detach, (args, kwargs or {}, tree_leaves(result)))
-            self.calls.append(_repetition(op, *given))
+        result, name = op(*args, **kwargs or {}), op.overloadpacket.__name__
+        made = _new_storages(result, [args, kwargs])
+        self.bytes += sum(storage.nbytes() for storage in made.values())
+        changes = op._schema.is_mutable and torch.Tag.inplace_view not in op.tags
+        if not (made or changes) or name in ("empty", "empty_like", "new_empty"):
+            return result
+        # These aliases keep their shapes, whatever is later done to the tensors' own.
+        args, named = tree_map_only(Tensor, Tensor.detach, (args, kwargs or {}))
+        if name in _FUNCTIONS:
+            call = partial(getattr(torch, name), *args, **{"out": result.detach()} | named)
+        else:
+            call = partial(getattr(Tensor, name) if name in _METHODS else op._op, *args, **named)
+            call = partial(_refill, made, call) if made else call
+        self.calls.append(call)
         return result
 
 
-def _repetition(op: Any, args: Any, kwargs: dict[str, Any], made: list[Any]) -> Callable[[], Any]:
-    """A call that does the operation again, and leaves its results in the tensors that it made."""
-    name = op.overloadpacket.__name__
-    if op._schema.is_mutable and all(part.alias_info for part in op._schema.returns):
-        return partial(getattr(Tensor, name) if name in _METHODS else op._op, *args, **kwargs)
-    if name in _FUNCTIONS:
-        return partial(getattr(torch, name), *args, **kwargs, out=made[0])
-    if name in ("_to_copy", "clone"):
-        return partial(made[0].copy_, args[0])
-    writer, names = _writer(op)
-    if len(names) == len(made) and all(isinstance(part, Tensor) for part in made):
-        return partial(writer._op, *args, **kwargs, **dict(zip(names, made, strict=True)))
-    return partial(_copy, made, partial(op._op, *args, **kwargs))
+def _new_storages(result: Any, given: Any) -> dict[int, UntypedStorage]:
+    """The memory that an operation has made, by the place of a result that lies in it."""
+    known = {part.untyped_storage() for part in tree_leaves(given) if isinstance(part, Tensor)}
+    made = {}
+    for place, part in enumerate(result if isinstance(result, tuple | list) else [result]):
+        if isinstance(part, Tensor) and (storage := part.untyped_storage()) not in known:
+            known.add(storage)
+            made[place] = storage
+    return made
 
 
-@cache
-def _writer(op: Any) -> tuple[Any, list[str]]:
-    """The form of an operation that writes to given tensors, if it has one, and their names."""
-    wanted = [(argument.name, argument.type) for argument in op._schema.arguments]
-    for form in (getattr(op.overloadpacket, name) for name in op.overloadpacket.overloads()):
-        arguments = form._schema.arguments
-        names = [a.name for a in arguments if a.is_out and a.type == torch.TensorType.get()]
-        if names and [(a.name, a.type) for a in arguments if a.name not in names] == wanted:
-            return form, names
-    return op, []
-
-
-def _copy(made: list[Any], call: Callable[[], Any]) -> None:
+def _refill(made: dict[int, UntypedStorage], call: Callable[[], Any]) -> None:
+    """Gives the recorded results, and so all their views, the new ones' memory."""
     result = call()
-    for old, new in zip(made, [result] if isinstance(result, Tensor) else result, strict=True):
-        if old is not None:
-            old.copy_(new)
+    for place, storage in made.items():
+        new = result if isinstance(result, Tensor) else result[place]
+        storage._swap_data_ptr_(new.untyped_storage())  # type: ignore[attr-defined]
