@@ -47,17 +47,23 @@ def saved(folder):
     return [int(path.stem) for path in sorted(folder.glob("run/*.checkpoint"))]
 
 
-@pytest.mark.parametrize("network", [lambda: mlp(4), plain], ids=["lowered", "plain"])
-def test_a_run_killed_at_a_random_step_ends_as_an_unbroken_one(training, network, monkeypatch):
+@pytest.mark.parametrize(
+    ("network", "more"),
+    [(lambda: mlp(4), {}), (plain, {}), (plain, {"weight_average": 0.9, "warmup": 0.5})],
+    ids=["ready-made", "Keras's JSON", "averaged"],
+)
+def test_a_run_killed_at_a_random_step_ends_as_an_unbroken_one(
+    training, network, more, monkeypatch
+):
     step, log = random.randint(6, STEPS), Log()
 
     def killed(*_):
-        kill_at(monkeypatch, Optimizer, "step", step)
-        training.alone(network(), **SAVING)
+        kill_at(monkeypatch, Optimizer, "advance", step)
+        training.alone(network(), **SAVING, **more)
 
     assert attempt(1, killed) == ["killed"]
-    resumed = training.one(None, log, network(), **SAVING)
-    unbroken = training.alone(network(), **OPTIONS)
+    resumed = training.one(None, log, network(), **SAVING, **more)
+    unbroken = training.alone(network(), **OPTIONS, **more)
 
     assert log.notes[0] == f'Resuming from the checkpoint "run", at step {(step - 1) // 5 * 5}'
     assert (weights(resumed) == weights(unbroken)).all(), step
@@ -76,7 +82,7 @@ def test_a_run_resumes_from_the_second_workers_copy_on_any_number(
 
     def killed(world, log):
         if world.rank == 0:
-            kill_at(monkeypatch, Optimizer, "step", 18)
+            kill_at(monkeypatch, Optimizer, "advance", 18)
         work(world, log, workers=min(workers, 2))
 
     assert attempt(2, killed)[0] == "killed"
@@ -252,7 +258,7 @@ def test_a_run_resumed_past_its_new_end_moves_no_further(training, monkeypatch, 
     options = {"checkpoint": "run", "checkpoint_steps": 5, "schedule": schedule}
 
     def killed(*_):
-        kill_at(monkeypatch, Optimizer, "step", 32)
+        kill_at(monkeypatch, Optimizer, "advance", 32)
         training.alone(mlp(4), epochs=10, **options)
 
     assert attempt(1, killed) == ["killed"]

@@ -14,6 +14,8 @@ from hpcc_dl.cluster.strategies import STRATEGIES
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk, Records
 from hpcc_dl.training import trainer
+from hpcc_dl.training.replay.cuda_graph import CudaGraph
+from hpcc_dl.training.replay.tape import Tape
 from making import evaluate, mlp, rows_by_worker, weights
 from processes import together
 
@@ -22,7 +24,7 @@ ON_A_GPU = pytest.mark.gpu(forks=True)
 ON_TWO = [ON_A_GPU, pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")]
 # Under these, any number of workers take the steps that one would.
 EXACT = {
-    "sync": {"learning_rate": 0.01},
+    "sync": {"learning_rate": 0.01, "clip_norm": 0.5, "weight_average": 0.9},
     "local": {"optimizer": "sgd", "learning_rate": 0.1, "sync_every": 1},
 }
 NO_GPU, ONE_GPU = pytest.param(0, id="cpu"), pytest.param(1, id="one GPU", marks=ON_A_GPU)
@@ -66,9 +68,10 @@ def two_workers(training, sorted_rows, gpus, options, monkeypatch):
 
 @pytest.mark.parametrize("gpus", [NO_GPU, ONE_GPU, pytest.param(2, id="two GPUs", marks=ON_TWO)])
 @pytest.mark.parametrize("strategy", STRATEGIES)
-def test_two_workers_end_with_the_right_weights(training, two_workers, options, strategy):
+def test_two_workers_end_with_the_right_weights(training, two_workers, options, gpus, strategy):
     if strategy in EXACT:
         two = two_workers(**EXACT[strategy])
+        assert (CudaGraph if gpus else Tape).name in two.provenance.optimisations
         one = training.alone(NETWORK, rows=two_workers.rows, **options, **EXACT[strategy])
         assert weights(two) == pytest.approx(weights(one), abs=1e-4)
     else:  # the order in which updates arrive is left to chance

@@ -216,7 +216,7 @@ def test_a_group_listens_on_its_own_address_alone_and_only_while_it_meets():
     ("options", "message"),
     [
         ({"compress": True, "strategy": "local"}, "compress is an option of sync, but"),
-        ({"sync_every": 4}, "sync every is an option of local and elastic"),
+        ({"sync_every": 4}, "sync every is an option of local, elastic"),
         ({"checkpoint_steps": 5}, "checkpoint: expected a name"),
         ({"checkpoint": "../up"}, "checkpoint: expected a name of up to 100"),
     ],

@@ -16,7 +16,7 @@ from hpcc_dl.data import warping
 from hpcc_dl.jobs import fit as fit_job
 from hpcc_dl.networks.lowering import kernels
 from hpcc_dl.training.fast_paths import FastPaths
-from hpcc_dl.training.replay import Replayer
+from hpcc_dl.training.replay import Replayer, tape
 from hpcc_dl.training.replay.cuda_graph import CudaGraph
 from hpcc_dl.training.replay.tape import Tape
 from making import Log, history, mlp, network, records, weights
@@ -210,6 +210,20 @@ def test_a_module_of_one_s_own_is_replayed(trained, line):
 )
 def test_a_step_that_a_replay_would_get_wrong_trains_without_one(trained, line, reason):
     assert reason in trained(numbers, custom(line))
+
+
+def test_tapes_keep_within_their_memory(monkeypatch):
+    monkeypatch.setattr(tape, "_MOST_BYTES", 1_000)
+    notes = []
+    replay = Replayer(Tape(), torch.device("cpu"), lambda: None, notes.append)
+
+    def work(numbers, tensors):
+        return tensors[0] * numbers
+
+    for rows in (300, 2):
+        for number in range(5):
+            assert replay(work, [number], [torch.ones(rows)]).tolist() == [number] * rows
+    assert notes[0].startswith("Going on without replay of the step for some batches. MemoryError")
 
 
 def test_a_recording_that_fails_gives_way_with_its_reason(trained, monkeypatch):

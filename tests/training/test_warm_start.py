@@ -181,7 +181,9 @@ def test_a_new_word_can_mean_a_new_class(described):
     first = fit(notes("good", "bad"), described(), epochs=1)
 
     # The two new words would be one unknown word, if they had no places of their own.
-    grown = fit(notes("good", "bad", "odd", "dull"), start_from=first, **QUICK)
+    grown = fit(
+        notes("good", "bad", "odd", "dull"), start_from=first, epochs=25, learning_rate=0.05
+    )
 
     assert evaluate(grown, notes("good", "bad", "odd", "dull"))["accuracy"] == 1
 
