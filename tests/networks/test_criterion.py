@@ -63,7 +63,7 @@ def test_the_loops_operations_give_what_kerass_do(task, shape, targets, link, lo
         (LABELS, 3, "sigmoid", "binary_focal_crossentropy", "binary_focal_crossentropy"),
     ],
 )
-def test_labels_are_smoothed_as_in_keras_and_only_for_training(task, width, link, loss, in_keras):
+def test_labels_are_smoothed_as_in_keras(task, width, link, loss, in_keras):
     import keras
 
     objective, raw = Objective(task, [], link, loss, CPU, smoothing=0.2), raw_outputs(width)
@@ -71,7 +71,7 @@ def test_labels_are_smoothed_as_in_keras_and_only_for_training(task, width, link
     flags = FLAGS.float() if task is LABELS else torch.eye(task.width)[CLASSES, -width:]
     theirs = partial(keras.losses.get(in_keras), flags, keras.activations.get(link)(raw))
     assert_close(objective.training_losses(raw, targets), theirs(label_smoothing=0.2))
-    assert_close(objective.losses(raw, targets), theirs())
+    assert_close(objective.losses(raw, targets), theirs(label_smoothing=0.2))
 
 
 def test_a_smoothed_row_counts_by_the_weight_of_its_own_class():

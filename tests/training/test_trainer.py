@@ -15,7 +15,7 @@ from hpcc_dl import machine
 from hpcc_dl.errors import DataError, OptionError, TrainingError
 from hpcc_dl.networks.keras_json import essence
 from hpcc_dl.training import loop
-from hpcc_dl.training.optimizers import Optimizer
+from hpcc_dl.training.step import Step
 from hpcc_dl.training.warm_start import check_same_network
 from making import evaluate, fit, history, mlp, records, score, weights
 
@@ -69,8 +69,8 @@ def test_a_metric_that_stands_still_stops_training():
 
 
 def test_the_time_budget_ends_training_and_the_schedule_with_it(monkeypatch):
-    taken, real = [], Optimizer.step
-    monkeypatch.setattr(Optimizer, "step", lambda *given: taken.append(real(*given)))
+    taken, real = [], Step.__call__
+    monkeypatch.setattr(Step, "__call__", lambda *given: taken.append(real(*given)))
     monkeypatch.setattr(loop, "time", SimpleNamespace(perf_counter=lambda: 5.0 * len(taken)))
     model = fit(data(), mlp(), epochs=1_000, minutes=1.5, batch_size=9, schedule="linear")
     seconds = history(model, "seconds")

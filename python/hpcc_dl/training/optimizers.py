@@ -70,7 +70,7 @@ class Optimizer:
         """It moves the network's parameters, or else `copies` of them."""
         self._options, self._state = options, state
         self._parameters = copies or network.parameters()
-        self._matrices = muon.hidden_matrices(network)
+        self._matrices = muon.hidden_matrices(network) if options.optimizer == "muon" else {}
         self._endless = self._parameters[0].new_full((), _ENDLESS)
         self._settings = {
             name: getattr(options, name)

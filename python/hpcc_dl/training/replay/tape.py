@@ -17,9 +17,9 @@ Result = TypeVar("Result")
 
 _MOST_BYTES = 2**28  # for all the sizes of batch
 # The commonest operations. Under these names they take half as long to call as through `torch.ops`.
-_FUNCTIONS = {"addmm", "mm", "bmm", "mul", "sum", "cat", "index_select", "argmax", "eq", "ge"}
-_FUNCTIONS |= {"_softmax", "_log_softmax", "_log_softmax_backward_data"}
-_METHODS = {"add_", "mul_", "relu_", "random_"}
+_FUNCTIONS = {"addmm", "mm", "bmm", "mul.Tensor", "sum.dim_IntList", "cat", "index_select"}
+_FUNCTIONS |= {"eq.Tensor", "ge.Scalar", "_softmax", "_log_softmax", "_log_softmax_backward_data"}
+_METHODS = {"add_.Tensor", "mul_.Tensor", "relu_", "random_.to"}
 
 
 class Tape:
@@ -63,10 +63,10 @@ class _Recording(TorchDispatchMode):
             return result
         # These aliases keep their shapes, whatever is later done to the tensors' own.
         args, named = tree_map_only(Tensor, Tensor.detach, (args, kwargs or {}))
-        if name in _FUNCTIONS:
-            call = partial(getattr(torch, name), *args, **{"out": result.detach()} | named)
+        if (form := op.__name__.removesuffix(".default")) in _FUNCTIONS:
+            call = partial(getattr(torch, name), *args, **named, out=result.detach())
         else:
-            call = partial(getattr(Tensor, name) if name in _METHODS else op._op, *args, **named)
+            call = partial(getattr(Tensor, name) if form in _METHODS else op._op, *args, **named)
             call = partial(_refill, made, call) if made else call
         self.calls.append(call)
         return result
