@@ -1,5 +1,6 @@
 """The scripts, as a new user meets them."""
 
+import importlib
 import json
 import os
 import re
@@ -8,6 +9,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from ecl.harness.cluster import platform_home
@@ -23,6 +26,14 @@ def run(*argv, **keywords):
     finished = subprocess.run(argv, capture_output=True, text=True, **keywords)
     assert finished.returncode == 0, finished.stdout + finished.stderr
     return finished.stdout
+
+
+def benchmark(name, folder, *argv):
+    """The figures that it writes."""
+    path = os.pathsep.join([*sys.path, str(CHECKOUT / "scripts")])
+    argv = ["--only", name, "--rounds", "1", "--json", folder / "figures.json", *argv]
+    run(sys.executable, "-m", "benchmarks", *argv, env=os.environ | {"PYTHONPATH": path})
+    return json.loads((folder / "figures.json").read_text())[name]
 
 
 def assert_learnt_the_digits(printed):
@@ -87,14 +98,50 @@ def test_the_gpu_tests_pass_in_a_process_of_their_own(with_gpus):
 
 @pytest.mark.long
 def test_the_benchmark_of_steps_trains_alike_with_and_without_a_graph(tmp_path):
-    trainers, figures = ["ours", "eager", "graph-TF32"], tmp_path / "figures.json"
-    argv = ["--only", "steps", "--rounds", "1", "--networks", "Adult", "--json", figures]
-    path = os.pathsep.join([*sys.path, str(CHECKOUT / "scripts")])
-    variables = {**os.environ, "PYTHONPATH": path}
+    trainers = ["ours", "eager", "graph-TF32"]
 
-    run(sys.executable, "-m", "benchmarks", *argv, "--trainers", *trainers, env=variables)
+    runs = benchmark("steps", tmp_path, "--networks", "Adult", "--trainers", *trainers)["Adult"]
 
-    runs = json.loads(figures.read_text())["steps"]["Adult"]
     accuracies = [runs[trainer][0]["accuracy"] for trainer in trainers]
     assert min(accuracies) > 0.78  # of two classes that are equally common
     assert max(accuracies) - min(accuracies) < 0.04
+
+
+@pytest.fixture
+def tables(tmp_path, monkeypatch):
+    """The benchmark's module, with a table for each task. Targets follow a kind and a date."""
+    draw, rows = np.random.default_rng(0), 1_000
+    kinds, days = draw.integers(3, size=rows), draw.integers(700, size=rows)
+    targets = {
+        "binary": np.where(kinds > draw.integers(2, size=rows), "no", "yes"),
+        "multiclass": np.array([10, 9, 100])[kinds],
+        "regression": 5 * (kinds == 1) + days / 100 + draw.standard_normal(rows),
+    }
+    fields = {"kind": kinds, "day": np.datetime64("2020-01-01") + days, "row": range(rows)}
+    for task, target in targets.items():
+        pd.DataFrame(fields | {"y": target}).to_csv(tmp_path / f"{task}.csv.xz", index=False)
+    about = {"target": "y", "categorical": ["kind"], "dates": ["day"]}
+    index = [about | {"name": task, "task": task} for task in targets]
+    (tmp_path / "index.json").write_text(json.dumps(index))
+    monkeypatch.setenv("HPCC_DL_TABLES", str(tmp_path))
+    monkeypatch.syspath_prepend(CHECKOUT / "scripts")
+    return importlib.import_module("benchmarks.tables")
+
+
+def test_the_benchmark_of_tables_validates_without_the_test_rows(tables):
+    tested, validated = tables.read("binary"), tables.read("binary", validate=True)
+
+    assert sorted([*tested.training.row, *tested.held_out.row]) == list(range(1_000))
+    assert sorted([*validated.training.row, *validated.held_out.row]) == sorted(tested.training.row)
+    assert (len(tested.held_out), len(validated.held_out)) == (200, 160)
+
+
+@pytest.mark.long
+def test_the_benchmark_of_tables_finds_the_errors_that_the_noise_leaves(tables, tmp_path):
+    found = benchmark("tables", tmp_path, "--size", "small", "--learners", "ours", "linear")
+
+    for learner in ("ours", "linear"):
+        # The middle kind is a coin's toss, so a ninth of the pairs are ties.
+        assert found["binary"][learner]["error"] == pytest.approx(1 / 18, abs=0.03)
+        assert found["multiclass"][learner]["error"] < 0.3  # guessing has 1.1
+        assert found["regression"][learner]["error"] == pytest.approx(1, abs=0.25)

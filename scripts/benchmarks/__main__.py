@@ -10,7 +10,7 @@ from typing import Any
 
 from benchmarks import steps
 
-_ALONE = ["epochs", "steps", "images", "holding", "workers", "search"]
+_ALONE = ["epochs", "steps", "tables", "images", "holding", "workers", "search"]
 _ON_THE_PLATFORM = ["workunit", "records", "serving"]
 
 
@@ -24,22 +24,36 @@ def main() -> None:
         parser.add_argument(flag, choices=choices, nargs="+", default=(), help="for steps")
     longer = "for steps: with more, accuracy has time to settle"
     parser.add_argument("--epochs", type=int, default=steps.Plan.epochs, help=longer)
+    _add_flags_for_tables(parser)
     arguments, found = parser.parse_args(), {}
     if arguments.epochs < 2:
         parser.error(f"--epochs: expected 2 or more, as one warms up, received {arguments.epochs}.")
+    chosen = {
+        "steps": (arguments.networks, arguments.trainers, arguments.epochs),
+        "tables": (arguments.tables, arguments.learners, arguments.size, arguments.validate),
+    }
     for name in arguments.only:
         report = importlib.import_module(f"benchmarks.{name}").report
-        chosen = (
-            (arguments.networks, arguments.trainers, arguments.epochs) if name == "steps" else ()
-        )
         print(f"\n# {name}", flush=True)
         with tempfile.TemporaryDirectory() as folder:
             if name in _ALONE:
-                found[name] = report(Path(folder), arguments.rounds, *chosen)
+                found[name] = report(Path(folder), arguments.rounds, *chosen.get(name, ()))
             else:
                 found[name] = _on_the_platform(report, Path(folder), arguments.rounds)
     if arguments.json:
         arguments.json.write_text(json.dumps({k: v for k, v in found.items() if v}, indent=1))
+
+
+def _add_flags_for_tables(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group(
+        "for tables, in the folder that HPCC_DL_TABLES names"
+    ).add_argument
+    add("--tables", nargs="+", default=(), help="names from its index.json")
+    learners = "of ours, LightGBM, CatBoost, linear, and the slow RealMLP and TabM"
+    add("--learners", nargs="+", default=(), help=learners)
+    sizes = "small is 500 rows of each, and large is one generated table of 5 million"
+    add("--size", choices=("whole", "small", "large"), default="whole", help=sizes)
+    add("--validate", action="store_true", help="judge on validation rows, to choose defaults")
 
 
 def _on_the_platform(report: Callable[..., Any], folder: Path, rounds: int) -> Any:
