@@ -1,6 +1,11 @@
 """Each optimisation against the plain path: Keras's own calls, under autograd, in float32."""
 
+import gzip
+from pathlib import Path
+
 import keras
+import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 from keras import layers
@@ -17,7 +22,7 @@ from hpcc_dl.tasks.regression import Regression
 from hpcc_dl.tasks.single_label import SingleLabel
 from hpcc_dl.training import memory, precision
 from hpcc_dl.training.precision import LossScale, suited_to
-from making import pending, step_for
+from making import evaluate, fit, mlp, pending, records, step_for
 
 ROWS = 6
 THREE, TWO = Multiclass([], list("abc"), [1.0] * 3), Binary([], list("ab"), [1.0] * 2)
@@ -235,3 +240,29 @@ def test_a_network_too_big_for_the_device_is_given_a_batch_size(monkeypatch):
         memory.explained(512, cpu),
     ):
         torch.empty(2**60, dtype=torch.uint8)
+
+
+@pytest.mark.long
+def test_masks_cut_from_one_train_as_well_as_torch_s_own(monkeypatch):
+    """Ten seeds each, on MNIST's first 10,000 training digits, with half of them held out."""
+
+    def read(name, header, size):
+        with gzip.open(Path(__file__).parents[2] / f"datasets/mnist/train-{name}-ubyte.gz") as file:
+            return np.frombuffer(file.read(header + 10_000 * size), np.uint8, offset=header)
+
+    images = pa.FixedSizeListArray.from_arrays(read("images-idx3", 16, 784), 784)
+    digits = pa.table({"x": images, "y": read("labels-idx1", 8, 1)})
+
+    def accuracy(seed):
+        data = records(digits[:5_000], target="y", roles="x: pixels[28, 28]")
+        options = {"epochs": 15, "batch_size": 64, "validation_share": 0, "seed": seed}
+        model = fit(data, mlp(128, 128, dropout=0.5), **options)
+        return evaluate(model, records(digits[5_000:]))["accuracy"]
+
+    ours = list(map(accuracy, range(10)))
+    monkeypatch.setattr(kernels, "dropout", torch.nn.functional.dropout)
+    theirs = list(map(accuracy, range(10)))
+
+    print(f"Ours {np.mean(ours):.2%} ± {np.std(ours):.2%}, torch's {np.mean(theirs):.2%}")
+    assert ours != theirs
+    assert np.mean(ours) == pytest.approx(np.mean(theirs), abs=0.003)
