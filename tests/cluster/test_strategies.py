@@ -181,6 +181,14 @@ def test_the_server_drops_gradients_that_are_too_stale(training, paced, monkeypa
     assert sum(was_applied for _, was_applied in lags) == 50 < len(lags)
 
 
+@pytest.mark.parametrize("strategy", ["local", "elastic"])
+def test_the_average_of_weights_is_that_of_a_worker_with_rows(training, sorted_rows, strategy):
+    options = {"workers": 2, "strategy": strategy, "learning_rate": 0.03, "weight_average": 0.5}
+    model = training.several(mlp(8), [0, 400], **options)
+    assert rows_by_worker(model) == [0, 400]
+    assert evaluate(model, Records(Selection(target="y"), [sorted_rows]))["accuracy"] > 0.9
+
+
 def test_a_worker_that_lags_is_handed_the_weights_where_momentum_is_taking_them():
     options = FitOptions(optimizer="sgd", momentum=0.5).settled(100, is_validated=False)
     replica = SimpleNamespace(

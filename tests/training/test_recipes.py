@@ -64,6 +64,12 @@ def test_muon_takes_kernels_by_their_outputs_and_no_embedding_or_head():
     assert {n: view(found.parameters()[n]).shape for n, view in matrices.items()} == {1: (12, 7)}
 
 
+def test_a_bias_of_two_dimensions_is_no_matrix():
+    found = built(layers.GRU(2), layers.Dense(2), shape=(3, 4))
+    names = [name.split(".")[-1] for name in muon.matrices(found).values()]
+    assert names == ["kernel", "recurrent_kernel", "kernel"]
+
+
 def test_the_rate_rises_over_the_warm_up_and_then_takes_its_whole_schedule():
     options = FitOptions(epochs=2, learning_rate=1, warmup=0.5, schedule="linear")
     schedule = Schedule(options, 4, State({}))

@@ -44,11 +44,14 @@ NORMALISED = network(
     {"type": "ReLU"},
     HEAD,
 )
+PENALTIES = {"kernel_regularizer": "l2", "activity_regularizer": "l1", "bias_constraint": "non_neg"}
 CNN = network({"type": "cnn", "filters": [4, 4], "hidden": [8]})
 NETWORKS = {
     "mlp": (table, mlp(8, 8)),
     "mlp of words": (texts, mlp(8)),
     "batch normalisation": (table, NORMALISED),
+    "unscaled": (table, network({"type": "BatchNormalization", "scale": False}, HEAD)),
+    "regularised": (table, network({"type": "Dense", "units": 4, **PENALTIES}, HEAD)),
     "autoencoder": (
         partial(records, TABLE, task="reconstruction"),
         network({"type": "autoencoder", "hidden": [4, 2]}),
@@ -145,14 +148,26 @@ def test_a_pretrained_encoder_of_images_is_replayed(trained, tmp_path, tune):
     assert trained(images, pretrained(save_image_encoder(tmp_path), tune)) == ""
 
 
-def custom(line):
+def custom(line, on_train="pass"):
     source = f"""
-import random
+import itertools, random
 import numpy as np
 import torch
 from torch import nn
 
-calls = 0
+calls, counter, endless = 0, itertools.count(), (n for n in range(10**9))
+
+class Ramp:
+    steps = 0
+
+def counting(steps=0):
+    def count():
+        nonlocal steps
+        steps += 1
+        return steps
+    return count
+
+ramp, count = Ramp(), counting()
 
 class Own(nn.Module):
     def __init__(self, outputs):
@@ -160,6 +175,10 @@ class Own(nn.Module):
         self.first, self.last = nn.Linear(1, 4), nn.Linear(4, outputs)
         self.register_buffer("mean", torch.zeros(4))
         self.calls, self.draws, self.kept = 0, np.random.default_rng(0), None
+
+    def train(self, mode=True):
+        {on_train}
+        return super().train(mode)
 
     def forward(self, x):
         global calls
@@ -201,6 +220,10 @@ def test_a_module_of_one_s_own_is_replayed(trained, line):
         ("x = x * (2 if np.random.rand() < 0.1 else 1)", "in Python"),
         ("x = x * (2 if self.draws.random() < 0.1 else 1)", "in Python"),
         ("self.calls += 1; x = x * (2 if self.calls > 15 else 1)", "in Python"),
+        ("ramp.steps += 1; x = x * (2 if ramp.steps > 15 else 1)", "in Python"),
+        ("x = x * (2 if next(counter) > 15 else 1)", "in Python"),
+        ("x = x * (2 if next(endless) > 15 else 1)", "in Python"),
+        ("x = x * (2 if count() > 15 else 1)", "in Python"),
         ("calls += 1; x = x * (2 if calls > 15 else 1)", "in Python"),
         (
             "x, self.kept = x if self.kept is None else x + self.kept, x.detach().mean(0)",
@@ -212,18 +235,24 @@ def test_a_step_that_a_replay_would_get_wrong_trains_without_one(trained, line, 
     assert reason in trained(numbers, custom(line))
 
 
+def test_code_that_counts_its_epochs_is_no_longer_replayed(trained):
+    described = custom("x = x * self.calls", on_train="self.calls += mode")
+    assert "in Python" in trained(numbers, described, validation_share=0.2)
+
+
 def test_tapes_keep_within_their_memory(monkeypatch):
     monkeypatch.setattr(tape, "_MOST_BYTES", 1_000)
-    notes = []
+    notes, calls = [], []
     replay = Replayer(Tape(), torch.device("cpu"), lambda: None, notes.append)
 
     def work(numbers, tensors):
+        calls.append(len(tensors[0]))
         return tensors[0] * numbers
 
-    for rows in (300, 2):
+    for rows in (200, 100):
         for number in range(5):
             assert replay(work, [number], [torch.ones(rows)]).tolist() == [number] * rows
-    assert notes[0].startswith("Going on without replay of the step for some batches. MemoryError")
+    assert (calls, notes) == ([200] * 3 + [100] * 5, [])
 
 
 def test_a_recording_that_fails_gives_way_with_its_reason(trained, monkeypatch):
@@ -236,6 +265,7 @@ def test_a_recording_that_fails_gives_way_with_its_reason(trained, monkeypatch):
 
 
 @pytest.mark.gpu(forks=True)
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="an older torch does not recover from it")
 def test_a_capture_that_cuda_refuses_leaves_the_gpu_in_order():
     device, notes = torch.device("cuda", 0), []
     replay = Replayer(CudaGraph(device), device, lambda: None, notes.append)

@@ -20,7 +20,7 @@ def watched(work, values=None):
     [
         (
             lambda x: x + torch.ones(3).to(DEVICE),
-            "makes a tensor from the host's data, in _to_copy",
+            "makes a tensor from the host's data, in to",
         ),
         (lambda x: x.copy_(torch.ones(())), "makes a tensor from the host's data, in copy_"),
         (lambda x: x * torch.rand(()), "draws random numbers on the host, in rand"),

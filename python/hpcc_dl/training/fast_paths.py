@@ -1,6 +1,5 @@
 """Chooses how a step is computed, from the network and the hardware and never from a timing."""
 
-import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -16,8 +15,6 @@ from hpcc_dl.training.replica import Replica
 
 # In a step of fewer operations and weights, threads spend longer synchronising than they save.
 _OPERATIONS_FOR_THREADS, _WEIGHTS_FOR_THREADS = 3e7, 100_000
-# A tape keeps all that a step computes, and beside more than this the calls hardly count.
-_MOST_TAPED_VALUES = 2**23
 
 
 class FastPaths:
@@ -36,13 +33,11 @@ class FastPaths:
             and device.type == "cuda"
             and torch.cuda.get_device_capability(device)[0] >= 8
         )
-        # Only a lowered network is known to be as small as it looks.
-        is_known = device.type == "cpu" and network.is_lowered
-        values = rows * sum(math.prod(layer.shape) for layer in layers if layer.kind != "Embedding")
+        # Only a lowered network is known to be as small as it looks, and to run torch alone.
+        self._is_known = device.type == "cpu" and network.is_lowered
         weights = sum(weight.numel() for weight in network.parameters())
-        self._fits_a_tape = is_known and values + weights < _MOST_TAPED_VALUES
         self._spares_threads = (
-            is_known
+            self._is_known
             and operations < _OPERATIONS_FOR_THREADS
             and weights < _WEIGHTS_FOR_THREADS
             and torch.get_num_threads() > 1
@@ -72,4 +67,4 @@ class FastPaths:
             yield
 
     def _recorder(self, device: torch.device) -> Recorder | None:
-        return CudaGraph(device) if device.type == "cuda" else Tape() if self._fits_a_tape else None
+        return CudaGraph(device) if device.type == "cuda" else Tape() if self._is_known else None

@@ -16,15 +16,23 @@ _NEWTON_SCHULZ, _ITERATIONS = (3.4445, -4.7750, 2.0315), 5
 _ADAMS_SIZE = 0.2  # the usual root mean square of Adam's step, so that one rate serves both
 
 
-def hidden_matrices(network: Network) -> dict[int, AsMatrix]:
-    """The parameters that Muon moves, by index: not embeddings, nor the last layer's."""
+def matrices(network: Network) -> dict[int, str]:
+    """The names of the parameters that are neither a scale nor a bias, by index."""
     names = {id(weight): name.lower() for name, weight in network.state().items()}
-    found: dict[int, AsMatrix] = {}
-    for index, weight in enumerate(network.parameters()):
-        if weight.ndim > 1 and "embed" not in (name := names.get(id(weight), "")):
-            # Keras puts a layer's outputs on the last axis, and torch on the first.
-            found[index] = _by_last if name.endswith("kernel") else _by_first
-    return dict(list(found.items())[:-1])
+    named = ((w, names.get(id(w), "")) for w in network.parameters())
+    # Attention's biases and a GRU's have two dimensions.
+    return {
+        n: name for n, (w, name) in enumerate(named) if w.ndim > 1 and not name.endswith("bias")
+    }
+
+
+def hidden_matrices(network: Network) -> dict[int, AsMatrix]:
+    """Those that Muon moves: not embeddings, nor the last layer's."""
+    layers = [(index, name) for index, name in matrices(network).items() if "embed" not in name]
+    # Keras puts a layer's outputs on the last axis, and torch on the first.
+    return {
+        index: _by_last if name.endswith("kernel") else _by_first for index, name in layers[:-1]
+    }
 
 
 def direction(momentum: Tensor) -> Tensor:

@@ -71,6 +71,9 @@ class Optimizer:
         self._options, self._state = options, state
         self._parameters = copies or network.parameters()
         self._matrices = muon.hidden_matrices(network) if options.optimizer == "muon" else {}
+        # Biases and normalisation's scales do not overfit, and shrinking them only hinders.
+        decayed = muon.matrices(network) if options.weight_decay else {}
+        self._decayed = [self._parameters[index] for index in decayed]
         self._endless = self._parameters[0].new_full((), _ENDLESS)
         self._settings = {
             name: getattr(options, name)
@@ -101,9 +104,8 @@ class Optimizer:
         if most := self._options.clip_norm:
             excess = (torch.nn.utils.get_total_norm(laid_out) / most).clamp_(min=1)
             laid_out = list(torch._foreach_div(laid_out, excess))
-        # Biases and normalisation's scales do not overfit, and shrinking them only hinders.
-        if self._options.weight_decay and (wide := [p for p in self._parameters if p.ndim > 1]):
-            torch._foreach_mul_(wide, rates.kept)
+        if self._decayed:
+            torch._foreach_mul_(self._decayed, rates.kept)
         update = _Update(
             self._parameters, laid_out, rates, self._state, self._matrices, self._endless
         )

@@ -34,7 +34,10 @@ class Replica:
         steps_an_epoch = math.ceil(sum(rows_by_worker) / (options.batch_size or 1))
         self.schedule = Schedule(options, steps_an_epoch, self.state)
         self.metrics = RunningMetrics(min(options.batch_size or 1, self.rows), self.device)
-        self.average = WeightAverage(network, options.weight_average, self.state.optimizer, comm)
+        busiest = rows_by_worker.index(max(rows_by_worker))
+        self.average = WeightAverage(
+            network, options.weight_average, self.state.optimizer, comm, busiest
+        )
 
     def _restore(self, state: State) -> State:
         predict.assign(self.network, state.weights)

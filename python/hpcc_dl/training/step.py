@@ -43,11 +43,12 @@ class Step:
     def run(self, span: range, batches: Batches) -> Sums:
         """Takes this worker's part of a range of steps. All then hold the same weights."""
         replica = self.replica
-        for number in self.strategy.synchronised_steps(span):
-            replica.listener.step(number + 1, replica.schedule.steps)
-            if (number + 1) % _STEPS_BETWEEN_CHECKS == 0:
-                replica.schedule.check_finite("loss", replica.metrics.loss())
-            self(number, *next(batches))
+        with self._replay.span():
+            for number in self.strategy.synchronised_steps(span):
+                replica.listener.step(number + 1, replica.schedule.steps)
+                if (number + 1) % _STEPS_BETWEEN_CHECKS == 0:
+                    replica.schedule.check_finite("loss", replica.metrics.loss())
+                self(number, *next(batches))
         return replica.metrics.take()
 
     def __call__(self, number: int, batch: Pending | None, share: float = 1.0) -> None:
@@ -69,6 +70,7 @@ class Step:
             replay(self.update, self._rates(number), gradients)
 
     def whole(self, numbers: Tensor, tensors: list[Tensor], make: Callable[..., Batch]) -> None:
+        """Its numbers are the one that `learn` takes, and then those that `update` takes."""
         self.update(numbers[1:], self.learn(numbers[:1], tensors, make))
 
     def learn(

@@ -115,7 +115,8 @@ class ModuleNetwork(Network):
         python_state.reseed(seed)
 
     def python_state(self) -> object:
-        return python_state.of([self._source.module, *self.module.modules()])
+        self._set_mode(True)  # as a step would find it, since `train` may be the user's own
+        return python_state.of(self._source.module, self.module.modules())
 
     def _set_mode(self, training: bool) -> None:
         if training != self._is_training:

@@ -83,4 +83,4 @@ class _KerasCode(KerasNetwork):
         super().reseed(seed)
 
     def python_state(self) -> object:
-        return python_state.of([self._source.module, *self._model.modules()])
+        return python_state.of(self._source.module, self._model.modules())

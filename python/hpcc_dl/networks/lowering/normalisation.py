@@ -12,6 +12,8 @@ def over_batch(layer: layers.BatchNormalization) -> Form:
     require(not layer.renorm and not layer.synchronized)
     scale, offset = weight(layer, "gamma"), weight(layer, "beta")
     mean, variance = weight(layer, "moving_mean"), weight(layer, "moving_variance")
+    # CUDA's kernel gives an offset no gradient unless there is a scale too.
+    scale = torch.ones_like(mean) if scale is None else scale
     rate, epsilon = 1 - layer.momentum, layer.epsilon
 
     def normalised(values: Tensor, learns: bool) -> Tensor:

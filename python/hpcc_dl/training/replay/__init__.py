@@ -1,7 +1,7 @@
 """Takes Python out of a step, by recording its operations once and replaying them."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol, TypeVar
@@ -17,10 +17,14 @@ Result = TypeVar("Result")
 
 _MOST_WATCHES = 4  # the first step makes the optimizer's state, and so is like no other
 _MOST_CASES = 64  # a worker's share of a batch varies in size, and each size is a case
+_KEEPS_STATE = "The network's code counts, or draws random numbers, in Python."
 
 
 class Recorder(Protocol):
     name: str
+
+    def is_worth(self, size: int) -> bool:
+        """Is asked once for each recording, with the bytes that its work makes."""
 
     def warming_up(self) -> AbstractContextManager[None]:
         """Surrounds work that is later to be recorded."""
@@ -53,6 +57,7 @@ class Replayer:
         self._recorder, self._device = recorder, device
         self._python_state, self._note = python_state, note
         self._cases: dict[object, _Case] = {}
+        self._last_state: object = None
         self.taken: set[str] = set()
 
     @property
@@ -88,6 +93,17 @@ class Replayer:
         prepare = self._record if case.is_steady else self._watch
         return prepare(case, partial(work, case.numbers, case.tensors, *rest))
 
+    @contextmanager
+    def span(self) -> Iterator[None]:
+        """Surrounds a run of steps. Between two, a network's code may run and change its state."""
+        state = self._python_state()
+        if self._cases and state != self._last_state:
+            self.close()
+            self.taken.clear()
+            self._give_up(_KEEPS_STATE)
+        yield
+        self._last_state = self._python_state()
+
     def close(self) -> None:
         """Frees the recordings. The collector might do so in the midst of a later capture."""
         self._cases.clear()
@@ -103,11 +119,13 @@ class Replayer:
         case.trace, case.watches = watch.trace, case.watches + 1
         if watch.obstacle and case.watches > 1:
             self._give_up(watch.obstacle)
+        elif case.is_steady and not self._recorder.is_worth(watch.size):
+            self._recorder = None
         elif not case.is_steady and case.watches == _MOST_WATCHES:
             self._give_up(
                 "The step's operations differ from one time to the next."
                 if keeps_state
-                else "The network's code counts, or draws random numbers, in Python."
+                else _KEEPS_STATE
             )
         return result
 
@@ -116,14 +134,14 @@ class Replayer:
         try:
             case.replay, case.result = self._recorder.record(work)
         except Exception as error:  # a fault of the network's own will come again
-            self._give_up(first_line(error))
+            self._give_up(first_line(error.__context__ or error))  # ending a capture fails too
         else:
             self.taken.add(self._recorder.name)
             return case.result
         return work()
 
     def _give_up(self, reason: str) -> None:
-        assert self._recorder
-        extent = " for some batches" if self.taken else ""
-        self._note(f"Going on without {self._recorder.name}{extent}. {reason}")
+        if self._recorder:
+            extent = " for some batches" if self.taken else ""
+            self._note(f"Going on without {self._recorder.name}{extent}. {reason}")
         self._recorder = None

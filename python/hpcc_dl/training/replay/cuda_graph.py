@@ -13,9 +13,14 @@ class CudaGraph:
     name = "CUDA graph"
 
     def __init__(self, device: torch.device) -> None:
-        self._device, self._stream = device, torch.cuda.Stream(device)
+        # torch hands out a few streams in turn, and those of this priority send no batches.
+        self._device, self._stream = device, torch.cuda.Stream(device, priority=-1)
+        torch.cuda.empty_cache()  # so that what is cached from now on is the step's
         # No graph's results are needed once the next has run, so all can share their memory.
         self._pool = torch.cuda.graph_pool_handle()
+
+    def is_worth(self, size: int) -> bool:
+        return True
 
     @contextmanager
     def warming_up(self) -> Iterator[None]:

@@ -28,15 +28,17 @@ class Tape:
     def __init__(self) -> None:
         self._bytes = 0
 
+    def is_worth(self, size: int) -> bool:
+        """A tape keeps all that a step makes, and in a large step the calls hardly count."""
+        self._bytes += size
+        return self._bytes <= _MOST_BYTES
+
     def warming_up(self) -> AbstractContextManager[None]:
         return nullcontext()
 
     def record(self, work: Callable[[], Result]) -> tuple[Callable[[], None], Result]:
-        if self._bytes > _MOST_BYTES:
-            raise MemoryError("More recordings would take too much.")
         with _Recording() as recording:
             result = work()
-        self._bytes += recording.bytes
 
         def replay() -> None:
             with torch._C._AutoDispatchBelowADInplaceOrView():
@@ -50,14 +52,12 @@ class _Recording(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.calls: list[Callable[[], object]] = []
-        self.bytes = 0
 
     def __torch_dispatch__(
         self, op: Any, _: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         result, name = op(*args, **kwargs or {}), op.overloadpacket.__name__
         made = _new_storages(result, [args, kwargs])
-        self.bytes += sum(storage.nbytes() for storage in made.values())
         changes = op._schema.is_mutable and torch.Tag.inplace_view not in op.tags
         if not (made or changes) or name in ("empty", "empty_like", "new_empty"):
             return result

@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 _aten = torch.ops.aten
 _INDEXING = (_aten.index, _aten.index_put, _aten.index_put_, _aten._index_put_impl_)
+_KNOWN_AS = {"_local_scalar_dense": "item", "lift_fresh": "tensor", "_to_copy": "to"}
 _READ = "reads a tensor's values on the host"
 
 
@@ -22,6 +23,7 @@ class Watch(TorchDispatchMode):
         super().__init__()
         self.obstacle = ""  # the first, in words for the user
         self.trace: list[object] = []  # equal for two steps if one could stand for the other
+        self.size = 0  # the bytes of all the tensors that it made
         self._device, self._made = device, set[int]()
         self._reads = _Reads(self)
 
@@ -46,16 +48,18 @@ class Watch(TorchDispatchMode):
             self.trace.append((op, *map(self._described, given)))
         if op.overloadpacket is _aten.lift_fresh or not (op.is_view or op._schema.is_mutable):
             self._made.update(map(_address, made))
+            self.size += sum(part.numel() * part.element_size() for part in made)
         return result
 
     def is_on_device(self, value: object) -> bool:
         return isinstance(value, Tensor) and value.device.type == self._device.type
 
     def refuse(self, fault: str, name: str) -> None:
-        self.obstacle = self.obstacle or f"The step {fault}, in {name}."
+        self.obstacle = self.obstacle or f"The step {fault}, in {_KNOWN_AS.get(name, name)}."
 
     def _fault(self, op: Any, given: list[Any], made: list[Tensor]) -> str:
         tensors = [value for value in given if isinstance(value, Tensor)]
+        # Whether it takes anything that is on the device, and whether it gives any such thing.
         takes, gives = (any(map(self.is_on_device, group)) for group in (tensors, made))
         if takes and (Tag.data_dependent_output in op.tags or (made and not gives)):
             return _READ
