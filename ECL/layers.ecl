@@ -45,6 +45,25 @@ EXPORT layers := MODULE
             json.whole('units', neurons) + json.text('activation', activation) + sizes('shape', shape));
 
     /**
+     * Embeds each number and date through its quantile bins. It comes first, or straight after an input.
+     *
+     * @param most   The most bins that a number has, up to 256. By default, it follows from the data.
+     * @param width  How many values a number becomes. By default 8, or fewer for a wide table.
+     */
+    EXPORT STRING bins(STRING modelIn, INTEGER most = json.unset, INTEGER width = json.unset) :=
+        description.append(modelIn, 'bins', json.whole('most', most) + json.whole('width', width));
+
+    /**
+     * A dense layer for each of several members, which train side by side. They share any other layers
+     * that follow, and a head gives their mean.
+     *
+     * @param members  How many there are.
+     */
+    EXPORT STRING members(STRING modelIn, STRING activation, INTEGER neurons, INTEGER members) :=
+        description.append(modelIn, 'members',
+            json.whole('members', members) + json.whole('units', neurons) + json.text('activation', activation));
+
+    /**
      * The last layer: a dense one whose size and activation follow from the target.
      *
      * @param targets  In a network of several outputs, the target fields that this one predicts, with

@@ -7,8 +7,8 @@ EXPORT tune := MODULE
     /**
      * Some values to try. Join choices and ranges with + to make a space.
      *
-     * @param name     hidden, filters, activation or dropout, of a ready-made network; network; or
-     *                 epochs, batchSize, optimizer, learningRate, schedule, decay, augment, weightDecay,
+     * @param name     hidden, filters, members, activation or dropout, of a ready-made network; network;
+     *                 or epochs, batchSize, optimizer, learningRate, schedule, decay, augment, weightDecay,
      *                 clipNorm, warmup, labelSmoothing, weightAverage or an optimizer's own option.
      * @param choices  As text, such as ['64', '256, 128'] for hidden. One choice fixes a setting.
      */
@@ -30,7 +30,7 @@ EXPORT tune := MODULE
     /**
      * Trains many models, and returns the one that does best on the validation rows.
      *
-     * @param space       From choice and between.
+     * @param space       From choice and between. '' searches the usual space of model.tabular.
      * @param prepared    From Datasets.fromRecords, or a data set's LoadTrainData.
      * @param network     The ready-made network whose arguments are searched. By default an MLP.
      * @param validation  Prepared rows to compare trials on, in place of a share of `prepared`.

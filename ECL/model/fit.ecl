@@ -14,7 +14,8 @@ IMPORT $.^.Internal.runtime;
  * @param startFrom        A trained model whose weights and preprocessing to start from.
  * @param epochs           Passes over the data.
  * @param batchSize        Rows a step.
- * @param optimizer        adam, adamw, muon, sgd, rmsprop, adagrad, adadelta, adamax or nadam.
+ * @param optimizer        adam, adamw, muon, sgd, rmsprop, adagrad, adadelta, adamax or nadam. By
+ *                         default muon for model.tabular, and otherwise adam.
  * @param learningRate     The rate at the start, or after the warm-up.
  * @param seed             Decides the split, the shuffle and the first weights.
  * @param schedule         How the rate falls: cosine, linear, plateau or constant.

@@ -4,6 +4,7 @@ import dataclasses
 import math
 import re
 from dataclasses import dataclass
+from typing import Any
 
 from hpcc_dl.errors import OptionError, unknown
 from hpcc_dl.options import (
@@ -90,7 +91,9 @@ _STRATEGIES_OF = {
 class FitOptions(Options):
     epochs: int | None = option(None, COUNT, "passes over the data (default: by its size)")
     batch_size: int | None = option(None, COUNT, "rows a step (default: by the data's size)")
-    optimizer: str = option("adam", one_of(*OPTIMIZERS), "the optimizer")
+    optimizer: str = option(
+        "auto", one_of("auto", *OPTIMIZERS), "auto is muon for the tabular network, or else adam"
+    )
     learning_rate: float | None = option(
         None, POSITIVE, "the starting rate (default: by optimizer)"
     )
@@ -164,19 +167,21 @@ class FitOptions(Options):
         None, NOT_NEGATIVE, "shrinks weights by this times the rate (adamw, muon: 0.004)"
     )
     clip_norm: float | None = option(None, POSITIVE, "the most that the gradients' norm may be")
-    warmup: float = option(0.0, SHARE, "the share of the run over which the rate rises from 0")
+    warmup: float | None = option(
+        None, SHARE, "the share of the run over which the rate rises from 0"
+    )
     label_smoothing: float = option(0.0, SHARE, "the share of a label spread over all classes")
-    weight_average: float = option(
-        0.0, SHARE, "keep a moving average of the weights, which decays by this, such as 0.99"
+    weight_average: float | None = option(
+        None, SHARE, "keep a moving average of the weights, which decays by this, such as 0.99"
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in OPTIMIZER_OPTIONS:
-            if getattr(self, name) is not None and name not in OPTIMIZERS[self.optimizer]:
+            if getattr(self, name) is not None and name not in OPTIMIZERS[self.usual_optimizer]:
                 owners = ", ".join(key for key, own in OPTIMIZERS.items() if name in own)
                 raise OptionError(
-                    f"{name} is an option of {owners}, but the optimizer is {self.optimizer}."
+                    f"{name} is an option of {owners}, but the optimizer is {self.usual_optimizer}."
                 )
         for name, strategies in _STRATEGIES_OF.items():
             if getattr(self, name) and self.strategy not in strategies:
@@ -191,6 +196,16 @@ class FitOptions(Options):
                 "split by: expected a field with the split grouped or time, and only then. "
                 f"Received the split {self.split!r} and the field {self.split_by!r}."
             )
+
+    @property
+    def usual_optimizer(self) -> str:
+        """The one that is named, or else the one for a network that has no recipe of its own."""
+        return "adam" if self.optimizer == "auto" else self.optimizer
+
+    def with_defaults(self, **defaults: Any) -> "FitOptions":
+        """Fills in those of these options that are unset."""
+        unset = {k: value for k, value in defaults.items() if getattr(self, k) in (None, "auto")}
+        return dataclasses.replace(self, **unset)
 
     @property
     def steps_between_syncs(self) -> int:
@@ -216,16 +231,15 @@ class FitOptions(Options):
             200, max(10, _STEPS_WANTED // math.ceil(training_rows / batch_size))
         )
         stops_early = is_validated and (self.epochs is None or self.monitor != "loss")
-        defaults = OPTIMIZERS[self.optimizer] | {
-            "weight_decay": _WEIGHT_DECAYS.get(self.optimizer, 0.0)
-        }
-        unset = {name: value for name, value in defaults.items() if getattr(self, name) is None}
-        return dataclasses.replace(
-            self,
+        return self.with_defaults(
             batch_size=batch_size,
             epochs=epochs,
-            patience=self.patience or (max(3, epochs // 4) if stops_early else None),
-            **unset,  # type: ignore[arg-type]
+            patience=max(3, epochs // 4) if stops_early else None,
+            optimizer=self.usual_optimizer,
+            weight_decay=_WEIGHT_DECAYS.get(self.optimizer, 0.0),
+            warmup=0.0,
+            weight_average=0.0,
+            **OPTIMIZERS[self.usual_optimizer],
         )
 
 

@@ -41,6 +41,11 @@ CHAINS = {
         ("GRU({}, 5, everyStep := TRUE)", "GRU", [4, 5]),
         ("GlobalMaxPooling1D(model.add.layerNormalization({}))", "GlobalMaxPooling1D", [5]),
     ],
+    "pixels": [
+        ("bins({}, 16, 4)", "InputLayer", [784]),
+        ("members({}, 'relu', 5, 3)", "Reshape", [3, 5]),
+        ("members({}, 'relu', 4, 3)", "EinsumDense", [3, 4]),
+    ],
     "tokens(length = 9)": [
         ("embedding({}, 3, TRUE)", "Embedding", [9, 3]),
         ("GlobalAveragePooling1D({})", "GlobalAveragePooling1D", [3]),
@@ -98,6 +103,7 @@ def test_the_ready_made_networks_take_their_arguments(site):
         summary("model.resnet([4, 8], 2, [28, 28, 1])", "pixels", "resnet")
         + summary("model.textClassifier(5, 7)", "tokens(length = 9)", "text")
         + summary("model.recurrent([6, 4])", "pixels[28, 28]", "recurrent")
+        + summary("model.tabular([6, 5], 3, 0.2)", "pixels", "tabular")
         + summary("model.autoencoder([9, 2])", "pixels", "autoencoder"),
         "hthor",
     )
@@ -108,4 +114,5 @@ def test_the_ready_made_networks_take_their_arguments(site):
     assert shapes("resnet", "Add") == [[28, 28, 4]] * 2 + [[14, 14, 8]] * 2
     assert shapes("text", "Embedding", "Conv1D") == [[9, 5], [9, 7]]
     assert shapes("recurrent", "GRU") == [[28, 6], [4]]
+    assert shapes("tabular", "Dropout") == [[3, 6], [3, 5]]
     assert shapes("autoencoder", "Dense") == [[9], [2], [9], [10]]

@@ -84,6 +84,15 @@ def test_a_table_with_categories_dates_gaps_and_unseen_values(table_model, suffi
 
 
 @BOTH
+def test_the_tabular_network(suffix, tmp_path):
+    described = network({"type": "tabular", "hidden": [8, 8]})
+
+    model = trained(TABLE, described, target="kind", roles=ROLES)
+
+    assert_reproduced(model, TABLE, tmp_path / f"m{suffix}")
+
+
+@BOTH
 def test_an_image_cnn(suffix, tmp_path):
     cnn = network({"type": "cnn", "filters": [4]})
     model = fit(records(IMAGES, target="digit", roles="image: pixels[8, 8, 3]"), cnn, epochs=4)

@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -68,6 +69,22 @@ def test_the_best_trial_is_what_fit_gives_with_its_settings():
     assert column(best, "settings")[3] == "learning rate: 1e-6; hidden: 8, 8"
     assert [row["score"] for row in best.provenance.leaderboard] == sorted(column(best, "score"))
     assert (weights(best) == weights(by_hand[np.argmin(losses)])).all()
+
+
+def test_without_a_space_the_tabular_network_is_searched_but_for_what_is_given():
+    best = search([], options={"epochs": 1, "weight_decay": 0.5}, method="random", trials=2)
+
+    for settings in column(best, "settings"):
+        assert re.fullmatch("hidden: [^;]+; dropout: [^;]+; learning rate: [^;]+", settings)
+    assert best.provenance.layers[-2]["name"] == "mean_of_members"
+
+
+def test_networks_with_and_without_bins_can_be_compared():
+    tabular = network({"type": "tabular", "hidden": [4]})
+
+    best = search([choice("network", mlp(4), tabular)], options={"epochs": 1})
+
+    assert column(best, "state") == ["finished"] * 2
 
 
 def test_a_recipe_can_be_searched_under_its_names_in_ecl():
@@ -173,7 +190,7 @@ TWO_INPUTS = network({"type": "input", "fields": "a"}, {"type": "Dense", "units"
 @pytest.mark.parametrize(
     ("dimensions", "described", "message"),
     [
-        ([], "", "expected a choice or a range to search, received none"),
+        ([], mlp(4), "expected a choice or a range to search, received none"),
         ([choice("hidden")], "", 'expected some choices for "hidden"'),
         ([choice("hiden", "4")], "", 'Did you mean "hidden"'),
         ([choice("batchSize", "4"), choice("batch_size", "8")], "", '"batch_size" once'),

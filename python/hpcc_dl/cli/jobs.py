@@ -49,6 +49,7 @@ def _add_training_flags(parser: argparse.ArgumentParser, without: Collection[str
     parser.add_argument("--validation", type=Path, metavar="FILE", help="rows to validate on")
     network = parser.add_argument_group("network (default: one that suits the data)")
     choice = network.add_mutually_exclusive_group()
+    choice.add_argument("--tabular", action="store_true", help="the network for tables")
     choice.add_argument("--mlp", metavar="SIZES", help="hidden sizes, such as 512,512")
     choice.add_argument("--cnn", metavar="FILTERS", help="filters by block, such as 32,64")
     choice.add_argument("--network", type=Path, metavar="FILE", help="JSON from ECL or from Keras")

@@ -123,7 +123,8 @@ def network_text(arguments: argparse.Namespace) -> str:
         )
         if text is not None
     ]
-    return json.dumps({"format": FORMAT, "layers": layers})
+    tabular = [{"type": "tabular"}] if arguments.tabular else []
+    return json.dumps({"format": FORMAT, "layers": layers or tabular})
 
 
 def load(path: Path, arguments: argparse.Namespace) -> stored.Model:

@@ -39,6 +39,18 @@ class Objective(Criterion):
             return batch.targets
         return torch.cat([batch.inputs[name].flatten(1) for name in self._reconstructed], 1)
 
+    def training_losses(self, raw: Tensor, targets: Tensor) -> Tensor:
+        """Members answer a row one after another, and each is judged alone, so that they differ."""
+        if (members := len(raw) // len(targets)) <= 1:
+            return super().training_losses(raw, targets)
+        repeated = torch.stack([targets] * members, 1).flatten(0, 1)
+        return super().training_losses(raw, repeated).view(-1, members).mean(1)
+
+    def hits(self, raw: Tensor, targets: Tensor) -> Tensor | None:
+        if len(raw) > len(targets):
+            raw = raw.unflatten(0, (len(targets), -1)).mean(1)
+        return super().hits(raw, targets)
+
     def scored(self, raw: Tensor, batch: Batch) -> Tensor:
         reconstructed = [batch.inputs[name] for name in self._reconstructed]
         return self.task.scored(self.ops, self.outputs(raw), reconstructed)

@@ -1,6 +1,7 @@
 """The jobs that build a network: fit, and its preview."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 
 import torch
 
@@ -46,7 +47,7 @@ def fit(
         spec = job.fit_preprocessing(reporter, comm)
         if options.checkpoint:
             checkpointing = Checkpointing(spec, data, job.chunks, comm, reporter)
-            spec = checkpointing.spec
+            spec = replace(checkpointing.spec, for_gpu=(checkpointing.resumed or spec).for_gpu)
 
         offers = spawn.offers(comm)
         slots = world_size.slots(spec, offers, size_of(job.chunks[0]), comm, reporter)

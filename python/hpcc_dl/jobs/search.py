@@ -20,6 +20,7 @@ from hpcc_dl.errors import DeepLearningError, OptionError, TrainingError
 from hpcc_dl.jobs.training_job import TrainingJob, check_request
 from hpcc_dl.models import model as stored
 from hpcc_dl.models.model import Model
+from hpcc_dl.networks import description
 from hpcc_dl.progress import Epoch, Listener, only_first
 from hpcc_dl.records.source import Records
 from hpcc_dl.training import trainer
@@ -54,7 +55,9 @@ def search(
             "space: expected networks that were compiled with one loss, so that they can be "
             "compared, received several. Name one with the option loss."
         )
-    job = TrainingJob(space.networks[0], data, space.options, validation, workunit=workunit)
+    # The rows are prepared once, so with the bins that any of the networks needs.
+    neediest = max(space.networks, key=lambda text: description.read(text).has("bins"))
+    job = TrainingJob(neediest, data, space.options, validation, workunit=workunit)
     space = dataclasses.replace(space, options=job.options)
     reporter = only_first(listener, world.rank if world else 0)
     spec, options = job.fit_preprocessing(reporter), job.options

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from hpcc_dl import devices
 from hpcc_dl.communicator import SINGLE_PROCESS, Communicator
 from hpcc_dl.config import FitOptions, loss_name
 from hpcc_dl.data import store
@@ -77,7 +78,10 @@ class TrainingJob:
         for rows in given:
             found.preprocessing.task.check_target(rows.selection)
         found = replace(found, warnings=skips + found.warnings)
-        return RunSpec(self._network_text, options, found, start_from, self._layout, self._workunit)
+        for_gpu = options.device != "cpu" and any(comm.all_gather(devices.gpu_count()))
+        return RunSpec(
+            self._network_text, options, found, start_from, self._layout, self._workunit, for_gpu
+        )
 
     def load(self, spec: RunSpec, worker: Worker) -> Loaders:
         """Encodes a worker's rows, ready to train on. Every worker calls this together."""

@@ -8,7 +8,7 @@ import keras
 from keras import KerasTensor
 
 from hpcc_dl.errors import OptionError, listing, unknown
-from hpcc_dl.networks import blocks, catalog
+from hpcc_dl.networks import blocks, catalog, tabular
 from hpcc_dl.networks.description import Blueprint, Step, at
 from hpcc_dl.networks.keras_json import first_cause
 from hpcc_dl.networks.stems import Opening
@@ -23,6 +23,7 @@ _BLOCKS: dict[str, Callable[..., KerasTensor]] = {
     "residual": blocks.residual,
     "transformer": blocks.transformer,
     "positions": blocks.positions,
+    "members": tabular.members,
 }
 _TAKING_A_LIST = (
     "Add",
@@ -63,15 +64,22 @@ class _Graph:
         self._labelled: dict[str, tuple[KerasTensor, keras.Layer | None]] = {}
         self._values: KerasTensor = None
         self._layer: keras.Layer | None = None  # the one that made `values`
-        self._opened = 0
+        self._opened, self._has_members = 0, any(step.kind == "members" for step in steps)
         if steps[0].kind != "input":
             self._open(0)
 
     def follow(self, index: int, step: Step) -> None:
         arguments = {name: value for name, value in step.layer.items() if name != "type"}
         name, place = f"{step.kind.lower()}_{index + 1}", f"Layer {step.position} ({step.kind})"
+        if step.kind == "Head" and self._has_members and len(self._values.shape) == 3:
+            # Training keeps the members apart, as rows of their own, which nothing could join.
+            is_last = step is self._steps[-1] and not self._predicted
+            mean = tabular.MEAN_OF_MEMBERS if is_last else f"{name}_mean"
+            self._values = keras.layers.GlobalAveragePooling1D(name=mean)(self._values)
         if step.kind == "input":
             self._open(index)
+        elif step.kind == "bins":
+            pass  # they came with the input
         elif step.kind == "label":
             if arguments["name"] in self._labelled:
                 raise OptionError(f'{place}: the label "{arguments["name"]}" is already taken.')
@@ -129,7 +137,7 @@ class _Graph:
         steps = [step for step in self._steps[index:] if step.kind not in ("input", "label")]
         first = steps[0] if steps else self._steps[index]
         kind = type(self._labelled_layer(first)).__name__ if first.kind == "again" else first.kind
-        opening = Opening(kind, self._steps[index].shape or first.shape)
+        opening = Opening(kind, self._steps[index].shape or first.shape, first.layer.get("bins"))
         with at(first.position, first.kind):
             self._values, self._codes = self._inputs(self._opened, opening)
         self._layer = None

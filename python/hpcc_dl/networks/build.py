@@ -60,7 +60,7 @@ def alone(blueprint: Blueprint) -> keras.Model:
     needs_data = OptionError("This network takes its sizes from the data, so pass the data too.")
 
     def opened(number: int, opening: stems.Opening) -> tuple[keras.KerasTensor, int]:
-        if not opening.shape:
+        if not opening.shape or opening.bins is not None:
             raise needs_data
         inputs.append(keras.Input(opening.shape, name=f"fields_{number + 1}"))
         return inputs[-1], 0

@@ -14,9 +14,10 @@ from typing import Any
 import keras
 
 from hpcc_dl.errors import OptionError, check_format, unknown
-from hpcc_dl.networks import catalog, keras_json, ready_made
+from hpcc_dl.networks import catalog, keras_json, ready_made, tabular
 from hpcc_dl.networks.catalog import ACTIVATION, Layer
-from hpcc_dl.options import COUNT, NOT_NEGATIVE, SHARE, TEXT, Rule, items
+from hpcc_dl.options import COUNT, NOT_NEGATIVE, SHARE, TEXT, Rule, items, whole
+from hpcc_dl.preprocessing.encoders.numbers import MOST_BINS
 
 FORMAT = 1
 FOREIGN = ("custom", "pretrained")
@@ -42,6 +43,9 @@ _OWN: dict[str, tuple[dict[str, Rule], dict[str, Rule]]] = {
     "text_classifier": ({}, {"width": COUNT, "filters": COUNT, "dropout": SHARE}),
     "recurrent": ({}, {"hidden": _SIZES, "dropout": SHARE}),
     "autoencoder": ({"hidden": _SOME_SIZES}, {}),
+    "tabular": ({}, {"hidden": _SIZES, "members": COUNT, "dropout": SHARE}),
+    "bins": ({}, {"most": whole(1, MOST_BINS), "width": COUNT}),
+    "members": ({"members": COUNT, "units": COUNT}, {"activation": ACTIVATION}),
     "head": ({}, {"targets": TEXT}),
     "residual": ({"filters": COUNT}, {"stride": COUNT}),
     "transformer": ({"heads": COUNT, "hidden": COUNT}, {"dropout": SHARE}),
@@ -62,6 +66,8 @@ _READY_MADE: dict[str, Callable[..., list[Layer]]] = {
     "autoencoder": ready_made.autoencoder,
     "head": lambda **named: [{"type": "Head", **named}],
 }
+# These open a table, and take the run's scale too.
+_SCALED: dict[str, Callable[..., list[Layer]]] = {"tabular": tabular.network, "bins": tabular.bins}
 # The weights that a regularizer or an initializer applies to, in whichever layer has them.
 _MAIN_WEIGHTS = ("kernel", "embeddings", "depthwise", "pointwise")
 
@@ -97,6 +103,9 @@ class Blueprint:
     @property
     def is_empty(self) -> bool:
         return not self.steps and self.body is None and self.foreign is None
+
+    def has(self, kind: str) -> bool:
+        return any(step.kind == kind for step in self.steps)
 
     @property
     def inputs(self) -> list[list[str]]:
@@ -141,7 +150,7 @@ class Blueprint:
         return sized[-1].get("units") if sized else None
 
 
-def read(text: str) -> Blueprint:
+def read(text: str, scale: tabular.Scale = tabular.ANY_SCALE) -> Blueprint:
     try:
         description = json.loads(text or '{"format": 1, "layers": []}')
     except ValueError:
@@ -154,10 +163,10 @@ def read(text: str) -> Blueprint:
             f"to_json(), received {text[:60]!r}. model.add cannot extend Keras's JSON."
         )
     check_format("The network", description.get("format"), FORMAT, OptionError)
-    return from_layers(description["layers"])
+    return from_layers(description["layers"], scale)
 
 
-def from_layers(described: list[Layer]) -> Blueprint:
+def from_layers(described: list[Layer], scale: tabular.Scale = tabular.ANY_SCALE) -> Blueprint:
     kinds = [layer.get("type") for layer in described if isinstance(layer, dict)]
     for kind in filter(kinds.__contains__, FOREIGN):
         if len(described) > 1:
@@ -166,7 +175,7 @@ def from_layers(described: list[Layer]) -> Blueprint:
     steps: list[Step] = []
     for position, layer in enumerate(described, 1):
         with at(position, layer.get("type") if isinstance(layer, dict) else None):
-            steps += _steps(position, layer, steps[-1] if steps else None)
+            steps += _steps(position, layer, steps[-1] if steps else None, scale)
     if any(step.kind == "input" for step in steps) and steps[0].kind != "input":
         raise OptionError("Layer 1: expected an input, since the network names its inputs' fields.")
     if any(step.targets for step in steps) and not steps[-1].targets:
@@ -186,7 +195,9 @@ def at(position: int, kind: str | None) -> Iterator[None]:
         raise OptionError(f"Layer {position} ({kind}): {error}") from None
 
 
-def _steps(position: int, described: Any, previous: Step | None) -> list[Step]:
+def _steps(
+    position: int, described: Any, previous: Step | None, scale: tabular.Scale
+) -> list[Step]:
     if not isinstance(described, dict) or not isinstance(described.get("type"), str):
         raise OptionError(f'expected an object with a "type", received {described!r}.')
     layer = {**described, **_general_arguments(described.get("arguments"))}
@@ -198,9 +209,13 @@ def _steps(position: int, described: Any, previous: Step | None) -> list[Step]:
         _check_keras_layer(layer)
         return [Step(position, layer, shape, others)]
     arguments = _own_arguments(layer)
+    if kind in _SCALED and previous and previous.kind != "input":
+        raise OptionError(f"expected it first or after an input, found it after {previous.kind}.")
     if kind in ("regularizer", "initializer"):
         _amend(previous, kind, arguments)
         return []
+    if kind in _SCALED:
+        return [Step(position, part) for part in _SCALED[kind](scale, **arguments)]
     spelt = _READY_MADE[kind](**arguments) if kind in _READY_MADE else [{"type": kind, **arguments}]
     first = dict(spelt[0])
     shape = tuple(first.pop("shape", None) or shape)

@@ -9,6 +9,8 @@ from typing import Literal, Protocol
 
 from torch import Tensor
 
+from hpcc_dl.errors import OptionError, unknown
+
 Link = Literal["softmax", "sigmoid"]
 Inputs = Mapping[str, Tensor]
 # Takes a batch's raw outputs and what was expected of them, and gives a number for each row.
@@ -89,6 +91,21 @@ class Network(Protocol):
         return None
 
 
+def position_of(layers: Sequence[LayerSummary], wanted: str, argument: str) -> int:
+    """Finds a layer by its name or position. `argument` is the option that `wanted` came in."""
+    by_name = {layer.name: layer.position for layer in layers}
+    if wanted.isdecimal():
+        if int(wanted) not in (positions := [layer.position for layer in layers]):
+            raise OptionError(
+                f"{argument}: expected a position from {min(positions)} to {max(positions)}, "
+                f"received {wanted}. model.summary lists the layers."
+            )
+        return int(wanted)
+    if wanted not in by_name:
+        raise OptionError(unknown(f"{argument}: the layer", wanted, by_name))
+    return by_name[wanted]
+
+
 def operations_a_row(layers: Sequence[LayerSummary]) -> float:
     """Roughly: a weight is used at each place of its layer's output, once forwards, twice back."""
     places = [math.prod(size or 1 for size in layer.shape[:-1]) for layer in layers]
@@ -97,7 +114,7 @@ def operations_a_row(layers: Sequence[LayerSummary]) -> float:
         max(places) if one.kind in _RECURRENT else n for one, n in zip(layers, places, strict=True)
     ]
     return 6.0 * sum(
-        layer.parameters * count
+        layer.parameters * (1 if layer.kind == "EinsumDense" else count)  # weights for each place
         for layer, count in zip(layers, uses, strict=True)
         if layer.kind != "Embedding"
     )

@@ -13,11 +13,10 @@ from hpcc_dl.errors import ModelError
 from hpcc_dl.networks import anatomy, keras_json
 from hpcc_dl.networks.ending import detach_link, logit_bias
 from hpcc_dl.networks.graph import apply, flat_layers, is_graph, named_weights
-from hpcc_dl.networks.interface import Inputs, LayerSummary, Network
+from hpcc_dl.networks.interface import Inputs, LayerSummary, Network, position_of
 from hpcc_dl.networks.layer_fixes import patch_layers
 from hpcc_dl.networks.lowering.kernels import is_traced
 from hpcc_dl.networks.lowering.model import Lowered
-from hpcc_dl.networks.naming import position_of
 
 
 def configuration(model: keras.Model) -> dict[str, Any]:

@@ -12,6 +12,7 @@ import numpy as np
 from keras import layers
 
 from hpcc_dl.errors import OptionError
+from hpcc_dl.networks import tabular
 from hpcc_dl.networks.graph import trace
 from hpcc_dl.preprocessing.encoders.base import Feed
 
@@ -37,6 +38,7 @@ class Opening:
 
     kind: str  # of its first layer
     shape: tuple[int | None, ...]  # of a row, where it states one
+    bins: tabular.Bins | None = None  # where it starts with them
 
     @property
     def rank(self) -> int | None:
@@ -62,9 +64,11 @@ def attach(
     takes_steps = (len(opening.shape) or opening.rank or 1) > 1
     is_ready = {"array": True, "steps": takes_steps, "tokens": opening.kind == "Embedding"}
     (name, feed), *others = feeds.items()
-    if others:
-        vectors = [_as_vector(part, feed, inputs[part]) for part, feed in feeds.items()]
+    if others or (opening.bins and feed.kind == "numbers"):
+        vectors = [v for part in feeds for v in _vectors(part, feeds[part], inputs[part], opening)]
         joined = layers.Concatenate(name=f"{name}_and_others")(vectors)
+    elif opening.bins:
+        (joined,) = _vectors(name, feed, inputs[name], opening)
     elif is_ready.get(feed.kind):
         joined = inputs[name]
     elif feed.kind == "tokens" and takes_steps:
@@ -101,6 +105,16 @@ def check_inputs(model: keras.Model, feeds: Mapping[str, Feed]) -> None:
             "The network's Rescaling layer expects pixels from 0 to 255, but they come from 0 to "
             "1. Leave it out, or put Rescaling(255) before it."
         )
+
+
+def _vectors(
+    name: str, feed: Feed, values: keras.KerasTensor, opening: Opening
+) -> list[keras.KerasTensor]:
+    if opening.bins and feed.kind == "numbers":  # they go on too, as bins say nothing past the last
+        return [values, opening.bins.of_numbers(values, name, feed.edges)]
+    if opening.bins and feed.kind == "ids":
+        return [opening.bins.of_categories(values, name, feed.codes)]
+    return [_as_vector(name, feed, values)]
 
 
 def _as_vector(name: str, feed: Feed, values: keras.KerasTensor) -> keras.KerasTensor:

@@ -13,6 +13,7 @@ import pyarrow as pa
 from hpcc_dl.errors import DataError
 from hpcc_dl.preprocessing.coverage import Coverage
 from hpcc_dl.preprocessing.encoders.base import Feed, Seen, code_type
+from hpcc_dl.preprocessing.encoders.numbers import bin_edges
 from hpcc_dl.preprocessing.features import Feature, Wishes, members_of
 from hpcc_dl.records.columns import NUMERIC, Array, as_floats, kind_of, notation_of
 from hpcc_dl.records.parallel import in_order
@@ -49,6 +50,8 @@ class Preprocessing:
     tasks: list[Task]  # one, which is all that is stored
     groups: list[list[str]] = dataclasses.field(default_factory=list)  # each input's, if several
     coverage: Coverage = dataclasses.field(default_factory=Coverage)
+    # The edges of the bins of each column of each feed of numbers, if the network has bins.
+    edges: dict[str, list[list[float]]] = dataclasses.field(default_factory=dict)
 
     @property
     def task(self) -> Task:
@@ -69,7 +72,10 @@ class Preprocessing:
 
     @cached_property
     def feeds_by_group(self) -> list[dict[str, Feed]]:
-        return [{name: _feed_of(pool) for name, pool in pools.items()} for pools in self.pools]
+        return [
+            {name: _feed_of(pool, self.edges.get(name, [])) for name, pool in pools.items()}
+            for pools in self.pools
+        ]
 
     @cached_property
     def features_by_feed(self) -> dict[str, list[Feature]]:
@@ -100,6 +106,15 @@ class Preprocessing:
             encoded[name] = joined.astype(feed.dtype, copy=False)
         return encoded
 
+    def with_edges(self, sample: Chunk) -> Self:
+        """With bins for each number, which hold about as many of these rows each."""
+        problems, edges = Problems(sample.ordinals, keep=True), {}
+        for name, pool in self.features_by_feed.items():
+            if self.feeds[name].kind == "numbers":
+                parts = (feature.encode(sample.column(feature.name), problems) for feature in pool)
+                edges[name] = [bin_edges(column) for part in parts for column in part.T]
+        return dataclasses.replace(self, edges=edges)
+
     def unknown_rows(self, chunk: Chunk, inputs: dict[str, Array], has_defaults: bool) -> Array:
         """Which rows hold nothing that the model knows."""
         tokens = {
@@ -127,9 +142,8 @@ class Preprocessing:
     def from_json(cls, stored: dict[str, Any]) -> Self:
         features = [Feature.from_json(feature) for feature in stored["features"]]
         task = registry.from_json(stored["task"], stored["target"])
-        return cls(
-            features, [task], stored.get("groups", []), Coverage(**stored.get("coverage", {}))
-        )
+        coverage = Coverage(**stored.get("coverage", {}))
+        return cls(features, [task], stored.get("groups", []), coverage, stored.get("edges", {}))
 
 
 def fit_features(
@@ -183,13 +197,13 @@ def arrange(features: list[Feature], task: Task, inputs: Sequence[Sequence[str]]
     return dataclasses.replace(found, tasks=[task.with_inputs(width)])
 
 
-def _feed_of(features: list[Feature]) -> Feed:
+def _feed_of(features: list[Feature], edges: list[list[float]]) -> Feed:
     parts = [feature.encoder.feed for feature in features]
     feed, codes = parts[0], sum(part.codes for part in parts)
     if feed.kind not in _POOLED:
         return feed
     width = sum(part.shape[0] for part in parts)
-    return Feed(feed.kind, (width,), code_type(codes) if codes else feed.dtype, codes)
+    return Feed(feed.kind, (width,), code_type(codes) if codes else feed.dtype, codes, edges=edges)
 
 
 def _pooled(features: list[Feature], prefix: str) -> dict[str, list[Feature]]:

@@ -31,6 +31,7 @@ from hpcc_dl.tasks.base import Task
 
 _VALIDATION_SHARE = 0.1
 _SAMPLE_ROWS, _SAMPLE_BYTES = 2_000, 2**26
+_ROWS_FOR_BINS = 50_000
 
 
 def fit_task(
@@ -83,15 +84,17 @@ def fit_inputs(
         roles = wished_roles(chunks[0].columns.schema, selection)
         features = with_shared_vocabularies(fitted, blueprint.twins, roles)
         found = arrange(features, task, blueprint.inputs)
-    coverage = Coverage.fit(found.features, *_samples(chunks, training))
+        if blueprint.has("bins"):
+            found = found.with_edges(next(_samples(chunks, training, _ROWS_FOR_BINS)))
+    coverage = Coverage.fit(found.features, *_samples(chunks, training, _SAMPLE_ROWS))
     return replace(found, coverage=coverage), warnings
 
 
-def _samples(chunks: list[Chunk], training: Subset) -> Iterator[Chunk]:
+def _samples(chunks: list[Chunk], training: Subset, most: int) -> Iterator[Chunk]:
     """Some of the training rows, and some of the others."""
     table, order = pa.Table.from_batches([c.columns for c in chunks]), ordinals_of(chunks).argsort()
     others = Subset(order[~np.isin(order, training.positions)], len(table))
-    most = np.clip(_SAMPLE_BYTES >> (table.nbytes // len(table)).bit_length(), 100, _SAMPLE_ROWS)
+    most = np.clip(_SAMPLE_BYTES >> (table.nbytes // len(table)).bit_length(), 100, most)
     for rows in (training.thinned(most), others.thinned(most)):
         yield Chunk.at(1, pa.record_batch(list(map(rows.in_order, table.columns)), table.schema))
 

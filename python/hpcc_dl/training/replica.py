@@ -36,7 +36,7 @@ class Replica:
         self.metrics = RunningMetrics(min(options.batch_size or 1, self.rows), self.device)
         busiest = rows_by_worker.index(max(rows_by_worker))
         self.average = WeightAverage(
-            network, options.weight_average, self.state.optimizer, comm, busiest
+            network, options.weight_average or 0.0, self.state.optimizer, comm, busiest
         )
 
     def _restore(self, state: State) -> State:

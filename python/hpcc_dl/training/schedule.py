@@ -29,7 +29,7 @@ class Schedule:
         if self._options.minutes:  # the rate falls all the way in whichever ends first
             seconds = state.seconds + self.seconds_a_step * (step - state.steps)
             done = min(1.0, max(done, seconds / self.budget))
-        warmup, slowing = self._options.warmup, 1 + self._options.decay * step
+        warmup, slowing = self._options.warmup or 0.0, 1 + self._options.decay * step
         if done < warmup:  # so that the first step is not wasted, each has the rate at its end
             return self._first_rate * min(1.0, (done + 1 / self.steps) / warmup) / slowing
         done = (done - warmup) / (1 - warmup)

@@ -58,6 +58,7 @@ class State:
     plateau_factor: float = 1.0
     stale_epochs: int = 0  # since the monitored metric last improved
     best_epoch: int = 0
+    for_gpu: bool = False  # whether the run was sized for one, wherever it may resume
     best_weights: dict[str, Tensor] = field(default_factory=dict)
 
     @property

@@ -29,7 +29,7 @@ _HONOURED = {
     *("class_weights", "threshold", "freeze", "augment", "bad_rows", "hold", "warmup"),
     *OPTIMIZER_OPTIONS,
 } - {"schedule_decay"}
-_AS_IT_IS = {"workers": 1, "schedule_decay": 1.0, "precision": "float32"}
+_AS_IT_IS = {"workers": 1, "schedule_decay": 1.0, "precision": "float32", "weight_average": 0.0}
 _KERAS_NAMES = {"beta1": "beta_1", "beta2": "beta_2"}
 
 

@@ -18,7 +18,7 @@ from hpcc_dl.errors import OptionError
 from hpcc_dl.inference import fixed_features
 from hpcc_dl.inference.objective import objective_of
 from hpcc_dl.models.model import Member, Model, Provenance
-from hpcc_dl.networks import build, description, frameworks, lone_rows
+from hpcc_dl.networks import build, description, frameworks, lone_rows, tabular
 from hpcc_dl.networks.frameworks import Built
 from hpcc_dl.progress import Epoch, Listener, SilentListener
 from hpcc_dl.tasks.base import Task
@@ -46,6 +46,18 @@ class RunSpec:
     start_from: Model | None = None
     layout: str = ""  # of the ECL records
     workunit: str = ""
+    for_gpu: bool = False  # whether sizes that are left open should suit one
+
+    @property
+    def scale(self) -> tabular.Scale:
+        return tabular.Scale(len(self.statistics.training), self.for_gpu)
+
+    @property
+    def blueprint(self) -> description.Blueprint:
+        """That of a new network."""
+        blueprint = description.read(self.network_text, self.scale)
+        feeds = self.statistics.preprocessing.feeds
+        return build.choose(feeds, self.statistics.rows) if blueprint.is_empty else blueprint
 
     @property
     def description(self) -> str:
@@ -56,26 +68,24 @@ class RunSpec:
         _check_monitor(self.options.monitor, self.statistics.preprocessing.task)
         options, encoder = self.options, description.read(self.description).foreign or {}
         if encoder.get("type") == "pretrained" and encoder.get("tune"):
-            usual_rate = OPTIMIZERS[options.optimizer]["learning_rate"]
-            options = dataclasses.replace(
-                options,
-                learning_rate=options.learning_rate or _TUNING_RATE_SHARE * usual_rate,
-                epochs=options.epochs or _TUNING_EPOCHS,
-                batch_size=options.batch_size or _TUNING_BATCH_SIZE,
+            usual_rate = OPTIMIZERS[options.usual_optimizer]["learning_rate"]
+            options = options.with_defaults(
+                learning_rate=_TUNING_RATE_SHARE * usual_rate,
+                epochs=_TUNING_EPOCHS,
+                batch_size=_TUNING_BATCH_SIZE,
             )
+        elif description.read(self.description).has("members"):
+            options = tabular.with_recipe(options, self.scale, is_validated)
         return options.settled(training_rows, is_validated)
 
     def build(self, device: torch.device) -> Built:
         preprocessing, options = self.statistics.preprocessing, self.options
-        blueprint = description.read(self.network_text)
         with memory.explained(None, device):
             if self.start_from:
                 built = warm_start.restore(self.start_from.member, preprocessing, device, options)
             else:
-                if blueprint.is_empty:
-                    blueprint = build.choose(preprocessing.feeds, self.statistics.rows)
                 built = frameworks.start(
-                    blueprint, preprocessing, device, options.seed, options.backend
+                    self.blueprint, preprocessing, device, options.seed, options.backend
                 )
         warm_start.freeze(built.network, options.freeze)
         return built
@@ -144,6 +154,7 @@ def train(
     devices.keep_freed_memory()
     with memory.explained(batch_size, device):
         replica = Replica(network, objective, options, rows_by_worker, comm, listener, resumed)
+        replica.state.for_gpu = spec.for_gpu
         strategy, fast_paths = worker.strategy(replica), FastPaths(replica)
         step = TensorFlowStep(replica) if is_tensorflow else Step(replica, strategy, fast_paths)
         sampler = Sampler(training, batch_size, options.seed, comm, strategy.own_batch_size)

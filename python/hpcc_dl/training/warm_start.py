@@ -13,8 +13,7 @@ from hpcc_dl.inference import predict
 from hpcc_dl.models.model import Member
 from hpcc_dl.networks import description, frameworks, growth, keras_json
 from hpcc_dl.networks.frameworks import Built
-from hpcc_dl.networks.interface import Network
-from hpcc_dl.networks.naming import position_of
+from hpcc_dl.networks.interface import Network, position_of
 from hpcc_dl.options import items
 from hpcc_dl.preprocessing import extending
 from hpcc_dl.preprocessing.pipeline import Preprocessing

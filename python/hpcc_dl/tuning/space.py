@@ -10,7 +10,7 @@ from typing import Any
 
 from hpcc_dl.config import OPTIMIZER_OPTIONS, OPTIMIZERS, FitOptions
 from hpcc_dl.errors import OptionError, unknown
-from hpcc_dl.networks import description
+from hpcc_dl.networks import description, tabular
 from hpcc_dl.options import COUNT, SHARE, Rule, items
 
 Point = dict[str, Any]
@@ -21,8 +21,9 @@ _OPTIONS = {
     *("epochs", "batch_size", "optimizer", "schedule", "decay", "augment", *OPTIMIZER_OPTIONS),
     *("weight_decay", "clip_norm", "warmup", "label_smoothing", "weight_average"),
 }
-_ARGUMENTS = {"hidden", "filters", "activation", "dropout"}  # of a ready-made network
+_ARGUMENTS = {"hidden", "filters", "members", "activation", "dropout"}  # of a ready-made network
 _DEFAULT_NETWORK = json.dumps({"format": 1, "layers": [{"type": "mlp", "hidden": [128]}]})
+_TABULAR = json.dumps({"format": 1, "layers": [{"type": "tabular"}]})
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Dimension:
     @property
     def rule(self) -> Rule | None:
         """None for those whose values are not single numbers or options."""
-        return SHARE if self.name == "dropout" else _RULES.get(self.name)
+        return {"dropout": SHARE, "members": COUNT}.get(self.name) or _RULES.get(self.name)
 
 
 @dataclass(frozen=True)
@@ -49,18 +50,25 @@ class Space:
 
     @classmethod
     def of(cls, given: Sequence[Mapping[str, Any]], network: str, options: FitOptions) -> "Space":
-        """Refuses a space that is empty, or has a value that could never be tried."""
+        """Refuses a space with a value that could never be tried. An empty one is for tables."""
+        blueprint = description.read(network)
         if not given:
-            raise OptionError("space: expected a choice or a range to search, received none.")
+            if not (blueprint.is_empty or blueprint.has("members")):
+                raise OptionError(
+                    "space: expected a choice or a range to search, received none. Only "
+                    "model.tabular has a space of its own."
+                )
+            given = [one for one in tabular.SPACE if getattr(options, one["name"], None) is None]
+            return cls.of(given, _TABULAR if blueprint.is_empty else network, options)
         dimensions = [_dimension(one) for one in given]
         names = [dimension.name for dimension in dimensions]
         for name in {name for name in names if names.count(name) > 1}:
             raise OptionError(f'space: expected "{name}" once, received it twice.')
-        has_network = not description.read(network).is_empty
+        has_network = not blueprint.is_empty
         if "network" in names and has_network:
             raise OptionError("space: expected a network or a choice of networks, received both.")
         if not has_network and _ARGUMENTS.intersection(names):
-            network = _DEFAULT_NETWORK
+            network = _TABULAR if "members" in names else _DEFAULT_NETWORK
         space = cls(dimensions, network, options)
         space._check()
         return space
@@ -100,8 +108,8 @@ class Space:
         for name, value in wanted.items():
             if name == "activation":
                 ready[0]["activations"] = [value, *(ready[0].get("activations") or [])[1:]]
-            elif name == "dropout":
-                ready[0][name] = SHARE.parse(name, str(value))
+            elif rule := Dimension(name).rule:
+                ready[0][name] = rule.parse(name, str(value))
             else:
                 ready[0][name] = [COUNT.parse(name, size) for size in items(value)]
         return json.dumps(described)
@@ -110,7 +118,7 @@ class Space:
         """An option that belongs to another optimizer than the point's is left unset."""
         given = dataclasses.asdict(self.options)
         given |= {n: _RULES[n].parse(_spoken(n), str(point[n])) for n in point if n in _OPTIONS}
-        foreign = set(OPTIMIZER_OPTIONS) - OPTIMIZERS[given["optimizer"]].keys()
+        foreign = set(OPTIMIZER_OPTIONS) - OPTIMIZERS[_usual(given["optimizer"])].keys()
         return FitOptions.of(given | dict.fromkeys(foreign))
 
     def words(self, point: Point) -> str:
@@ -125,9 +133,6 @@ class Space:
         return next((one.choices for one in self.dimensions if one.name == name), None)
 
     def _check(self) -> None:
-        optimizers = [
-            name.lower() for name in self._choices("optimizer") or [self.options.optimizer]
-        ]
         for dimension in self.dimensions:
             name = dimension.name
             ends = [dimension.low, dimension.high]
@@ -138,6 +143,7 @@ class Space:
                         description.read(self.network_at({name: value, "network": network}))
             except OptionError as error:
                 raise OptionError(f'In the space\'s "{_spoken(name)}": {error}') from None
+        optimizers = list(map(_usual, self._choices("optimizer") or [self.options.optimizer]))
         for name in (one.name for one in self.dimensions if one.name in OPTIMIZER_OPTIONS):
             if not any(name in OPTIMIZERS[optimizer] for optimizer in optimizers):
                 raise OptionError(f"space: {name} is no option of {' or '.join(optimizers)}.")
@@ -166,6 +172,10 @@ def _dimension(given: Mapping[str, Any]) -> Dimension:
         wanted = "0 < low < high" if is_log else "low < high"
         raise OptionError(f'space: expected {wanted} for "{name}", received {low:g} and {high:g}.')
     return Dimension(name, None, rule.kind(low), rule.kind(high), is_log)
+
+
+def _usual(optimizer: str) -> str:
+    return FitOptions(optimizer=optimizer).usual_optimizer
 
 
 def _spoken(name: str) -> str:

@@ -11,9 +11,8 @@ from hpcc_dl.errors import OptionError
 from hpcc_dl.networks import anatomy
 from hpcc_dl.networks.custom import endings, making, python_state
 from hpcc_dl.networks.custom.making import Draft, Stem
-from hpcc_dl.networks.interface import Inputs, LayerSummary, Link, Network
+from hpcc_dl.networks.interface import Inputs, LayerSummary, Link, Network, position_of
 from hpcc_dl.networks.keras_network import KerasNetwork
-from hpcc_dl.networks.naming import position_of
 from hpcc_dl.preprocessing.pipeline import Preprocessing
 
 

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hpcc_dl.networks.interface import Inputs, LayerSummary, Link, Network
-from hpcc_dl.networks.naming import position_of
+from hpcc_dl.networks.interface import Inputs, LayerSummary, Link, Network, position_of
 from hpcc_dl.networks.pretrained import library, reading
 from hpcc_dl.networks.pretrained.encoder import Encoder, Stage, masked_mean
 from hpcc_dl.preprocessing.pipeline import Preprocessing

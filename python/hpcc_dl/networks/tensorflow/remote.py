@@ -12,8 +12,7 @@ from torch import Tensor
 from hpcc_dl.errors import ModelError
 from hpcc_dl.networks import keras_json
 from hpcc_dl.networks.ending import final_activation
-from hpcc_dl.networks.interface import Inputs, LayerSummary, Network
-from hpcc_dl.networks.naming import position_of
+from hpcc_dl.networks.interface import Inputs, LayerSummary, Network, position_of
 from hpcc_dl.networks.tensorflow import process
 from hpcc_dl.preprocessing.pipeline import Preprocessing
 from hpcc_dl.records.columns import Array

@@ -1,6 +1,6 @@
 """What an encoder is fitted on, and what it promises."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, Protocol
 
@@ -32,6 +32,7 @@ class Feed:
     codes: int = 0  # how many different codes there are
     scale: float = 1.0
     shift: float = 0.0
+    edges: list[list[float]] = field(default_factory=list, compare=False)  # of each number's bins
 
     @property
     def network_shape(self) -> tuple[int, ...]:

@@ -17,6 +17,7 @@ from hpcc_dl.records.selection import Role
 LINEAR_RANGE = 3.0
 # In place of a spread: a network that was trained elsewhere takes the values as they are.
 UNSCALED = -1.0
+MOST_BINS, _USUAL_BINS, _ROWS_A_BIN = 256, 64, 32
 _NORMAL_IQR = 1.349
 _LARGEST = np.finfo(np.float32).max / 2
 
@@ -46,6 +47,20 @@ def reach(rows: Array) -> list[float]:
     high = np.partition(rows.max(axis=1), -1 - spared)[-1 - spared]
     margin = max(LINEAR_RANGE, (high - low) / 2)
     return [float(low - margin), float(high + margin)]
+
+
+def bin_edges(values: Array) -> list[float]:
+    """Quantiles of scaled values, among which no value, however common, counts for over one bin."""
+    # Rounding keeps a bin wide enough for float32 to place a value in it.
+    distinct, counts = np.unique(values.astype(np.float64).round(4), return_counts=True)
+    # Values that recur, as days and set prices do, can each mean something of their own.
+    room = max(2, len(values) // _ROWS_A_BIN)
+    bins = min(room, MOST_BINS if len(distinct) <= room else _USUAL_BINS)
+    if len(distinct) <= bins:
+        return list(distinct.tolist())
+    ranks = counts.clip(max=len(values) / bins).cumsum()
+    places = ranks.searchsorted(np.linspace(0, ranks[-1], bins + 1))
+    return list(np.unique(distinct[places]).tolist())
 
 
 def scaled(

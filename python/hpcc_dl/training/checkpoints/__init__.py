@@ -43,6 +43,8 @@ class Identity:
             for field in dataclasses.fields(options)
             if field.name not in _FREE_OPTIONS and getattr(options, field.name) != field.default
         }
+        if given.get("optimizer") == "adam":  # which is what most networks get unasked
+            del given["optimizer"]
         data, network = (hashlib.sha256(text.encode()).hexdigest() for text in (data, network))
         return cls(data, network, given)
 
