@@ -1,4 +1,4 @@
-"""Operations that a CPU does faster this way than torch's. Each gains a tenth of a step or more.
+"""Operations that a CPU does faster this way than torch's. docs/performance.md measures each.
 
 Weights are laid out as Keras has them.
 """
