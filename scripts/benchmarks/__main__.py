@@ -8,9 +8,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from benchmarks import steps
+from benchmarks import rows, steps
 
-_ALONE = ["epochs", "steps", "tables", "images", "holding", "workers", "search"]
+_ALONE = ["epochs", "steps", "tables", "images", "holding", "rows", "workers", "search"]
 _ON_THE_PLATFORM = ["workunit", "records", "serving"]
 
 
@@ -25,12 +25,14 @@ def main() -> None:
     longer = "for steps: with more, accuracy has time to settle"
     parser.add_argument("--epochs", type=int, default=steps.Plan.epochs, help=longer)
     _add_flags_for_tables(parser)
+    _add_flags_for_rows(parser)
     arguments, found = parser.parse_args(), {}
     if arguments.epochs < 2:
         parser.error(f"--epochs: expected 2 or more, as one warms up, received {arguments.epochs}.")
     chosen = {
         "steps": (arguments.networks, arguments.trainers, arguments.epochs),
         "tables": (arguments.tables, arguments.learners, arguments.size, arguments.validate),
+        "rows": (arguments.jobs, arguments.classes, arguments.rows),
     }
     for name in arguments.only:
         report = importlib.import_module(f"benchmarks.{name}").report
@@ -54,6 +56,14 @@ def _add_flags_for_tables(parser: argparse.ArgumentParser) -> None:
     sizes = "small is 500 rows of each, and large is one generated table of 5 million"
     add("--size", choices=("whole", "small", "large"), default="whole", help=sizes)
     add("--validate", action="store_true", help="judge on validation rows, to choose defaults")
+
+
+def _add_flags_for_rows(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("for rows").add_argument
+    held = "held-1 and held-2 train on rows in memory, with so many workers"
+    add("--jobs", choices=rows.JOBS, nargs="+", default=(), help=held)
+    add("--classes", type=int, nargs="+", default=(), help="by default 2, and then 2,000")
+    add("--rows", type=int, default=rows.ROWS, help="the smaller size; many classes get a third")
 
 
 def _on_the_platform(report: Callable[..., Any], folder: Path, rounds: int) -> Any:
