@@ -3,6 +3,7 @@
 import json
 from types import SimpleNamespace
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
@@ -55,7 +56,7 @@ def prepared():
             preprocessing=found.preprocessing,
             warnings=found.warnings,
             mean_weight=found.mean_weight,
-            held_out=found.shard(chunks, data.selection).held_out,
+            held_out=np.concatenate(list(map(found.held_out, chunks))),
             examples=encode_all(found.preprocessing, chunks, data.selection),
         )
 

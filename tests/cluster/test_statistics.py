@@ -10,6 +10,7 @@ import pytest
 from hpcc_dl.cluster import rendezvous
 from hpcc_dl.communicator import SINGLE_PROCESS
 from hpcc_dl.config import FitOptions
+from hpcc_dl.data import pooling, samples
 from hpcc_dl.data.sampler import shard_of
 from hpcc_dl.errors import DeepLearningError
 from hpcc_dl.networks.description import read
@@ -45,7 +46,9 @@ def statistics_of(chunks, comm, selection=SELECTION, earlier=None, **options):
     found = statistics.compute_statistics(
         chunks, selection, FitOptions(**options), read(""), earlier, comm
     )
-    return found.preprocessing, found.training.tolist(), found.mean_weight, found.warnings
+    own = [chunk.ordinals[found.held_out(chunk)].tolist() for chunk in chunks]
+    held_out = sorted(n for theirs in comm.all_gather(own) for part in theirs for n in part)
+    return found.preprocessing, held_out, found.mean_weight, found.warnings
 
 
 def redistribute(rows, takers, **asked):
@@ -72,7 +75,7 @@ def test_rows_within_the_limit_give_the_same_encoders_on_any_number_of_workers(r
 
 
 def test_beyond_the_limit_only_the_inputs_encoders_come_from_a_sample(rows, monkeypatch):
-    monkeypatch.setattr(statistics, "_SAMPLE_BYTES", rows.columns.nbytes // 4)
+    monkeypatch.setattr(samples, "_MOST_BYTES", rows.columns.nbytes // 4)
     whole, *rest = statistics_of([rows], SINGLE_PROCESS)
 
     sampled, *others = by_workers(rows, 2, takers=2)
@@ -109,3 +112,104 @@ def test_several_workers_refuse_in_the_words_of_one(target, is_carried_on, optio
         statistics_of([rows], SINGLE_PROCESS, **asked, **options)
 
     assert attempt(2, redistribute(rows, 2, **asked, **options)) == [str(alone.value)] * 2
+
+
+@pytest.fixture
+def sampling(monkeypatch):
+    """From its call on, a hundred rows are all that may be pooled."""
+
+    def start():
+        monkeypatch.setattr(samples, "MOST_ROWS", 100)
+        monkeypatch.setattr(pooling, "_ROWS_AT_ONCE", 100)
+
+    return start
+
+
+def sampled_by_three(columns, selection, **options):
+    """Checks that three workers find what one does."""
+    rows = Chunk.at(1, pa.record_batch(columns))
+    alone = statistics_of([rows], SINGLE_PROCESS, selection, **options)
+    first, *others = together(3, redistribute(rows, 3, selection=selection, **options))
+    assert others == [first] * 2
+    assert (first[0], first[1], first[3]) == (alone[0], alone[1], alone[3])
+    return first
+
+
+def test_a_sample_misses_no_class_category_or_gap_and_splits_as_all_the_rows_do(sampling):
+    random, last = np.random.default_rng(0), np.arange(ROWS) >= ROWS - 5
+    columns = {
+        "town": [f"town{n}" for n in random.zipf(1.5, ROWS) % 60],
+        "gaps": np.where(last, np.nan, random.normal(size=ROWS)),
+        "day": pa.array(20200101 + random.integers(28, size=ROWS), mask=last),
+        "flag": last * 7,
+        "row_no": np.arange(ROWS),
+        "y": [f"class{n}" for n in np.sort(random.zipf(1.5, ROWS) % 300)],
+    }
+    asked = {
+        "selection": Selection(target="y", roles="town: category"),
+        "class_weights": "balanced",
+    }
+    whole, held_out, *_ = statistics_of(
+        [Chunk.at(1, pa.record_batch(columns))], SINGLE_PROCESS, **asked
+    )
+    sampling()
+
+    found, found_held_out, *_ = sampled_by_three(columns, **asked)
+
+    assert found.task.classes == sorted(set(columns["y"]))
+    assert (found.tasks, found_held_out) == (whole.tasks, held_out)
+    town, gaps, day, flag, row_no = found.features
+    assert (town, flag, row_no) == tuple(whole.features[n] for n in (0, 3, 4))
+    assert (flag.encoder.spread, row_no.is_constant) == (7, True)
+    assert [gaps.encoder.marks_missing, day.encoder.marks_missing] == [True, True]
+    assert gaps != whole.features[1]  # whose scale is the sample's
+
+
+def test_too_many_categories_to_count_leave_the_common_ones_in_their_order(sampling):
+    towns = [f"a{n}" for n in range(ROWS)]
+    towns[::2] = ["y", "z", "z", "x", "z", "y"] * (ROWS // 12)
+    sampling()
+
+    found, *_ = sampled_by_three(
+        {"town": towns, "y": np.arange(ROWS) % 3}, Selection(target="y", roles="town: category")
+    )
+
+    assert found.features[0].encoder.vocabulary == ["z", "y", "x"]
+
+
+@pytest.mark.parametrize("split", ["grouped", "time"])
+def test_many_rows_are_split_by_whole_groups_or_by_time(sampling, split):
+    by = np.random.default_rng(0).integers(200, size=ROWS)
+    options = {"split": split, "split_by": "by", "validation_share": 0.3}
+    sampling()
+
+    _, ordinals, *_ = sampled_by_three({"by": by, "y": by % 2}, Selection(target="y"), **options)
+
+    is_held = np.isin(np.arange(1, ROWS + 1), ordinals)
+    assert is_held.mean() == pytest.approx(0.3, abs=0.1)
+    assert not set(by[is_held]) & set(by[~is_held])
+    assert (by[is_held].min() > by[~is_held].max()) == (split == "time")
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd", "rows"),
+    [
+        (np.linspace(90, 110, 50), 1e9, 1),
+        (np.linspace(90, 110, 50), -999, 40),
+        (["yes", "no"], "yse", 12),
+    ],
+)
+def test_every_outlier_is_found_though_the_sample_has_few(sampling, usual, odd, rows):
+    targets = np.resize(usual, ROWS)
+    targets[-rows:] = odd
+    columns = {"x": np.zeros(ROWS), "y": targets}
+    sampling()
+
+    found, _, _, (warning,) = sampled_by_three(columns, Selection(target="y"), bad_rows="skip")
+
+    assert re.match(rf'Skipped {rows} bad rows?\. Field "y", row {ROWS - rows + 1:,}: ', warning)
+    if found.task.classes:
+        assert found.task.classes == ["no", "yes"]
+    else:
+        assert found.task.means == pytest.approx([100], abs=1)
+        assert found.task.deviations == pytest.approx([np.std(usual)], rel=0.1)

@@ -1,6 +1,5 @@
 import gc
 import io
-import json
 import multiprocessing
 import resource
 import signal
@@ -10,7 +9,6 @@ import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +18,7 @@ from PIL import Image
 
 from data import capped
 from hpcc_dl import machine
-from hpcc_dl.communicator import SINGLE_PROCESS
+from hpcc_dl.communicator import SINGLE_PROCESS, Communicator
 from hpcc_dl.config import FitOptions
 from hpcc_dl.data import store, streaming
 from hpcc_dl.data.loader import in_order
@@ -56,9 +54,10 @@ def opened(folder):
 @pytest.fixture
 def small_windows(monkeypatch):
     """So that a few thousand rows are many blocks, windows and fetches."""
-    monkeypatch.setattr(streaming, "_BLOCK_BYTES", 64)
+    monkeypatch.setattr(streaming, "_BLOCK_BYTES", 300)
     monkeypatch.setattr(streaming, "_WINDOW_BLOCKS", 64)
-    monkeypatch.setattr(streaming, "_FETCH_BYTES", 2_000)
+    monkeypatch.setattr(streaming, "_FETCH_BYTES", 10_000)
+    monkeypatch.setattr(streaming, "_ROWS_AT_ONCE", 300)
 
 
 def numbered_rows(rows=1_000, **columns):
@@ -155,7 +154,7 @@ def test_a_stream_feeds_every_kind_of_field_as_memory_does():
 
 
 def test_a_stream_that_is_sorted_by_label_is_well_shuffled(monkeypatch):
-    monkeypatch.setattr(streaming, "_BLOCK_BYTES", 100)  # ten rows, so there are eight windows
+    monkeypatch.setattr(streaming, "_BLOCK_BYTES", 480)  # ten rows, so there are eight windows
     source = held(numbered_rows(40_000), hold="stream", validation_share=0).training
     first, second = source.own_order(0, 1), source.own_order(0, 2)
     assert np.array_equal(first, source.own_order(0, 1))
@@ -309,14 +308,15 @@ def held_together(make, hosts, wanted, **settings):
     posted, barrier = [None] * len(hosts), threading.Barrier(len(hosts), timeout=60)
 
     def work(rank):
-        def all_gather(value):
-            posted[rank] = json.dumps(value)
+        def all_to_all(contents):
+            posted[rank] = contents
             barrier.wait()
-            values = list(map(json.loads, posted))
+            received = [sent[rank] for sent in posted]
             barrier.wait()
-            return values
+            return received
 
-        comm = SimpleNamespace(rank=rank, size=len(hosts), hosts=hosts, all_gather=all_gather)
+        comm = Communicator()
+        comm.rank, comm.size, comm.hosts, comm.all_to_all = rank, len(hosts), hosts, all_to_all
         own = [chunk.filter(wanted[rank](chunk.ordinals)) for chunk in chunks]
         share = found.shard(store.receive(Records(data.selection, own), options), data.selection)
         result = store.hold(found.preprocessing, share, options, CPU, comm)

@@ -48,7 +48,7 @@ def test_every_row_trains_and_none_is_normalised_alone(described, hold, size, mo
 
     model = trained(described, 17, batch_size=size, hold=hold)
 
-    values = np.concatenate([batch.inputs["numbers"] for batch in taken])
+    values = np.concatenate([batch.made().inputs["numbers"] for batch in taken])
     assert len(np.unique(values)) == len(values) == 17
     assert last_variance(model) > 0
     assert (weights(model) == weights(trained(described, 17, batch_size=size, hold=hold))).all()

@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from hpcc_dl.config import FitOptions
 from hpcc_dl.networks.description import read
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.training.preparation import fit_task
@@ -61,7 +60,7 @@ def test_an_order_that_was_settled_is_kept(task_of, prepared):
     rare, numbers = ["fraud"] * 5 + ["ok"] * 95, [3] * 5 + [7] * 95
     earlier = prepared({"x": [0, 0], "y": ["fraud", "ok"]}).preprocessing
     data = records({"x": np.zeros(100), "y": rare}, target="y")
-    imported, _, _ = fit_task(data.gather(""), data.selection, FitOptions(), read(""), None)
+    imported, _ = fit_task(data.gather(""), data.selection, read(""), None)
 
     assert imported.classes == ["fraud", "ok"]
     assert task_of(rare, classes="fraud, ok").classes == ["fraud", "ok"]

@@ -35,7 +35,7 @@ def slots(
 
 
 def _load(spec: RunSpec, data_bytes: int) -> Load:
-    network, rows = spec.build(torch.device("cpu")).network, len(spec.statistics.training)
+    network, rows = spec.build(torch.device("cpu")).network, spec.statistics.training_rows
     options = spec.settled(rows, is_validated=True)
     batch_size = min(rows, options.batch_size or 1)
     weight_bytes = sum(weight.nbytes for weight in network.parameters())

@@ -18,6 +18,7 @@ from hpcc_dl.preprocessing.pipeline import Examples
 from hpcc_dl.records.columns import Array
 
 _NARROW, _ROWS_AT_ONCE = 256, 1_024  # values in a row, and how many such rows suit the cache
+_ROWS_A_PLAN = 2**20
 
 
 class Batch(NamedTuple):
@@ -81,8 +82,10 @@ class Wrapper:
 
 def in_order(loader: Loader, size: int) -> Iterator[Batch]:
     rows = len(loader)
-    plan = [np.arange(n, min(n + size, rows)) for n in range(0, rows, size)]
-    return map(Pending.made, loader.batches(plan))
+    for first in range(0, rows, most := size * max(1, _ROWS_A_PLAN // size)):
+        positions = np.arange(first, min(first + most, rows))
+        plan = np.split(positions, range(size, len(positions), size))
+        yield from map(Pending.made, loader.batches(plan))
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,22 @@
 """Refuses, or leaves out, the rows whose target or weight is unlike those of all the others."""
 
-import json
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
-import pyarrow as pa
 
 from hpcc_dl.communicator import Communicator
-from hpcc_dl.data.pooling import narrowed, pooled
-from hpcc_dl.data.skipping import Skipped, flag_unusable
+from hpcc_dl.data import samples
+from hpcc_dl.data.skipping import Skipped, flag_unusable, summary
 from hpcc_dl.errors import DataError
 from hpcc_dl.preprocessing.pipeline import row_weights, target_fields
+from hpcc_dl.records.columns import Array
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Selection
-from hpcc_dl.records.source import Chunk, ordinals_of
+from hpcc_dl.records.source import Chunk
 from hpcc_dl.tasks import registry
 from hpcc_dl.tasks.base import Task
-from hpcc_dl.tasks.outliers import wild_weights
+from hpcc_dl.tasks.outliers import Beyond, Outliers, wild_weights
 from hpcc_dl.tasks.targets import TargetField
 
 _WAY_OUT = (
@@ -31,27 +31,23 @@ class Screening:
     known: Task | None  # where a model already has one
     units: int | None = None  # of the network's output, where it states them
 
-    def apply(self, chunks: list[Chunk], skipped: Skipped, comm: Communicator) -> None:
-        """Takes the rows out of the list, and notes them. Every worker calls this together."""
+    def bad_ordinals(self, chunks: list[Chunk], skipped: Skipped, comm: Communicator) -> Array:
+        """Those of this worker's rows to leave out, which it notes. All call this together."""
         for chunk in chunks if self.known else []:
             self._refuse_unknown(chunk)
-        if self.bad_rows == "keep":
-            return
-        # A worker that has no rows learns their fields from one that has.
-        targets, weight = next(filter(None, comm.all_gather(chunks and self._fields(chunks[0]))))
-        fields = [TargetField(**target) for target in targets]
-        if not (names := [field.name for field in fields] + [weight] * bool(weight)):
-            return
-        every = pooled((narrowed(chunk, names) for chunk in chunks), comm)
-        found = self._outliers(every, fields, weight) if every else []
-        if not (reasons := dict(json.loads(comm.broadcast(json.dumps(found).encode())))):
-            return
+        reasons: dict[int, str] = {}
+        for flag in self._outliers(chunks, comm) if self.bad_rows != "keep" else []:
+            for chunk in chunks:
+                flag(chunk, problems := Problems(chunk.ordinals, keep=True))
+                for row, why in problems.found.items():
+                    reasons.setdefault(int(chunk.ordinals[row]), why)
         if self.bad_rows == "fail":
-            rows = f" There are {len(reasons):,} such rows." if len(reasons) > 1 else ""
-            raise DataError(f"{reasons[min(reasons)]}{rows} {_WAY_OUT}")
+            count, firsts = summary(reasons, comm)
+            if count:
+                rows = f" There are {count:,} such rows." if count > 1 else ""
+                raise DataError(f"{firsts[0]}{rows} {_WAY_OUT}")
         skipped.reasons.update(reasons)
-        left = [chunk.filter(~np.isin(chunk.ordinals, list(reasons))) for chunk in chunks]
-        chunks[:] = filter(len, left)
+        return np.array(list(reasons), np.int64)
 
     def _refuse_unknown(self, chunk: Chunk) -> None:
         """A model reads its targets in its own way, and would take a new "unknown" for a value."""
@@ -68,21 +64,17 @@ class Screening:
             chunk.column(field.name)
         return list(map(asdict, fields)), self.selection.weight_field(schema.names)
 
-    def _outliers(
-        self, chunks: list[Chunk], fields: list[TargetField], weight: str | None
-    ) -> list[tuple[int, str]]:
-        """Each one's ordinal, and what is wrong with it."""
-        rows = Chunk(ordinals_of(chunks), pa.concat_batches([chunk.columns for chunk in chunks]))
-        problems = Problems(rows.ordinals, keep=True)
-        registry.flag_outliers(fields, rows, self.selection, self.units, self.known, problems)
+    def _outliers(self, chunks: list[Chunk], comm: Communicator) -> Iterator[Outliers]:
+        # A worker that has no rows learns their fields from one that has.
+        targets, weight = next(filter(None, comm.all_gather(chunks and self._fields(chunks[0]))))
+        fields = [TargetField(**target) for target in targets]
+        if not (names := [field.name for field in fields] + [weight] * bool(weight)):
+            return
+        rows, counts, _ = samples.of_fields(chunks, names, comm)
+        yield from registry.outliers(fields, rows, counts, self.selection, self.units, self.known)
         if weight:
             weights = row_weights(weight, rows, Problems(rows.ordinals))
-            most = weights[~(wild := wild_weights(weights))].max()
-            problems.of_field(weight).flag(
-                wild,
-                lambda row: (
-                    f"expected a weight like the others, which reach {most:.7g}, received "
-                    f"{weights[row]:.7g}, which outweighs them all."
-                ),
-            )
-        return [(int(rows.ordinals[row]), why) for row, why in problems.found.items()]
+            if (wild := wild_weights(weights, counts)).any():
+                expected = f"a weight like the others, which reach {weights[~wild].max():.7g}"
+                bounds = Beyond.of(TargetField(weight, "number", []), weights, wild, expected)
+                yield replace(bounds, remark=", which outweighs them all").flag

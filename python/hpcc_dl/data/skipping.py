@@ -25,7 +25,8 @@ class Skipped:
     """The bad rows that one worker has met in one set of records."""
 
     reasons: dict[int, str] = field(default_factory=dict)  # by ordinal
-    reported: set[int] = field(default_factory=set)  # those that the user has been told of
+    reported: set[int] = field(default_factory=set)  # those of them that the user has been told of
+    counted: set[int] = field(default_factory=set)  # this worker's part of everybody's `reported`
 
     def note(self, chunk: Chunk, found: Mapping[int, str]) -> Array:
         """`found` is by position in the chunk. Gives true for each of those rows."""
@@ -46,26 +47,40 @@ class Skipped:
     def warnings(self, comm: Communicator) -> list[str]:
         """Of the rows that any worker has met since the last call. All call this together."""
         reasons = dict(self.reasons)  # a thread may be adding to them
-        own = sorted(reasons.keys() - self.reported)
-        met = comm.all_gather([own, [reasons[ordinal] for ordinal in own[:_NAMED]]])
-        if not (ordinals := {ordinal for theirs, _ in met for ordinal in theirs}):
+        new = {ordinal: reasons[ordinal] for ordinal in reasons.keys() - self.reported}
+        self.reported.update(new)
+        count, first = summary(new, comm, self.counted)
+        if not count:
             return []
-        self.reported.update(ordinals)
-        named = {n: why for theirs, whys in met for n, why in zip(theirs, whys, strict=False)}
-        first = [named[ordinal] for ordinal in sorted(named)[:_NAMED]]
-        count, rest = len(ordinals), len(ordinals) - len(first)
+        rest = count - len(first)
         ending = f" And {rest:,} more." if rest else ""
         return [f"Skipped {count:,} bad row{'s' * (count > 1)}. {' '.join(first)}{ending}"]
 
-    def check_some_are_good(self, is_bad: Array, comm: Communicator) -> None:
+    def check_some_are_good(self, own_rows: int, own_bad: int, comm: Communicator) -> None:
         """Every worker calls this together."""
         first = [why for _, why in sorted(dict(self.reasons).items())[:1]]
-        rows, bad, whys = zip(
-            *comm.all_gather([len(is_bad), int(is_bad.sum()), first]), strict=True
-        )
+        rows, bad, whys = zip(*comm.all_gather([own_rows, own_bad, first]), strict=True)
         if sum(bad) == sum(rows) > 0:
             why = next(chain.from_iterable(whys))
             raise DataError(f"Expected some good rows, but all {sum(bad):,} are bad. {why}")
+
+
+def summary(
+    reasons: Mapping[int, str], comm: Communicator, counted: set[int] | None = None
+) -> tuple[int, list[str]]:
+    """How many bad rows all the workers have, and what is wrong with the first few.
+
+    Two may have the same row, so each counts a part of the ordinals, but none already `counted`.
+    """
+    own = np.fromiter(reasons, np.int64, len(reasons))
+    sent = comm.all_to_all([own[own % comm.size == rank].tobytes() for rank in range(comm.size)])
+    counted = set() if counted is None else counted
+    new = set(np.frombuffer(b"".join(sent), np.int64).tolist()) - counted
+    counted |= new
+    firsts = [(ordinal, reasons[ordinal]) for ordinal in np.sort(own)[:_NAMED].tolist()]
+    counts, every = zip(*comm.all_gather([len(new), firsts]), strict=True)
+    named = dict(chain.from_iterable(every))
+    return sum(counts), [named[ordinal] for ordinal in sorted(named)[: min(_NAMED, sum(counts))]]
 
 
 def flag_unusable(target: TargetField, chunk: Chunk, problems: Problems) -> None:

@@ -1,7 +1,6 @@
 """Chooses where a worker's rows stay while it trains: in memory, shared, cached or on disk."""
 
-import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
@@ -24,14 +23,16 @@ from hpcc_dl.data.encoding import (
 from hpcc_dl.data.loader import Loader, Resident, as_batch
 from hpcc_dl.data.screening import Screening
 from hpcc_dl.data.skipping import Skipped
-from hpcc_dl.data.streaming import Cache, OnDisk, Streamed, Unencoded, size_of
+from hpcc_dl.data.splitting import Rule
+from hpcc_dl.data.streaming import Cache, OnDisk, Streamed, Unencoded, size_of, slices
 from hpcc_dl.disk import megabytes, spool_folder
 from hpcc_dl.errors import OptionError
 from hpcc_dl.preprocessing.pipeline import Preprocessing
+from hpcc_dl.preprocessing.splits import random_keys
 from hpcc_dl.records import spool
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.selection import Selection
-from hpcc_dl.records.source import Chunk, Records, ordinals_of
+from hpcc_dl.records.source import Chunk, Records
 
 # Of free memory. The rest is for fitting the encoders, and for the network.
 _SHARE_TO_RECEIVE, _SHARE_TO_HOLD = 1 / 4, 1 / 2
@@ -46,7 +47,7 @@ class Shard:
 
     chunks: list[Chunk]
     selection: Selection
-    held_out: Array  # true for each row, in the chunks' order, that is kept for validation
+    held_out: Rule  # picks those that are kept for validation
     mean_weight: float  # of all the workers' rows; dividing by it takes away the weights' unit
     is_screened: bool = True  # for outliers, which those given to validate on are not yet
 
@@ -60,8 +61,9 @@ class Held:
 
     def warnings(self, comm: Communicator) -> list[str]:
         """Tells of the bad rows met since the last call. Every worker calls this together."""
-        is_bad = np.isin(self.training.ordinals, list(self.skipped.reasons))
-        self.skipped.check_some_are_good(is_bad, comm)
+        own, known = self.training.ordinals, np.array(list(self.skipped.reasons), np.int64)
+        bad = sum(int(np.isin(own[part], known).sum()) for part in slices(len(own)))
+        self.skipped.check_some_are_good(len(own), bad, comm)
         return self.skipped.warnings(comm)
 
 
@@ -88,6 +90,20 @@ def receive(data: Records, options: FitOptions, skipped: Skipped | None = None) 
     return sorted(chunks, key=lambda chunk: chunk.ordinals[0])
 
 
+def screen(
+    screening: Screening,
+    chunks: list[Chunk],
+    options: FitOptions,
+    skipped: Skipped,
+    comm: Communicator,
+) -> None:
+    """Takes any outliers out of the list. Every worker calls this together."""
+    if len(bad := screening.bad_ordinals(chunks, skipped, comm)):
+        every = (chunks.pop(0) for _ in range(len(chunks)))
+        left = (chunk.filter(~np.isin(chunk.ordinals, bad)) for chunk in every)
+        chunks[:] = receive(Records(screening.selection, left), options)
+
+
 def hold(
     preprocessing: Preprocessing,
     shard: Shard,
@@ -97,24 +113,36 @@ def hold(
     skipped: Skipped | None = None,
 ) -> Held:
     """Every worker calls this together. It empties the shard's list of chunks."""
-    chunks, held_out, skipped = shard.chunks, shard.held_out, skipped or Skipped()
+    chunks, skipped = shard.chunks, skipped or Skipped()
     if not shard.is_screened:
-        Screening(shard.selection, options.bad_rows, preprocessing.task).apply(
-            chunks, skipped, comm
-        )
-        held_out = np.ones(sum(map(len, chunks)), bool)
-    ordinals = ordinals_of(chunks)
+        screening = Screening(shard.selection, options.bad_rows, preprocessing.task)
+        screen(screening, chunks, options, skipped, comm)
     skipping = skipped if options.bad_rows == "skip" else None
     encoding = Encoding(preprocessing, shard.selection, shard.mean_weight, skipping)
     # A worker that has no rows learns their shapes from one that has.
     known = comm.all_gather(encoding.shapes(chunks[0]).parts if chunks else None)
     shapes = Shapes(next(filter(None, known)))
-    mode, reason = _choose(options.hold, ordinals, shapes.row_bytes, comm)
-    whole, is_bad, how = _loader(mode, chunks, ordinals, encoding, shapes, device, comm)
-    for side in (is_bad, is_bad[~held_out]):
-        skipped.check_some_are_good(side, comm)
-    training, validation = (whole.only(side & ~is_bad) for side in (~held_out, held_out))
+    mode, reason = _choose(options.hold, chunks, shapes.row_bytes, comm)
+    # Under a stream, whatever has a value for each row lies on the disk too.
+    join = spool.concatenate if mode == "stream" else _concatenate
+    held_out = join(map(shard.held_out, chunks), bool)
+    ordinals = join((chunk.ordinals for chunk in chunks), np.int64)
+    whole, arrays, how = _loader(mode, chunks, ordinals, encoding, shapes, device, comm)
+
+    def side(is_held_out: bool) -> Iterator[Array]:
+        for part in slices(len(whole)):
+            is_bad = arrays[IS_BAD][whole.rows[part]] if IS_BAD in arrays else np.False_
+            yield (held_out[part] == is_held_out) & ~is_bad
+
+    training, validation = (whole.only(join(side(which), bool)) for which in (False, True))
+    rows, trained_on = len(whole), len(whole) - np.count_nonzero(held_out)
+    skipped.check_some_are_good(rows, rows - len(training) - len(validation), comm)
+    skipped.check_some_are_good(int(trained_on), int(trained_on - len(training)), comm)
     return Held(training, validation, f"{mode}: {how} ({reason})", skipped)
+
+
+def _concatenate(parts: Iterable[Array], dtype: type) -> Array:
+    return np.concatenate([np.zeros(0, dtype), *parts])
 
 
 def _take_what_fits(coming: Iterator[Chunk], chunks: list[Chunk]) -> bool:
@@ -130,9 +158,12 @@ def _take_what_fits(coming: Iterator[Chunk], chunks: list[Chunk]) -> bool:
     return True
 
 
-def _choose(wanted: str, ordinals: Array, row_bytes: int, comm: Communicator) -> tuple[str, str]:
+def _choose(
+    wanted: str, chunks: list[Chunk], row_bytes: int, comm: Communicator
+) -> tuple[str, str]:
     """Gives the mode, which is the same for every worker, and the reason for it."""
-    size, digest = len(ordinals) * row_bytes, zlib.crc32(np.sort(ordinals).tobytes())
+    size = sum(map(len, chunks)) * row_bytes
+    digest = sum(int(random_keys(chunk.ordinals, seed=0).sum()) for chunk in chunks) % 2**64
     # The user's own choice may take what Thor has reserved.
     free = machine.free_memory() if wanted == "auto" else machine.available_memory()
     nodes: dict[str, list[_Need]] = {}
@@ -171,10 +202,11 @@ def _loader(
     shapes: Shapes,
     device: torch.device,
     comm: Communicator,
-) -> tuple[Resident | Streamed, Array, str]:
-    """Gives all the rows, which of them are known to be bad, and where they are in words."""
+) -> tuple[Resident | Streamed, Arrays, str]:
+    """Gives all the rows, any arrays that hold them encoded, and where they are in words."""
     feeds, count = encoding.preprocessing.feeds, len(ordinals)
-    rows, arrays = np.arange(count), Arrays()
+    join, arrays = spool.concatenate if mode == "stream" else _concatenate, Arrays()
+    rows = join((np.arange(part.start, part.stop) for part in slices(count)), np.int64)
     loader: Resident | Streamed
     if mode == "preload":
         encoding.drain(arrays := shapes.empty(count), chunks)
@@ -197,4 +229,4 @@ def _loader(
         loader = Streamed(OnDisk(arrays, shapes), feeds, device, rows, ordinals, shapes.row_bytes)
         how = f"rows read from {spool_folder()} in every epoch"
     chunks.clear()
-    return loader, arrays[IS_BAD][rows] if IS_BAD in arrays else np.zeros(count, bool), how
+    return loader, arrays, how

@@ -13,12 +13,14 @@ from hpcc_dl.data import prefetch
 from hpcc_dl.data.encoding import Arrays, Encoding, Shapes, as_examples
 from hpcc_dl.data.loader import Pending, Pick, as_batch, deliver
 from hpcc_dl.preprocessing.encoders.base import Feed
-from hpcc_dl.preprocessing.splits import random_keys
+from hpcc_dl.records import spool
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.source import Chunk
 
 # A stream is read in blocks, in random order, and the rows of so many blocks are shuffled together.
 _BLOCK_BYTES, _WINDOW_BLOCKS = 128 * 2**10, 512
+_INDEX_BYTES = 48  # what choosing a row and fetching it take, beside the row itself
+_ROWS_AT_ONCE = 2**18
 _FETCH_BYTES, _PIECE_BYTES = 16 * 2**20, 4 * 2**20
 _FETCHES_TO_FILL_A_CACHE = 64  # each one visits every chunk, so they must be few
 
@@ -46,25 +48,27 @@ class Streamed:
         return len(self.rows)
 
     def only(self, wanted: Array) -> "Streamed":
-        return replace(self, rows=self.rows[wanted], ordinals=self.ordinals[wanted])
+        def kept(values: Array) -> Array:
+            if self.stored_row_bytes is None:
+                return np.asarray(values[wanted])
+            return spool.concatenate((values[s][wanted[s]] for s in slices(len(self))), np.int64)
+
+        return replace(self, rows=kept(self.rows), ordinals=kept(self.ordinals))
 
     def own_order(self, seed: int, epoch: int) -> Array | None:
         if self.stored_row_bytes is None:
             return None
-        block = max(1, _BLOCK_BYTES // self.stored_row_bytes)
-        starts = np.arange(0, len(self), block)
-        # Negated, so that a block's key is not that of a row.
-        starts = starts[np.argsort(random_keys(-self.ordinals[starts], seed, epoch))]
-        order, end = np.empty(len(self), np.int64), 0
-        # Windows of equal size: a small last one would be badly mixed.
-        for window in np.array_split(starts, 1 + len(starts) // _WINDOW_BLOCKS):
+        block = max(1, _BLOCK_BYTES // max(self.stored_row_bytes, _INDEX_BYTES))
+        random = generator(self.ordinals, seed, epoch)
+        starts = random.permutation(np.arange(0, len(self), block))
+
+        def shuffled(window: Array) -> Array:
             positions = (window[:, None] + np.arange(block)).ravel()
-            positions = positions[positions < len(self)]
-            start, end = end, end + len(positions)
-            order[start:end] = positions[
-                np.argsort(random_keys(self.ordinals[positions], seed, epoch))
-            ]
-        return order
+            return random.permutation(positions[positions < len(self)])
+
+        # Windows of equal size: a small last one would be badly mixed.
+        windows = np.array_split(starts, 1 + len(starts) // _WINDOW_BLOCKS)
+        return spool.concatenate(map(shuffled, windows), np.int64)
 
     def batches(self, plan: Sequence[Array], epoch: int = 0) -> Iterator[Pending]:
         def fetch(group: Sequence[Array]) -> list[Pick]:
@@ -87,7 +91,7 @@ class OnDisk:
 
     @property
     def rows_a_fetch(self) -> int:
-        return _FETCH_BYTES // self.shapes.row_bytes
+        return _FETCH_BYTES // (self.shapes.row_bytes + _INDEX_BYTES)
 
     def fetch(self, rows: Array) -> tuple[Arrays, Array]:
         ascending, places = np.unique(rows, return_inverse=True)
@@ -146,6 +150,16 @@ class Cache:
                 if not self._is_missing.any():
                     self._unencoded = None
         return self._arrays, rows
+
+
+def generator(ordinals: Array, seed: int, epoch: int) -> np.random.Generator:
+    """For shuffling a worker's own rows. Two workers' differ, as their first rows do."""
+    return np.random.default_rng([seed, epoch, *ordinals[:1].view(np.uint64).tolist()])
+
+
+def slices(rows: int) -> Iterator[slice]:
+    """For going through arrays that lie on a disk."""
+    return (slice(n, min(n + _ROWS_AT_ONCE, rows)) for n in range(0, rows, _ROWS_AT_ONCE))
 
 
 def size_of(chunks: list[Chunk]) -> int:

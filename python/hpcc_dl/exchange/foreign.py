@@ -2,7 +2,6 @@
 
 import dataclasses
 
-from hpcc_dl.config import FitOptions
 from hpcc_dl.errors import DataError, listing
 from hpcc_dl.exchange.origin import Origin
 from hpcc_dl.networks.description import Blueprint
@@ -24,8 +23,9 @@ _EXPECTED = "a network from elsewhere takes fields of numbers, or else one array
 def origin_of(rows: Records, blueprint: Blueprint) -> Origin:
     """The rows give the fields, the classes and what stands in for a missing number."""
     chunks, selection = rows.gather("learn the fields from"), rows.selection
-    task, held_out, _ = fit_task(chunks, selection, FitOptions(validation_share=0), blueprint, None)
-    every = Subset.whole(len(held_out))
+    task, _ = fit_task(chunks, selection, blueprint, None)
+    task.encode_all(chunks)  # which refuses a bad target
+    every = Subset.whole(sum(map(len, chunks)))
     features = [feature for feature, _ in fit_features(chunks, selection, every, _unscaled)]
     arrays = [feature.name for feature in features if feature.role != "number"]
     if arrays and len(features) > 1:

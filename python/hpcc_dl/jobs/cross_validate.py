@@ -14,7 +14,7 @@ from hpcc_dl.config import EvaluateOptions, FitOptions
 from hpcc_dl.errors import DataError, OptionError
 from hpcc_dl.inference.scorer import Scorer
 from hpcc_dl.jobs.training_job import Received, TrainingJob
-from hpcc_dl.preprocessing import folds
+from hpcc_dl.preprocessing import folds, splits
 from hpcc_dl.preprocessing.folds import Fold
 from hpcc_dl.progress import Listener, only_first
 from hpcc_dl.records.columns import Array
@@ -66,7 +66,8 @@ def _folds(chunks: list[Chunk], task: Task, count: int, options: FitOptions) -> 
     if options.split_by:
         name, column = options.split_by, _values(chunks, options.split_by).take(order)
         if options.split == "time":
-            return folds.by_time(name, column, count)
+            times = splits.times(name, Chunk.at(1, pa.record_batch({name: column})))
+            return folds.by_time(name, times, count)
         return folds.grouped(name, column, count, options.seed)
     classes = task.strata(task.encode_all(chunks)) if task.classes else None
     if options.split == "random" or classes is None:

@@ -61,7 +61,7 @@ def search(
     space = dataclasses.replace(space, options=job.options)
     reporter = only_first(listener, world.rank if world else 0)
     spec, options = job.fit_preprocessing(reporter), job.options
-    if validation is None and len(spec.statistics.training) == spec.statistics.rows:
+    if validation is None and spec.statistics.training_rows == spec.statistics.rows:
         raise OptionError("A search compares trials on validation rows, and there are none.")
     log = None
     if options.checkpoint:

@@ -11,10 +11,10 @@ from hpcc_dl.preprocessing.encoders.base import Seen
 from hpcc_dl.preprocessing.encoders.categories import MOST_ONE_HOT, Category, Text, Tokens
 from hpcc_dl.preprocessing.encoders.numbers import reach
 from hpcc_dl.preprocessing.features import Feature, Sequence
-from hpcc_dl.preprocessing.pipeline import Preprocessing, unknown_values, wished_roles
+from hpcc_dl.preprocessing.pipeline import Counter, Preprocessing, unknown_values, wished_roles
 from hpcc_dl.records import limits
 from hpcc_dl.records.columns import SCALARS, Array
-from hpcc_dl.records.labels import Vocabulary, commonest
+from hpcc_dl.records.labels import Vocabulary
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Role, Selection
 from hpcc_dl.records.source import Chunk
@@ -31,6 +31,7 @@ def with_new_values(
     selection: Selection,
     training: Subset,
     growable: set[str],
+    count: Counter,
 ) -> tuple[list[Feature], list[str]]:
     """Gives the features, and any warnings. Only the feeds named `growable` gain codes."""
     roles = wished_roles(schema := chunks[0].columns.schema, selection)
@@ -42,10 +43,16 @@ def with_new_values(
         for feature in pool
         if name not in growable
     }
-    features, warnings = [], []
+    features, warnings, met = [], [], []
     for feature in (_with_unknown(each, each.name, unknown) for each in earlier.features):
         column = pa.chunked_array([chunk.column(feature.name) for chunk in chunks])
         seen = Seen(pa.field(feature.name, column.type), column, training, feature.unknown)
+        met.append((feature, seen))
+    tallies = count(
+        [(f, seen) for f, seen in met if isinstance(f.encoder, Category) and seen.kind in SCALARS]
+    )
+    for feature, sampled in met:
+        seen = dataclasses.replace(sampled, tally=tallies.get(feature.name))
         if isinstance(encoder := feature.encoder, Category | Tokens):
             role = wished.get(feature.name.lower(), Role(feature.role))
             fits = (
@@ -115,7 +122,7 @@ def _new_values(encoder: Category | Tokens, seen: Seen, role: Role) -> list[str]
     if isinstance(encoder, Category) and encoder.vocabulary:
         # Fitting would drop a field that never varies, as when the new rows are one new shop's.
         least_count = 1 if encoder.feed.kind == "flags" else 2
-        met = list(commonest(seen.values, limits.VOCABULARY, least_count))
+        met = list(seen.commonest(limits.VOCABULARY, least_count))
     else:
         met = encoder.fit(seen, role).vocabulary
     places = Vocabulary(encoder.vocabulary, is_strict=isinstance(encoder, Text)).positions(

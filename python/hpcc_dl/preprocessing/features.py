@@ -92,6 +92,24 @@ class Feature:
             return not encoder.spread and not encoder.marks_missing
         return encoder.feed.codes == 1
 
+    def needs_tally(self, seen: Seen) -> bool:
+        """Whether the rows outside the sample that it was fitted to could change its encoder."""
+        if isinstance(encoder := self.encoder, Number | Date):
+            is_key = self.is_constant and keys.is_key(seen)
+            return not (is_key or (encoder.spread and encoder.marks_missing))
+        return isinstance(encoder, Category) and seen.kind != "data"
+
+    def to_tally(self, column: pa.Array) -> pa.Array:
+        """Of a number that varies, a sample can miss only that it is sometimes missing."""
+        if isinstance(encoder := self.encoder, Number | Date) and encoder.spread:
+            return column.filter(encoder.are_gaps(column))
+        return column
+
+    def refitted(self, seen: Seen, role: Role | None) -> Self:
+        """With a tally, in the role that it has."""
+        encoder = _ENCODERS[self.role].fit(seen, role or Role(self.role))
+        return dataclasses.replace(self, encoder=encoder)
+
     def encode(self, column: pa.Array, problems: Problems) -> Array:
         problems = problems.of_field(self.name)
         if self.is_constant:

@@ -38,9 +38,9 @@ def grouped(name: str, column: pa.Array, count: int, seed: int) -> list[Fold]:
     return [Fold(tested_in != fold, tested_in == fold) for fold in range(count)]
 
 
-def by_time(name: str, column: pa.Array, count: int) -> list[Fold]:
+def by_time(name: str, times: pa.Array, count: int) -> list[Fold]:
     """Each fold trains on all the rows that are earlier than those it tests."""
-    period = _slices(name, splits.time_ranks(name, column), count + 1)
+    period = _slices(name, splits.ranks(times), count + 1)
     return [Fold(period < fold, period == fold) for fold in range(1, count + 1)]
 
 

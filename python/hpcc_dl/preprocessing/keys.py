@@ -22,7 +22,8 @@ def is_key(seen: Seen) -> bool:
     if not (_KEY.search(name) or _MAYBE_KEY.search(name)) or not all_differ(seen.sample):
         return False
     numbers = numbers_in(seen.sample)[0] if seen.kind == "string" else seen.sample
-    counts_up = is_rising(numbers) and np.ptp(as_floats(numbers)) < 2 * len(seen.column)
+    rows = max(len(seen.column), seen.records)
+    counts_up = is_rising(numbers) and np.ptp(as_floats(numbers)) < 2 * rows
     return holds_integers(numbers) and bool(_KEY.search(name) or counts_up)
 
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from hpcc_dl.errors import DataError
 from hpcc_dl.preprocessing.coverage import Coverage
-from hpcc_dl.preprocessing.encoders.base import Feed, Seen, code_type
+from hpcc_dl.preprocessing.encoders.base import Feed, Seen, Tally, code_type
 from hpcc_dl.preprocessing.encoders.numbers import bin_edges
 from hpcc_dl.preprocessing.features import Feature, Wishes, members_of
 from hpcc_dl.records.columns import NUMERIC, Array, as_floats, kind_of, notation_of
@@ -30,6 +30,8 @@ _POOLED = ("numbers", "flags", "ids")
 
 # Fits a feature for a network that reads fields in its own way, given the role that was wished.
 Reader = Callable[[Seen, Role | None, Wishes], Feature]
+# Counts in all the records what the sample that each feature has seen could miss.
+Counter = Callable[[Sequence[tuple[Feature, Seen]]], dict[str, Tally]]
 
 
 @dataclass(frozen=True)
@@ -160,9 +162,11 @@ def fit_features(
     chosen = selection.feature_fields(list(owners), has_files)
     roles = wished_roles(table.schema, selection)
     wishes = Wishes(set(chosen), roles, unknown_values(table.schema, selection))
+    records = int(max(chunk.ordinals.max(initial=0) for chunk in chunks))
 
     def fit(name: str) -> tuple[Feature, Seen]:
-        seen = Seen(table.field(name), table[name], training, wishes.unknown.get(name, []), targets)
+        unknown = wishes.unknown.get(name, [])
+        seen = Seen(table.field(name), table[name], training, unknown, targets, records)
         role = wishes.roles.get(name)
         return (reader or Feature.fit)(seen, role, wishes), seen
 

@@ -8,8 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hpcc_dl.errors import DataError
-from hpcc_dl.records.columns import Array, kind_of
+from hpcc_dl.records.columns import Array, elements, kind_of, places
 from hpcc_dl.records.labels import distinct_labels
+from hpcc_dl.records.problems import Problems
+from hpcc_dl.records.source import Chunk
 
 
 def random_keys(ordinals: Array, seed: int, epoch: int = 0) -> Array:
@@ -21,21 +23,35 @@ def random_keys(ordinals: Array, seed: int, epoch: int = 0) -> Array:
     return np.asarray(mixed ^ (mixed >> np.uint64(31)))
 
 
+def text_keys(labels: pa.Array, seed: int) -> Array:
+    """A random 64-bit number for each string or DATA, which depends on nothing else."""
+    content, lengths = elements(labels.cast(pa.binary()))
+    keys = random_keys(places(lengths) * 256 + content.to_numpy(), seed)
+    sums, ends = np.append(np.uint64(0), keys.cumsum()), lengths.cumsum()
+    return random_keys(sums[ends] - sums[ends - lengths], seed)
+
+
+def quotas(counts: Array, share: float) -> Array:
+    """The same share of each stratum, and never its last row."""
+    return np.asarray(np.minimum(np.round(counts * share), counts - 1).clip(0).astype(int))
+
+
 def stratified(strata: Array, share: float, seed: int) -> Array:
-    """Holds out the same share of each stratum, and never its last row. One stratum is random."""
+    """Holds out each stratum's quota. With one stratum, that is a random split."""
     order = np.argsort(random_keys(np.arange(len(strata)), seed))
     order = order[np.argsort(strata[order], kind="stable")]
     counts = np.bincount(strata)
-    quotas = np.minimum(np.round(counts * share), counts - 1)
     ranks = np.arange(len(strata)) - np.repeat(np.cumsum(counts) - counts, counts)
     held_out = np.empty(len(strata), bool)
-    held_out[order] = ranks < np.repeat(quotas, counts)
+    held_out[order] = ranks < np.repeat(quotas(counts, share), counts)
     return held_out
 
 
-def grouped(name: str, column: pa.Array, share: float, seed: int) -> Array:
-    """Holds out whole groups of rows that have the same value."""
-    return _last_share(name, group_ranks(name, column, seed), share)
+def group_keys(name: str, chunk: Chunk, seed: int) -> pa.Array:
+    """A random number for each row's group, for when the groups are too many to rank."""
+    _check_scalar(name, column := chunk.column(name))
+    labels, groups = distinct_labels(column)
+    return pa.array(text_keys(labels, seed)[groups])
 
 
 def group_ranks(name: str, column: pa.Array, seed: int) -> Array:
@@ -47,20 +63,22 @@ def group_ranks(name: str, column: pa.Array, seed: int) -> Array:
     return np.asarray(ranks[groups])
 
 
-def by_time(name: str, column: pa.Array, share: float) -> Array:
-    """Holds out the latest rows. Rows of one moment stay together."""
-    return _last_share(name, time_ranks(name, column), share)
+def times(name: str, chunk: Chunk) -> pa.Array:
+    _check_scalar(name, column := chunk.column(name))
+    is_missing = np.asarray(column.is_null(nan_is_null=True))
+    Problems(chunk.ordinals, name=name).flag(
+        is_missing, lambda _: "expected a time, received none."
+    )
+    return column
 
 
-def time_ranks(name: str, column: pa.Array) -> Array:
-    """Each row's moment, numbered from 0."""
-    _check_scalar(name, column)
-    if (gap := pc.index(pc.is_null(column, nan_is_null=True), True).as_py()) >= 0:
-        raise DataError(f'Field "{name}", row {gap + 1:,}: expected a time, received none.')
+def ranks(column: pa.Array) -> Array:
+    """Each row's value, numbered from 0."""
     return pc.rank(column, tiebreaker="dense").to_numpy().astype(int) - 1
 
 
-def _last_share(name: str, ranks: Array, share: float) -> Array:
+def last_share(name: str, ranks: Array, share: float) -> Array:
+    """Holds out the rows that rank last. Rows of one rank stay together."""
     rows_up_to = np.cumsum(np.bincount(ranks))[:-1]
     if not len(rows_up_to):
         raise DataError(f'Field "{name}": expected two values or more to split by, received one.')

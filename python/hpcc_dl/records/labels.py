@@ -98,10 +98,13 @@ def distinct_labels(column: pa.Array) -> tuple[pa.Array, Array]:
     return labels.dictionary, labels.indices.to_numpy()[coded.indices.to_numpy()]
 
 
-def commonest(column: pa.Array, most: int, least_count: int) -> dict[str, int]:
+def commonest(
+    column: pa.Array, most: int, least_count: int, repeats: Array | None = None
+) -> dict[str, int]:
     """Up to `most` labels with their counts, the commonest first, but none seen too seldom."""
     labels, codes = distinct_labels(column)
-    counts = pa.table({"label": labels, "count": np.bincount(codes, minlength=len(labels))})
+    rows = np.bincount(codes, repeats, minlength=len(labels)).astype(int)
+    counts = pa.table({"label": labels, "count": rows})
     counts = counts.filter(pc.field("count") >= least_count)
     ranked = counts.sort_by([("count", "descending"), ("label", "ascending")])[:most]
     return dict(zip(*ranked.to_pydict().values(), strict=True))

@@ -15,11 +15,13 @@ from contextlib import contextmanager
 from itertools import pairwise
 from typing import IO
 
+import numpy as np
 import pyarrow as pa
 
 from hpcc_dl import disk, machine
 from hpcc_dl.errors import TrainingError
 from hpcc_dl.records import serialization
+from hpcc_dl.records.columns import Array
 from hpcc_dl.records.source import Chunk
 
 _MOST_MAPPED_BYTES, _POLL_SECONDS = 64 * 2**20, 0.02
@@ -28,18 +30,15 @@ _REMEDY = "or set HPCC_DL_SPOOL to another folder on a local disk."
 
 def spooled(chunks: Iterable[Chunk]) -> list[Chunk]:
     """The same rows, which are read from the disk as they are used."""
-    bounds = [0]
-    with _new_file() as file:
-        for chunk in chunks:
-            message = memoryview(serialization.of_chunks([chunk]))
-            bounds.append(bounds[-1] + len(message))
-            with _explained(f"at least {disk.megabytes(bounds[-1])}"):
-                while message:
-                    message = message[file.write(message) :]
-        if len(bounds) == 1:
-            return []
-        whole = pa.py_buffer(_mapped(file, mmap.ACCESS_READ))
+    content, bounds = _written(serialization.of_chunks([chunk]) for chunk in chunks)
+    whole = pa.py_buffer(content)
     return serialization.chunks_in(whole[start:end] for start, end in pairwise(bounds))
+
+
+def concatenate(parts: Iterable[Array], dtype: type) -> Array:
+    """Some arrays end to end, which cannot be changed."""
+    content, _ = _written(np.asarray(part, dtype).tobytes() for part in parts)
+    return np.frombuffer(content, dtype)
 
 
 def space(size: int) -> mmap.mmap:
@@ -48,6 +47,19 @@ def space(size: int) -> mmap.mmap:
         # A disk that filled up under a mapping would kill the process with a bus error.
         os.posix_fallocate(file.fileno(), 0, size)
         return _mapped(file, mmap.ACCESS_WRITE)
+
+
+def _written(messages: Iterable[bytes]) -> tuple[mmap.mmap | bytes, list[int]]:
+    """Also gives where each starts, and the last ends."""
+    bounds = [0]
+    with _new_file() as file:
+        for whole in messages:
+            message = memoryview(whole)
+            bounds.append(bounds[-1] + len(message))
+            with _explained(f"at least {disk.megabytes(bounds[-1])}"):
+                while message:
+                    message = message[file.write(message) :]
+        return _mapped(file, mmap.ACCESS_READ) if bounds[-1] else b"", bounds
 
 
 def _new_file() -> IO[bytes]:

@@ -114,8 +114,8 @@ class Task(ABC):
         """Each row's place in `classes`, if a split can keep their shares."""
         return None
 
-    def scaled(self, targets: Array, training: Array) -> Self:
-        """A copy that standardises by the training rows. `targets` are not yet standardised."""
+    def scaled(self, targets: Array, counts: Array) -> Self:
+        """A copy that standardises these targets, which stand for so many training rows each."""
         return self
 
     def unscaled(self) -> Self:
@@ -136,15 +136,15 @@ class Task(ABC):
         """Puts the classes that a trained model lacks after its own. Gives any warnings too."""
         return self, []
 
-    def with_class_weights(self, wanted: str, targets: Array, training: Array) -> Self:
-        """Applies `balanced` or `yes: 10, no: 1`."""
+    def with_class_weights(self, wanted: str, counts: Array) -> Self:
+        """Applies `balanced` or `yes: 10, no: 1`. `counts` has each class's training rows."""
         raise OptionError(f"class weights: expected a task with classes, received {self.name}.")
 
     def with_threshold(self, threshold: float) -> Self:
         raise OptionError(f"threshold: expected a binary or multilabel task, received {self.name}.")
 
-    def needs_calibration(self, chunks: list[Chunk]) -> bool:
-        """Whether `training.calibration` should move the head's bias after training."""
+    def needs_calibration(self, counts: Array) -> bool:
+        """Whether `training.calibration` should move the head's bias, given each class's rows."""
         return False
 
     # The head

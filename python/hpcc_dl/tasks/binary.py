@@ -31,15 +31,15 @@ class Binary(SingleLabel):
         is_turned = is_first_positive(self.labels, counts)
         return replace(self, labels=self.labels[::-1]) if is_turned else self
 
-    def with_class_weights(self, wanted: str, targets: Array, training: Array) -> Self:
-        task = super().with_class_weights(wanted, targets, training)
+    def with_class_weights(self, wanted: str, counts: Array) -> Self:
+        task = super().with_class_weights(wanted, counts)
         return task.with_threshold(task.weights[0] / sum(task.weights))
 
     def with_threshold(self, threshold: float) -> Self:
         return replace(self, threshold=threshold)
 
-    def needs_calibration(self, chunks: list[Chunk]) -> bool:
-        share = self.encode_all(chunks).mean()
+    def needs_calibration(self, counts: Array) -> bool:
+        share = counts[1] / counts.sum()
         return bool(0 < share < _RARE_SHARE or 1 - _RARE_SHARE < share < 1)
 
     def head(self, units: int | None, activation: str | None) -> tuple[int, str | None]:

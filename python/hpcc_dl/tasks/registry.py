@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hpcc_dl.errors import OptionError, listing
-from hpcc_dl.records.columns import NUMERIC, elements, holds_integers, kind_of
+from hpcc_dl.records.columns import NUMERIC, Array, elements, holds_integers, kind_of
 from hpcc_dl.records.labels import Vocabulary, as_labels
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Selection, resolve
@@ -15,7 +17,7 @@ from hpcc_dl.tasks.binary import Binary
 from hpcc_dl.tasks.classification import sorted_labels
 from hpcc_dl.tasks.multiclass import Multiclass
 from hpcc_dl.tasks.multilabel import Multilabel, flags_in_each
-from hpcc_dl.tasks.outliers import stray_classes
+from hpcc_dl.tasks.outliers import Outliers, stray_classes
 from hpcc_dl.tasks.reconstruction import Reconstruction
 from hpcc_dl.tasks.regression import Regression
 from hpcc_dl.tasks.single_label import class_names
@@ -76,24 +78,26 @@ def with_positive_class(
     return task.with_positive_last(chunks).stating_classes(selection)
 
 
-def flag_outliers(
+def outliers(
     fields: list[TargetField],
     rows: Chunk,
+    counts: Array,
     selection: Selection,
     units: int | None,
     known: Task | None,
-    problems: Problems,
-) -> None:
-    """Reports the targets that look like mistakes. `known` is a model's task, if there is one."""
+) -> list[Outliers]:
+    """Finds the targets that look like mistakes. `known` is a model's task, if there is one."""
     if isinstance(known, Regression):
-        known.flag_outliers(rows, problems)
-    elif fields:
-        if len(fields) == 1 and fields[0].kind in ("number", "string") and not selection.classes:
-            _flag_stray_classes(fields[0], rows, selection, units, known, problems)
-        if known or problems.found or not Regression.accepts([field.kind for field in fields]):
-            return
-        if infer(fields, [rows], selection, units) is Regression:
-            Regression.fit(fields, [rows], selection, units).flag_outliers(rows, problems)
+        return list(known.outliers(rows, counts))
+    kinds = [field.kind for field in fields]
+    may_stray = kinds in (["number"], ["string"]) and not selection.classes
+    if may_stray and (strays := _stray_classes(fields[0], rows, counts, selection, units, known)):
+        return [strays]
+    if known or not Regression.accepts(kinds):
+        return []
+    if infer(fields, [rows], selection, units) is not Regression:
+        return []
+    return list(Regression.fit(fields, [rows], selection, units).outliers(rows, counts))
 
 
 def check_same_task(task: Task, selection: Selection) -> None:
@@ -133,34 +137,40 @@ def check_one_task(
         )
 
 
-def _flag_stray_classes(
+def _stray_classes(
     field: TargetField,
     rows: Chunk,
+    counts: Array,
     selection: Selection,
     units: int | None,
     known: Task | None,
-    problems: Problems,
-) -> None:
+) -> Outliers | None:
     """A few mistyped rows must not be what decides the task."""
     if selection.task not in (None, Binary.name):
-        return
+        return None
     column = field.read(rows)
-    is_stray = stray_classes(column)
+    is_stray = stray_classes(column, counts)
     if known:
         is_stray &= Vocabulary(known.classes).positions(column) < 0
-    elif (
-        units and units > 2 and holds_integers(column)
-    ):  # each is a position in the network's output
-        return
-    if (
-        is_stray.any()
-        and _likely([field], [rows.filter(~is_stray)], selection, units) is Multiclass
-    ):
-        usual, labels = listing(sorted_labels(field, column.filter(~is_stray))), as_labels(column)
+    elif units and units > 2 and holds_integers(column):
+        return None  # each is a position in the network's output
+    if not is_stray.any():
+        return None
+    if _likely([field], [rows.filter(~is_stray)], selection, units) is not Multiclass:
+        return None
+    usual, strays = listing(sorted_labels(field, column.filter(~is_stray))), column.filter(is_stray)
+
+    def flag(chunk: Chunk, problems: Problems) -> None:
+        values = field.read(chunk)
         problems.of_field(field.name).flag(
-            is_stray,
-            lambda i: f'expected one of {usual}, as nearly every row has, received "{labels[i]}".',
+            np.asarray(pc.is_in(values, strays)),
+            lambda i: (
+                f"expected one of {usual}, as nearly every row has, received "
+                f'"{as_labels(values[i : i + 1])[0]}".'
+            ),
         )
+
+    return flag
 
 
 def _likely(

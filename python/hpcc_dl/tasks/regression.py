@@ -1,6 +1,6 @@
 """Numbers, from several fields or from one set. The network learns them standardised."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -14,7 +14,7 @@ from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.tasks.base import Answers, Blend, KerasLoss, Ops, RowLoss, Task, Tensor
-from hpcc_dl.tasks.outliers import wild_values
+from hpcc_dl.tasks.outliers import Beyond, Outliers, wild_values
 from hpcc_dl.tasks.targets import TargetField
 
 _MOST_OUTPUTS_DRAWN = 4
@@ -54,14 +54,18 @@ class Regression(Task):
         values = [field.read_numbers(chunk, problems, self.width) for field in self.fields]
         return (np.hstack(values) - self.means) / self.deviations
 
-    def flag_outliers(self, rows: Chunk, problems: Problems) -> None:
+    def outliers(self, rows: Chunk, counts: Array) -> Iterator[Outliers]:
         unheard = Problems(rows.ordinals, keep=True)  # the other faults are found in encoding
         for field in self.fields:
-            for values in field.read_numbers(rows, unheard, self.width).T:
-                _flag_wild(values, self.width, problems.of_field(field.name))
+            for place, values in enumerate(field.read_numbers(rows, unheard, self.width).T):
+                if (wild := wild_values(values, self.width, counts)).any():
+                    low, high = np.nanmin(values[~wild]), np.nanmax(values[~wild])
+                    expected = f"a target like the others, from {low:.10g} to {high:.10g}"
+                    bounds = Beyond.of(field, values, wild, expected)
+                    yield replace(bounds, place=place, width=self.width).flag
 
-    def scaled(self, targets: Array, training: Array) -> Self:
-        values = targets[training]
+    def scaled(self, targets: Array, counts: Array) -> Self:
+        values, counts = targets[counts > 0], counts[counts > 0]
         # Rounding leaves a constant with a tiny deviation, so it is the range that tells.
         varies = np.ptp(values, axis=0) > 0
         if not varies.any():
@@ -69,8 +73,9 @@ class Regression(Task):
                 f'Field "{self.fields[0].name}": expected a target that varies, but every training '
                 f"row is {values[0, 0]:g}."
             )
-        deviations = np.where(varies, values.std(axis=0), 1)
-        return replace(self, means=values.mean(axis=0).tolist(), deviations=deviations.tolist())
+        means = np.average(values, 0, counts)
+        deviations = np.where(varies, np.average((values - means) ** 2, 0, counts) ** 0.5, 1)
+        return replace(self, means=means.tolist(), deviations=deviations.tolist())
 
     def unscaled(self) -> Self:
         return replace(self, means=[0.0] * self.width, deviations=[1.0] * self.width)
@@ -141,17 +146,6 @@ class Regression(Task):
 
     def legend(self) -> dict[str, Any]:
         return {"means": self.means, "deviations": self.deviations}
-
-
-def _flag_wild(values: Array, columns: int, problems: Problems) -> None:
-    if (wild := wild_values(values, columns)).any():
-        usual = f"{np.nanmin(values[~wild]):.10g} to {np.nanmax(values[~wild]):.10g}"
-        problems.flag(
-            wild,
-            lambda i: (
-                f"expected a target like the others, from {usual}, received {values[i]:.10g}."
-            ),
-        )
 
 
 def _worded(rows: Array) -> list[str]:

@@ -54,7 +54,7 @@ class SingleLabel(Classification):
         if not np.ptp(codes := task.encode_all(chunks)):
             raise DataError(
                 f'Field "{name}": expected two classes or more, but every row from 1 to '
-                f"{len(column):,} is {labels[codes[0]]}."
+                f"{chunks[-1].ordinals[-1]:,} is {labels[codes[0]]}."
             )
         if selection.task == "binary" and len(labels) > 2:
             raise DataError(
@@ -91,9 +91,8 @@ class SingleLabel(Classification):
     def with_new_classes(self, chunks: list[Chunk], selection: Selection) -> tuple[Task, list[str]]:
         return self.grown(self.fields[0].read_all(chunks), selection)
 
-    def with_class_weights(self, wanted: str, targets: Array, training: Array) -> Self:
+    def with_class_weights(self, wanted: str, counts: Array) -> Self:
         if wanted.lower() == "balanced":
-            counts = np.bincount(targets[training], minlength=self.width)
             balanced = np.where(counts, counts.sum() / (self.width * counts.clip(1)), 1.0)
             return replace(self, weights=balanced.tolist())
         weights = [1.0] * self.width

@@ -1,4 +1,4 @@
-"""Fits a model's preprocessing: first its task and the split, then its inputs."""
+"""Fits a model's preprocessing: first its task, then its inputs."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,15 +6,14 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from hpcc_dl.config import FitOptions
-from hpcc_dl.errors import DataError, OptionError
 from hpcc_dl.models.model import Member
 from hpcc_dl.networks import frameworks, growth
 from hpcc_dl.networks.description import Blueprint
-from hpcc_dl.preprocessing import extending, leakage, splits
+from hpcc_dl.preprocessing import extending, leakage
 from hpcc_dl.preprocessing.coverage import Coverage
 from hpcc_dl.preprocessing.departures import departures
 from hpcc_dl.preprocessing.pipeline import (
+    Counter,
     Preprocessing,
     arrange,
     fit_features,
@@ -22,42 +21,30 @@ from hpcc_dl.preprocessing.pipeline import (
     wished_roles,
 )
 from hpcc_dl.preprocessing.sharing import with_shared_vocabularies
-from hpcc_dl.records.columns import Array
-from hpcc_dl.records.selection import Selection, one_field
+from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk, ordinals_of
 from hpcc_dl.records.subset import Subset
 from hpcc_dl.tasks import registry
 from hpcc_dl.tasks.base import Task
 
-_VALIDATION_SHARE = 0.1
 _SAMPLE_ROWS, _SAMPLE_BYTES = 2_000, 2**26
 _ROWS_FOR_BINS = 50_000
 
 
 def fit_task(
-    chunks: list[Chunk],
-    selection: Selection,
-    options: FitOptions,
-    blueprint: Blueprint,
-    earlier: Member | None,
-) -> tuple[Task, Array, list[str]]:
-    """Gives the task, which rows are held out, and any warnings.
+    chunks: list[Chunk], selection: Selection, blueprint: Blueprint, earlier: Member | None
+) -> tuple[Task, list[str]]:
+    """Gives the task, which is yet to be scaled or weighted, and any warnings.
 
-    `chunks` has every row in order, but may have only the fields to predict, weigh and split by.
+    `chunks` has every class, but may be a sample of the rows with only the fields to predict.
     """
-    warnings: list[str] = []
-    if earlier is None:
-        task, targets, held_out = _new_task(chunks, selection, options, blueprint)
-    else:
+    if earlier is not None:
         registry.check_same_task(earlier.preprocessing.task, selection)
-        task, warnings = earlier.preprocessing.task.with_new_classes(chunks, selection)
-        targets = task.encode_all(chunks) if task.classes else np.zeros(0)
-        held_out = _split(chunks, task.strata(targets), options)
-    if options.class_weights:
-        task = task.with_class_weights(options.class_weights, targets, ~held_out)
-    if options.threshold is not None:
-        task = task.with_threshold(options.threshold)
-    return task, held_out, warnings
+        return earlier.preprocessing.task.with_new_classes(chunks, selection)
+    fields, units = target_fields(chunks[0].columns.schema, selection), blueprint.outputs
+    registry.check_one_task(blueprint.heads, fields, chunks, selection)
+    kind = registry.infer(fields, chunks, selection, units)
+    return kind.fit(fields, chunks, selection, units), []
 
 
 def fit_inputs(
@@ -67,13 +54,14 @@ def fit_inputs(
     task: Task,
     blueprint: Blueprint,
     earlier: Member | None,
+    count: Counter,
 ) -> tuple[Preprocessing, list[str]]:
     """Gives the whole preprocessing, and any warnings.
 
     `chunks` has every field, but may be a sample of the rows. Those to look at are `training`.
     """
     if earlier is not None:
-        found, warnings = _extended(earlier, chunks, selection, training, task)
+        found, warnings = _extended(earlier, chunks, selection, training, task, count)
     else:
         reader, targets = frameworks.reader(blueprint), task.encode_all(chunks)
         fitted, warnings = [], []
@@ -82,6 +70,11 @@ def fit_inputs(
                 warnings.append(warning)
             fitted.append((feature, replace(seen)))  # a copy, without the rows that it has cached
         roles = wished_roles(chunks[0].columns.schema, selection)
+        tallies = count(fitted)
+        for place, (feature, seen) in enumerate(fitted):
+            if tally := tallies.get(feature.name):
+                whole = replace(seen, tally=tally)
+                fitted[place] = feature.refitted(whole, roles.get(feature.name)), seen
         features = with_shared_vocabularies(fitted, blueprint.twins, roles)
         found = arrange(features, task, blueprint.inputs)
         if blueprint.has("bins"):
@@ -100,7 +93,12 @@ def _samples(chunks: list[Chunk], training: Subset, most: int) -> Iterator[Chunk
 
 
 def _extended(
-    earlier: Member, chunks: list[Chunk], selection: Selection, training: Subset, task: Task
+    earlier: Member,
+    chunks: list[Chunk],
+    selection: Selection,
+    training: Subset,
+    task: Task,
+    count: Counter,
 ) -> tuple[Preprocessing, list[str]]:
     before = earlier.preprocessing
     warnings = departures(before, chunks[0].columns.schema, selection)
@@ -108,39 +106,7 @@ def _extended(
     feeds = {name: feed for name, feed in before.feeds.items() if name not in before.reconstructed}
     is_keras = earlier.framework == "keras"
     growable = growth.growable_inputs(earlier.network, feeds) if is_keras else set()
-    features, left_out = extending.with_new_values(before, chunks, selection, training, growable)
+    features, left_out = extending.with_new_values(
+        before, chunks, selection, training, growable, count
+    )
     return replace(before, features=features, tasks=[task]), warnings + left_out
-
-
-def _new_task(
-    chunks: list[Chunk], selection: Selection, options: FitOptions, blueprint: Blueprint
-) -> tuple[Task, Array, Array]:
-    fields, units = target_fields(chunks[0].columns.schema, selection), blueprint.outputs
-    registry.check_one_task(blueprint.heads, fields, chunks, selection)
-    task = registry.infer(fields, chunks, selection, units).fit(fields, chunks, selection, units)
-    strata = task.strata(targets := task.encode_all(chunks))
-    held_out = _split(chunks, strata, options)
-    if strata is not None and not np.ptp(strata[~held_out]):
-        raise DataError(
-            f'Field "{fields[0].name}": expected two classes or more to train on, but the split '
-            "holds out all but one. Use the stratified split."
-        )
-    return task.scaled(targets, ~held_out), targets, held_out
-
-
-def _split(chunks: list[Chunk], classes: Array | None, options: FitOptions) -> Array:
-    share = _VALIDATION_SHARE if options.validation_share is None else options.validation_share
-    rows = sum(map(len, chunks))
-    if options.split == "stratified" and classes is None:
-        raise OptionError("split: stratified needs a binary or multiclass target.")
-    names = chunks[0].columns.schema.names
-    name = one_field("split by", options.split_by, names) if options.split_by else None
-    if not share:
-        return np.zeros(rows, bool)
-    if name:
-        column = pa.concat_arrays([chunk.column(name) for chunk in chunks])
-        if options.split == "time":
-            return splits.by_time(name, column, share)
-        return splits.grouped(name, column, share, options.seed)
-    strata = np.zeros(rows, int) if classes is None or options.split == "random" else classes
-    return splits.stratified(strata, share, options.seed)

@@ -50,7 +50,7 @@ class RunSpec:
 
     @property
     def scale(self) -> tabular.Scale:
-        return tabular.Scale(len(self.statistics.training), self.for_gpu)
+        return tabular.Scale(self.statistics.training_rows, self.for_gpu)
 
     @property
     def blueprint(self) -> description.Blueprint:

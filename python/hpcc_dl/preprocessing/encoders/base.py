@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import pyarrow as pa
 
 from hpcc_dl.records.columns import Array, kind_of
-from hpcc_dl.records.labels import blank_out
+from hpcc_dl.records.labels import blank_out, commonest
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.subset import Subset
 
@@ -52,6 +52,13 @@ class Encoder(Protocol):
     def encode(self, column: pa.Array, problems: Problems) -> Array: ...
 
 
+class Tally(NamedTuple):
+    """Some values, each with the number of training rows that have it."""
+
+    values: pa.Array
+    counts: Array
+
+
 @dataclass(frozen=True)
 class Seen:
     """A field's training rows. Nothing is copied until an encoder asks for it."""
@@ -61,6 +68,8 @@ class Seen:
     training: Subset  # the rows that may be looked at
     unknown: list[str]
     targets: Array | None = None  # for all rows: a class code, or a row of values or of flags
+    records: int = 0  # about how many there are, of which the column may be a sample
+    tally: Tally | None = None  # of those values in all of them that such a sample could miss
 
     @property
     def kind(self) -> str:
@@ -68,8 +77,13 @@ class Seen:
 
     @cached_property
     def values(self) -> pa.Array:
-        """All the rows, in any order, unless they are too large to copy."""
-        return blank_out(self.chosen(len(self.training)).in_any_order(self.column), self.unknown)
+        """All the rows, in any order, unless they are too large to copy. Then any tally's."""
+        own = blank_out(self.chosen(len(self.training)).in_any_order(self.column), self.unknown)
+        return pa.concat_arrays([own, self.tally.values]) if self.tally else own
+
+    def commonest(self, most: int, least_count: int) -> dict[str, int]:
+        values, counts = self.tally or (self.values, None)
+        return commonest(values, most, least_count, counts)
 
     @cached_property
     def sample(self) -> pa.Array:

@@ -48,7 +48,7 @@ class Category:
     @classmethod
     def fit(cls, seen: Seen, role: Role) -> Self:
         most = role.vocabulary or _CATEGORIES
-        spelt, counts = commonest(seen.values, most, least_count=1), Counter[str]()
+        spelt, counts = seen.commonest(most, least_count=1), Counter[str]()
         for label, count in zip(without_idle_points(list(spelt)), spelt.values(), strict=True):
             counts[label] += count
         if len(counts) == 1 and is_among(seen.values, list(counts)).all():

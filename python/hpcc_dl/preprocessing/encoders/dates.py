@@ -56,6 +56,9 @@ class Date:
     def feed(self) -> Feed:
         return Feed("numbers", (5 + 2 * self.has_times + self.marks_missing,))
 
+    def are_gaps(self, column: pa.Array) -> Array:
+        return np.isnan(as_days(column, self.order)[0])
+
     def encode(self, column: pa.Array, problems: Problems) -> Array:
         moments, invalid = as_days(column, self.order)
         problems.flag(

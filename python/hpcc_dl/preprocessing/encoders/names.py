@@ -12,7 +12,7 @@ from hpcc_dl.preprocessing.encoders.base import Feed, Seen, code_type
 from hpcc_dl.preprocessing.encoders.categories import Category, covering_length, padded
 from hpcc_dl.preprocessing.keys import is_serial
 from hpcc_dl.records.columns import Array, owners
-from hpcc_dl.records.labels import as_labels, commonest
+from hpcc_dl.records.labels import as_labels
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Role
 
@@ -54,7 +54,7 @@ class Name(Category):
         ranked = np.argsort(-counts[is_kept], kind="stable")[: role.vocabulary or _MOST_NGRAMS]
         kept = np.sort(found[is_kept][ranked])
         lengths = np.bincount(rows[np.isin(hashes, kept)], minlength=len(sample)) + 1
-        recurring = list(commonest(seen.values, _MOST_VALUES, least_count=2))
+        recurring = list(seen.commonest(_MOST_VALUES, least_count=2))
         return cls(recurring, kept.tolist(), role.length or covering_length(lengths, _LONGEST))
 
     @property

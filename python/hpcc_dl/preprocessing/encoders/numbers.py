@@ -109,6 +109,9 @@ class Number:
     def feed(self) -> Feed:
         return Feed("numbers", (1 + self.marks_missing,))
 
+    def are_gaps(self, column: pa.Array) -> Array:
+        return ~np.isfinite(_numbers(column))
+
     @property
     def is_flag(self) -> bool:
         """Whether it was either set or blank, so that 0 says what a blank did."""
