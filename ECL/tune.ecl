@@ -1,6 +1,7 @@
 IMPORT $.Datasets.data_types AS types;
 IMPORT $.Internal.json;
 IMPORT $.Internal.runtime;
+IMPORT $.Internal.sharding;
 
 /** Finds the best model, and says how good a way of training is. Trainings run side by side. */
 EXPORT tune := MODULE
@@ -40,6 +41,7 @@ EXPORT tune := MODULE
      * @param finishAll   Lets weak trials run to their end.
      * @param monitor     The validation metric that ranks the trials.
      * @param checkpoint  A name to save the trials under. A search of that name resumes.
+     * @param sampleRows  Of more rows, the trials get a sample of about so many. By default a million, within 8 GB.
      * @param epochs      This and the rest are as in model.fit.
      * @return            A data_types.trainedModel, whose leaderboard has a trialRec for each trial.
      */
@@ -50,8 +52,9 @@ EXPORT tune := MODULE
         STRING monitor = '', STRING checkpoint = '', INTEGER epochs = json.unset,
         INTEGER seed = json.unset, STRING split = '', STRING splitBy = '',
         REAL validationShare = json.unset, UTF8 classWeights = U8'', INTEGER workers = json.unset,
-        STRING device = '', REAL timeout = json.unset) := FUNCTION
-        searching := json.text('method', method) + json.whole('trials', trials) + json.flag('finish_all', finishAll);
+        STRING device = '', REAL timeout = json.unset, INTEGER sampleRows = json.unset) := FUNCTION
+        searching := json.text('method', method) + json.whole('trials', trials) + json.flag('finish_all', finishAll) +
+                     json.whole('sample_rows', sampleRows);
         options :=
             json.raw('space', U8'[' + space[3..] + U8']') + json.raw('search', json.object(searching)) +
             json.number('minutes', minutes) + json.text('monitor', monitor) +
@@ -59,8 +62,8 @@ EXPORT tune := MODULE
             json.text('split', split) + json.text('split_by', splitBy) +
             json.number('validation_share', validationShare) + json.text('class_weights', classWeights) +
             json.whole('workers', workers) + json.text('device', device) + json.number('timeout', timeout);
-        events := runtime.together('search', options, blocks := DISTRIBUTE(prepared, ALL),
-                                   validation := DISTRIBUTE(validation, ALL), network := network);
+        events := runtime.together('search', options, blocks := sharding.shard(prepared, 0),
+                                   validation := sharding.shard(validation, 0), network := network);
         RETURN runtime.modelOf(events);
     END;
 
@@ -73,7 +76,7 @@ EXPORT tune := MODULE
      * @param folds     How many. By default 5.
      * @param split     stratified (the default for classes), random, grouped or time.
      * @param splitBy   The field of grouped or time folds.
-     * @param epochs    This and the rest are as in model.fit.
+     * @param epochs    This and the rest are as in model.fit, but for sampleRows, which is as in search.
      * @return          A data_types.foldRec for each fold.
      */
     EXPORT DATASET(types.foldRec) crossValidate(
@@ -84,7 +87,8 @@ EXPORT tune := MODULE
         UTF8 classWeights = U8'', STRING augment = '', INTEGER workers = json.unset,
         STRING device = '', REAL timeout = json.unset,
         REAL weightDecay = json.unset, REAL clipNorm = json.unset, REAL warmup = json.unset,
-        REAL labelSmoothing = json.unset, REAL weightAverage = json.unset) := FUNCTION
+        REAL labelSmoothing = json.unset, REAL weightAverage = json.unset,
+        INTEGER sampleRows = json.unset) := FUNCTION
         options :=
             json.whole('folds', folds) + json.text('split', split) + json.text('split_by', splitBy) +
             json.whole('epochs', epochs) + json.whole('batch_size', batchSize) +
@@ -95,8 +99,8 @@ EXPORT tune := MODULE
             json.whole('workers', workers) + json.text('device', device) + json.number('timeout', timeout) +
             json.number('weight_decay', weightDecay) + json.number('clip_norm', clipNorm) +
             json.number('warmup', warmup) + json.number('label_smoothing', labelSmoothing) +
-            json.number('weight_average', weightAverage);
-        events := runtime.together('folds', options, blocks := DISTRIBUTE(prepared, ALL), network := network);
+            json.number('weight_average', weightAverage) + json.whole('sample_rows', sampleRows);
+        events := runtime.together('folds', options, blocks := sharding.shard(prepared, 0), network := network);
         RETURN FROMJSON({DATASET(types.foldRec) folds {XPATH('folds')}}, runtime.resultOf(events)).folds;
     END;
 END;

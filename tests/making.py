@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pyarrow as pa
 
+from hpcc_dl.cluster import sharding
 from hpcc_dl.communicator import SINGLE_PROCESS
 from hpcc_dl.config import EvaluateOptions, FitOptions
 from hpcc_dl.data.loader import Batch, Pending
@@ -37,6 +38,12 @@ class Log:
 
 def records(columns, chunk_rows=None, **selection):
     return Records(Selection(**selection), numbered(pa.table(columns).to_batches(chunk_rows)))
+
+
+def own(data, world):
+    """One process's shard."""
+    shard = sharding.own(data.chunks, world.rank, world.size) if world else data.chunks
+    return Records(data.selection, shard)
 
 
 def network(*layers):

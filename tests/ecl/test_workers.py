@@ -136,6 +136,8 @@ def test_both_workers_take_trials_and_folds(site):
         OUTPUT(best.leaderboard, NAMED('leaderboard'));
         OUTPUT(model.evaluate(best, testing).accuracy, NAMED('accuracy'));
         OUTPUT(tune.crossValidate(model.mlp([32]), some, folds := 2, epochs := 3), NAMED('folds'));
+        OUTPUT(tune.search(tune.choice('hidden', ['8']), some, model.mlp([8]), trials := 1, epochs := 1,
+                           sampleRows := 500).warnings, NAMED('warnings'));
     """
 
     workunit = site.run(MNIST + program)
@@ -150,3 +152,17 @@ def test_both_workers_take_trials_and_folds(site):
         (2, 1000, 1000),
     ]
     assert min(row["accuracy"] for row in folds) > 0.6
+    assert re.search(r"sample of (49|50)\d of the 2,000 rows", str(workunit["warnings"]))
+
+
+def test_both_workers_describe_their_own_rows(site):
+    program = """
+        made := DATASET(1000, TRANSFORM({INTEGER x, INTEGER y}, SELF.x := COUNTER % 700, SELF.y := COUNTER DIV 1000));
+        OUTPUT(Datasets.describe(Datasets.fromRecords(made, 'y')), NAMED('many'));
+        OUTPUT(Datasets.describe(Datasets.fromRecords(made(x = 0), 'y')), NAMED('one'));
+    """
+
+    workunit = site.run(program)
+
+    assert [(row["maximum"], row["distinct"]) for row in workunit["many"]] == [(699, 700), (1, 2)]
+    assert [row["distinct"] for row in workunit["one"]] == [1, 1]

@@ -8,7 +8,7 @@ from hpcc_dl.errors import DataError
 from hpcc_dl.jobs.cross_validate import cross_validate
 from hpcc_dl.preprocessing import folds
 from hpcc_dl.tuning.settings import FoldOptions
-from making import Log, evaluate, fit, mlp, records
+from making import Log, evaluate, fit, mlp, own, records
 from processes import together
 
 RANDOM = np.random.default_rng(0)
@@ -34,7 +34,8 @@ def test_cross_validation_agrees_with_a_loop_written_by_hand(split, split_by):
     options = {"epochs": 2, "split": split, "split_by": split_by}
 
     def work(world, log):
-        return cross_validate(mlp(4), rows(), FoldOptions(3), FitOptions(**options), log, world)
+        shard = own(rows(), world)
+        return cross_validate(mlp(4), shard, FoldOptions(3), FitOptions(**options), log, world)
 
     found, nothing = together(2, work)
 

@@ -1,11 +1,15 @@
 from dataclasses import astuple
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
 
+from hpcc_dl.cluster import rendezvous
+from hpcc_dl.data import pooling, samples
 from hpcc_dl.jobs.describe import describe
-from making import records
+from making import own, records
+from processes import together
 
 
 def test_numbers_and_gaps_agree_with_pandas(penguins):
@@ -16,6 +20,35 @@ def test_numbers_and_gaps_agree_with_pandas(penguins):
     assert found.minimum[numbers.columns].tolist() == numbers.min().tolist()
     assert found.maximum[numbers.columns].tolist() == numbers.max().tolist()
     assert found.role[:3].tolist() == ["multiclass target", "category", "number"]
+
+
+def test_workers_that_pool_only_a_sample_still_sum_up_every_row(monkeypatch):
+    monkeypatch.setattr(samples, "MOST_ROWS", 1_000)
+    monkeypatch.setattr(pooling, "_ROWS_AT_ONCE", 1_000)
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {
+            "amount": np.where(random.random(20_000) < 0.1, np.nan, random.normal(size=20_000)),
+            "town": [f"town{n}" for n in random.integers(9_000, size=20_000)],
+            "shop": random.integers(1_000, size=20_000),
+            "y": ["a", "b"] * 9_999 + ["a", "rare"],
+        }
+    )
+    columns = table.to_dict("list")
+
+    def work(world, log):
+        with rendezvous.joined(world, 60, log.abandon) as comm:
+            return describe(own(records(columns, 700, target="y"), world), comm)
+
+    first, *others = together(3, work)
+
+    assert (first, others) == (describe(records(columns, target="y")), [[], []])
+    amount, town, shop, y = first
+    assert (amount.minimum, amount.maximum) == (table.amount.min(), table.amount.max())
+    assert amount.missing_share == table.amount.isna().mean()
+    assert (shop.distinct, y.distinct, y.role) == (1_000, 3, "multiclass target")
+    # Three standard errors, for a thousand hashes.
+    assert [amount.distinct, town.distinct] == pytest.approx(table.nunique()[:2].tolist(), rel=0.1)
 
 
 def test_every_kind_of_field_is_summarised():

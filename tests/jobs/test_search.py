@@ -18,7 +18,7 @@ from hpcc_dl.tuning.sampler import Suggestion
 from hpcc_dl.tuning.settings import SearchOptions
 from hpcc_dl.tuning.space import Space
 from hpcc_dl.tuning.trials import Trial, TrialStore
-from making import Log, evaluate, fit, mlp, network, records, weights
+from making import Log, evaluate, fit, mlp, network, own, records, weights
 from processes import attempt, together
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/search-1.json"
@@ -49,7 +49,8 @@ def search(dimensions, described="", world=None, log=None, options=(), **setting
         dimensions, described, FitOptions(**{"epochs": 4, "batch_size": 64, **dict(options)})
     )
     settings = SearchOptions(**{"method": "grid", **settings})
-    return search_job.search(space, settings, data(), log or Log(), data(1), world=world)
+    rows, validation = own(data(), world), own(data(1), world)
+    return search_job.search(space, settings, rows, log or Log(), validation, world=world)
 
 
 def column(model, name):
@@ -120,6 +121,25 @@ def test_two_workers_share_the_same_trials():
     assert (set(column(two, "worker")), nothing) == ({1, 2}, None)
     assert len(set(column(one, "settings"))) == 6
     assert column(two, "settings") == column(one, "settings")
+    assert weights(two) == pytest.approx(weights(one), abs=1e-5)
+
+
+def test_too_many_rows_are_sampled_alike_on_any_workers_and_the_model_says_so():
+    columns = ring()
+    columns["y"][-3:] = 2
+    space = Space.of(GRID[:1], mlp(8), FitOptions(epochs=2, bad_rows="keep"))
+
+    def work(world, log):
+        rows = own(records(columns, 70, target="y"), world)
+        return search_job.search(
+            space, SearchOptions("grid", sample_rows=100), rows, log, world=world
+        )
+
+    (two, _), one = together(2, work), work(None, log := Log())
+
+    assert log.warnings[0].startswith("Using a sample of 102 of the 300 rows")
+    assert two.provenance.warnings == log.warnings
+    assert two.provenance.training_rows + two.provenance.validation_rows == 99 + 3
     assert weights(two) == pytest.approx(weights(one), abs=1e-5)
 
 

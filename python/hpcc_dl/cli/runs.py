@@ -41,8 +41,8 @@ def train(arguments: argparse.Namespace) -> None:
     earlier = load(arguments.start_from, arguments) if arguments.start_from else None
     network = network_text(arguments)
     data, validation = open_training(arguments, selection, earlier)
-    if world := environment.world(options.timeout):
-        data, validation = _own(data, world), validation and _own(validation, world)
+    world = environment.world(options.timeout)
+    data, validation = own(data, world), validation and own(validation, world)
     with closing(Terminal()) as terminal:
         model = fit.fit(network, data, options, terminal, validation, earlier, world=world)
     if model:
@@ -100,7 +100,10 @@ def describe(arguments: argparse.Namespace) -> None:
     print_table([names, *map(dataclasses.astuple, found)])
 
 
-def _own(records: Records, world: World) -> Records:
+def own(records: Records, world: World | None) -> Records:
+    """This process's share of a file that they all read."""
+    if world is None:
+        return records
     return dataclasses.replace(records, chunks=sharding.own(records.chunks, world.rank, world.size))
 
 

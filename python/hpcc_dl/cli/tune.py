@@ -28,6 +28,7 @@ def tune(arguments: argparse.Namespace) -> None:
     space = Space.of(dimensions, runs.network_text(arguments), options)
     data, validation = open_training(arguments, selection, None)
     world = environment.world(options.timeout)
+    data, validation = runs.own(data, world), validation and runs.own(validation, world)
     with closing(Terminal()) as terminal:
         model = search.search(space, settings, data, terminal, validation, world=world)
     if model:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from hpcc_dl.communicator import Communicator
-from hpcc_dl.records import serialization
+from hpcc_dl.records import serialization, spool
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.source import Chunk, ordinals_of
 
@@ -37,6 +37,12 @@ def broadcast(chunks: list[Chunk], comm: Communicator) -> list[Chunk]:
     return serialization.chunks_in([comm.broadcast(serialization.of_chunks(chunks))])
 
 
+def schema_of(chunks: list[Chunk], comm: Communicator) -> pa.Schema:
+    """The rows' fields, which a worker that has no rows learns from one that has."""
+    heads = pooled([chunk.take(np.arange(0)) for chunk in chunks[:1]], comm)
+    return broadcast(heads[:1], comm)[0].columns.schema
+
+
 def reduced(
     parts: Iterable[Chunk], compact: Callable[[Chunk], Chunk], comm: Communicator
 ) -> list[Chunk]:
@@ -46,7 +52,7 @@ def reduced(
     however they are grouped.
     """
     held: list[Chunk] = []
-    for part in parts:
+    for part in spool.skimmed(parts):
         held.append(part)
         if len(held) > _PARTS_AT_ONCE or sum(map(len, held)) > _ROWS_AT_ONCE + len(held[0]):
             held = list(map(compact, joined(held)))

@@ -16,7 +16,7 @@ from hpcc_dl.communicator import Communicator
 from hpcc_dl.data import pooling
 from hpcc_dl.data.streaming import size_of
 from hpcc_dl.preprocessing.splits import random_keys
-from hpcc_dl.records import limits
+from hpcc_dl.records import limits, spool
 from hpcc_dl.records.columns import SCALARS, Array, elements, kind_of, owners
 from hpcc_dl.records.source import Chunk
 
@@ -87,7 +87,7 @@ def _is_drawn(ordinals: Array, share: float) -> Array:
 
 
 def _drawn(chunks: list[Chunk], share: float, comm: Communicator) -> list[Chunk]:
-    own = [chunk.filter(_is_drawn(chunk.ordinals, share)) for chunk in chunks]
+    own = [chunk.filter(_is_drawn(chunk.ordinals, share)) for chunk in spool.skimmed(chunks)]
     return pooling.pooled(pooling.joined(own), comm)
 
 

@@ -20,6 +20,7 @@ from hpcc_dl.tasks.base import Task
 Rule = Callable[[Chunk], Array]  # true for each of the rows that it picks
 _VALIDATION_SHARE = 0.1
 _MOST_BINS = 2**19
+_ROWS_A_CLASS = 20
 
 
 def nothing(chunk: Chunk) -> Array:
@@ -68,6 +69,17 @@ def held_out(
         is_held = splits.last_share(name, splits.group_ranks(name, rows.column(name), seed), share)
     training = rows.ordinals[~is_held]
     return lambda chunk: ~np.isin(chunk.ordinals, training)
+
+
+def sampled(
+    chunks: list[Chunk], task: Task | None, share: float, seed: int, comm: Communicator
+) -> Rule:
+    """Picks that share of each class, and more of one that is rare. It is blind to the split."""
+
+    def quotas(counts: Array) -> Array:
+        return np.asarray(np.maximum(splits.quotas(counts, share), counts.clip(max=_ROWS_A_CLASS)))
+
+    return stratified(chunks, task, quotas, seed + 1, comm)
 
 
 def stratified(

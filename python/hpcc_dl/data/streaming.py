@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
@@ -22,6 +23,7 @@ _BLOCK_BYTES, _WINDOW_BLOCKS = 128 * 2**10, 512
 _INDEX_BYTES = 48  # what choosing a row and fetching it take, beside the row itself
 _ROWS_AT_ONCE = 2**18
 _FETCH_BYTES, _PIECE_BYTES = 16 * 2**20, 4 * 2**20
+_READS_A_FETCH = 32  # the system maps far more of a file than is read, until it is released
 _FETCHES_TO_FILL_A_CACHE = 64  # each one visits every chunk, so they must be few
 
 
@@ -95,7 +97,12 @@ class OnDisk:
 
     def fetch(self, rows: Array) -> tuple[Arrays, Array]:
         ascending, places = np.unique(rows, return_inverse=True)
-        return {name: values.take(ascending, 0) for name, values in self.arrays.items()}, places
+        arrays = self.shapes.empty(len(ascending))
+        cuts = np.linspace(0, len(ascending), 1 + _READS_A_FETCH, dtype=int)
+        for start, end in spool.skimmed(pairwise(cuts)):
+            for name, values in self.arrays.items():  # "raise" would copy twice
+                values.take(ascending[start:end], 0, arrays[name][start:end], "clip")
+        return arrays, places
 
 
 class Unencoded:

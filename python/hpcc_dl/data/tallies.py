@@ -14,6 +14,7 @@ from hpcc_dl.data.splitting import Rule
 from hpcc_dl.preprocessing.encoders.base import Seen, Tally
 from hpcc_dl.preprocessing.encoders.categories import Category
 from hpcc_dl.preprocessing.features import Feature
+from hpcc_dl.records import spool
 from hpcc_dl.records.labels import blank_out
 from hpcc_dl.records.source import Chunk
 
@@ -25,7 +26,7 @@ def tallies(
     # Copies, so that the rows which each caches do not stay.
     seen = {feature.name: own for feature, own in fitted if feature.needs_tally(replace(own))}
     wanted = [asdict(feature) for feature, _ in fitted if feature.name in seen]
-    training, found = [pa.array(~held_out(chunk)) for chunk in chunks], {}
+    training, found = [pa.array(~held_out(chunk)) for chunk in spool.skimmed(chunks)], {}
     for feature in map(Feature.from_json, pooling.of_first(wanted, comm)):
         sampled = []
         if isinstance(feature.encoder, Category):
@@ -38,7 +39,7 @@ def tallies(
 
 
 def _parts(feature: Feature, chunks: list[Chunk], training: list[pa.Array]) -> Iterator[Chunk]:
-    for chunk, is_training in zip(chunks, training, strict=True):
+    for chunk, is_training in zip(spool.skimmed(chunks), training, strict=True):
         column = blank_out(chunk.column(feature.name).filter(is_training), feature.unknown)
         if len(column := feature.to_tally(column)):
             yield _counted(column)

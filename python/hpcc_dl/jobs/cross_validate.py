@@ -1,4 +1,4 @@
-"""The job that cross-validates. Every worker has all the rows, and takes its turn of the folds."""
+"""The job that cross-validates. Every worker gets a copy of the rows, and some of the folds."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -33,18 +33,20 @@ def cross_validate(
     listener: Listener,
     world: World | None = None,
 ) -> list[dict[str, Any]] | None:
-    """Each process calls this with all the rows. One is given each fold's metrics."""
+    """Each process calls this with its own rows. One is given each fold's metrics."""
     devices.ready()
     job = TrainingJob(network_text, data, options)
     (whole,), options = job.received, job.options
-    # This finds the classes, and any fault in the rows. No fold trains with its encoders.
-    spec = job.fit_preprocessing(only_first(listener, world.rank if world else 0), split=False)
-    task = spec.statistics.preprocessing.task
-    cuts = _folds(whole.chunks, task, settings.folds, options)
+    with spawn.connected(world, options, listener) as comm:
+        reporter = only_first(listener, comm.rank)
+        # This finds the classes, and any fault in the rows. No fold trains with its encoders.
+        spec = job.fit_preprocessing(reporter, comm, split=False)
+        job.copy_to_all(spec, settings.sample_rows, reporter, comm)
+        task = spec.statistics.preprocessing.task
+        cuts = _folds(whole.chunks, task, settings.folds, options)
+        workers = spawn.for_independent_runs(options, settings.folds, comm)
     # Left to its own rows, a fold could take another task or positive class than the rest.
     whole.selection = dataclasses.replace(task.stating_classes(whole.selection), task=task.name)
-    with spawn.connected(world, options, listener) as comm:
-        workers = spawn.for_independent_runs(options, settings.folds, comm)
 
     def work(worker: Worker) -> list[dict[str, Any]]:
         own, alone = [], worker.by_itself()
@@ -66,8 +68,8 @@ def _folds(chunks: list[Chunk], task: Task, count: int, options: FitOptions) -> 
     if options.split_by:
         name, column = options.split_by, _values(chunks, options.split_by).take(order)
         if options.split == "time":
-            times = splits.times(name, Chunk.at(1, pa.record_batch({name: column})))
-            return folds.by_time(name, times, count)
+            rows = Chunk(ordinals_of(chunks)[order], pa.record_batch({name: column}))
+            return folds.by_time(name, splits.times(name, rows), count)
         return folds.grouped(name, column, count, options.seed)
     classes = task.strata(task.encode_all(chunks)) if task.classes else None
     if options.split == "random" or classes is None:

@@ -1,4 +1,4 @@
-"""The job that searches. Every worker has all the rows, and takes the next trial once free."""
+"""The job that searches. Every worker gets the rows, and takes the next trial once free."""
 
 import dataclasses
 import json
@@ -44,7 +44,7 @@ def search(
     workunit: str = "",
     world: World | None = None,
 ) -> Model | None:
-    """Each process calls this with all the rows. One is given the best model."""
+    """Each process calls this with its own rows. One is given the best model."""
     devices.ready()
     count = settings.trials or _TRIALS
     if settings.method == "grid":
@@ -59,18 +59,18 @@ def search(
     neediest = max(space.networks, key=lambda text: description.read(text).has("bins"))
     job = TrainingJob(neediest, data, space.options, validation, workunit=workunit)
     space = dataclasses.replace(space, options=job.options)
-    reporter = only_first(listener, world.rank if world else 0)
-    spec, options = job.fit_preprocessing(reporter), job.options
-    if validation is None and spec.statistics.training_rows == spec.statistics.rows:
-        raise OptionError("A search compares trials on validation rows, and there are none.")
-    log = None
-    if options.checkpoint:
-        identity = checkpointing.identity(spec, data, job.chunks, SINGLE_PROCESS)
-        searched = json.dumps([settings.method, *map(dataclasses.astuple, space.dimensions)])
-        also = {"space": zlib.crc32(searched.encode()), "epochs": options.epochs}
-        identity = dataclasses.replace(identity, options=identity.options | also)
-        log = TrialLog(CheckpointFolder.named(options.checkpoint), identity)
+    reporter, options, log = only_first(listener, world.rank if world else 0), job.options, None
     with spawn.connected(world, options, listener) as comm:
+        spec = job.fit_preprocessing(reporter, comm)
+        spec = job.copy_to_all(spec, settings.sample_rows, reporter, comm)
+        if validation is None and spec.statistics.training_rows == spec.statistics.rows:
+            raise OptionError("A search compares trials on validation rows, and there are none.")
+        if options.checkpoint:
+            identity = checkpointing.identity(spec, data, job.chunks, SINGLE_PROCESS)
+            searched = json.dumps([settings.method, *map(dataclasses.astuple, space.dimensions)])
+            also = {"space": zlib.crc32(searched.encode()), "epochs": options.epochs}
+            identity = dataclasses.replace(identity, options=identity.options | also)
+            log = TrialLog(CheckpointFolder.named(options.checkpoint), identity)
         known = comm.all_gather(log.read() if log else [])
         earlier = list({one["number"]: Trial(**one) for own in known for one in own}.values())
         workers = spawn.for_independent_runs(options, count, comm)

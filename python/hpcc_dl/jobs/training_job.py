@@ -5,11 +5,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from hpcc_dl import devices
+from hpcc_dl.cluster import sharding
 from hpcc_dl.communicator import SINGLE_PROCESS, Communicator
 from hpcc_dl.config import FitOptions, loss_name
-from hpcc_dl.data import store
+from hpcc_dl.data import splitting, store
 from hpcc_dl.data.augmentation import Augmentation
 from hpcc_dl.data.skipping import Skipped
+from hpcc_dl.data.streaming import size_of
 from hpcc_dl.errors import DataError, OptionError
 from hpcc_dl.models.model import Model, with_provenance
 from hpcc_dl.networks import description, frameworks, keras_json
@@ -18,6 +20,8 @@ from hpcc_dl.records.source import Chunk, Records
 from hpcc_dl.training import tensorflow_fit, trainer, warm_start
 from hpcc_dl.training.statistics import compute_statistics, validation_shard
 from hpcc_dl.training.trainer import Loaders, RunSpec, Worker
+
+_COPIED_ROWS, _COPIED_BYTES = 1_000_000, 2**33
 
 
 class Received:
@@ -68,10 +72,10 @@ class TrainingJob:
         for warning in skips:
             listener.warn(warning)
         (own, *given), options, start_from = self.received, self.options, self._start_from
-        splitting = options if split and not given else replace(options, validation_share=0)
+        asked = options if split and not given else replace(options, validation_share=0)
         blueprint = description.read(self._network_text)
         earlier = start_from.member if start_from else None
-        found = compute_statistics(own.chunks, own.selection, splitting, blueprint, earlier, comm)
+        found = compute_statistics(own.chunks, own.selection, asked, blueprint, earlier, comm)
         for warning in found.warnings:
             listener.warn(warning)
         Augmentation.parse(options.augment).images_among(found.preprocessing.feeds)
@@ -82,6 +86,38 @@ class TrainingJob:
         return RunSpec(
             self._network_text, options, found, start_from, self._layout, self._workunit, for_gpu
         )
+
+    def copy_to_all(
+        self, spec: RunSpec, most: int | None, listener: Listener, comm: Communicator
+    ) -> RunSpec:
+        """Gives every process everybody's rows, or a sample if they are more than `most`."""
+        found = spec.statistics
+        for rows, task in zip(self.received, (found.preprocessing.task, None), strict=False):
+            own = [sum(map(len, rows.chunks)), size_of(rows.chunks)]
+            count, size = map(sum, zip(*comm.all_gather(own), strict=True))
+            # By powers of two, so that the few bytes which each chunk adds do not change the rows.
+            wanted = most or min(
+                _COPIED_ROWS, _COPIED_BYTES >> (size // max(1, count)).bit_length()
+            )
+            is_kept: splitting.Rule = splitting.everything
+            if count > wanted:
+                is_kept = splitting.sampled(
+                    rows.chunks, task, wanted / count, self.options.seed, comm
+                )
+            if count > wanted or comm.size > 1:
+                rows.take(sharding.copied(_drained(rows.chunks, is_kept), comm))
+            if count > wanted:
+                warning = (
+                    f"Using a sample of {sum(map(len, rows.chunks)):,} of the {count:,} "
+                    f"{'rows' if task else 'validation rows'}, since every worker needs a copy. "
+                    "sampleRows sets its size, and fit trains on them all."
+                )
+                listener.warn(warning)
+                found = replace(found, warnings=[*found.warnings, warning])
+        chunks = self.received[0].chunks
+        training_rows = sum(int((~found.held_out(chunk)).sum()) for chunk in chunks)
+        found = replace(found, rows=sum(map(len, chunks)), training_rows=training_rows)
+        return replace(spec, statistics=found)
 
     def load(self, spec: RunSpec, worker: Worker) -> Loaders:
         """Encodes a worker's rows, ready to train on. Every worker calls this together."""
@@ -140,6 +176,12 @@ def check_request(
         framework = frameworks.on_backend(member.framework, member.network, backend)
         start_from = replace(start_from, members=[replace(member, framework=framework)])
     return options, start_from
+
+
+def _drained(chunks: list[Chunk], is_kept: splitting.Rule) -> Iterator[Chunk]:
+    while chunks:
+        chunk = chunks.pop(0)
+        yield chunk.filter(is_kept(chunk))
 
 
 @contextmanager

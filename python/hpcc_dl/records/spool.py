@@ -6,14 +6,16 @@ The system removes such a file when its last user ends, however that happens.
 import errno
 import mmap
 import os
+import sys
 import tempfile
 import threading
 import time
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import IO
+from typing import IO, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -24,15 +26,46 @@ from hpcc_dl.records import serialization
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.source import Chunk
 
-_MOST_MAPPED_BYTES, _POLL_SECONDS = 64 * 2**20, 0.02
+Item = TypeVar("Item")
+_MOST_MAPPED_BYTES, _POLL_SECONDS = 32 * 2**20, 0.02
 _REMEDY = "or set HPCC_DL_SPOOL to another folder on a local disk."
+
+
+@dataclass
+class _Pages:
+    mappings: list[weakref.ref[mmap.mmap]] = field(default_factory=list)
+    least: int = sys.maxsize  # the mapped bytes that were resident after the last release
+
+
+_PAGES = _Pages()
+
+
+def release_pages() -> None:
+    """Hands the spools' used pages back to the file cache, once they are many.
+
+    They would count as resident memory, by which schedulers kill a job and people judge it. A
+    thread calls this now and then, which is too seldom for a loop that skims a whole spool.
+    """
+    _PAGES.least = min(_PAGES.least, resident := machine.mapped_memory())
+    if resident > _PAGES.least + _MOST_MAPPED_BYTES:
+        for reference in list(_PAGES.mappings):
+            if (mapping := reference()) is not None:
+                mapping.madvise(mmap.MADV_DONTNEED)
+        _PAGES.least = machine.mapped_memory()
+
+
+def skimmed(items: Iterable[Item]) -> Iterator[Item]:
+    """For such a loop."""
+    for item in items:
+        yield item
+        release_pages()
 
 
 def spooled(chunks: Iterable[Chunk]) -> list[Chunk]:
     """The same rows, which are read from the disk as they are used."""
     content, bounds = _written(serialization.of_chunks([chunk]) for chunk in chunks)
     whole = pa.py_buffer(content)
-    return serialization.chunks_in(whole[start:end] for start, end in pairwise(bounds))
+    return serialization.chunks_in(whole[start:end] for start, end in skimmed(pairwise(bounds)))
 
 
 def concatenate(parts: Iterable[Array], dtype: type) -> Array:
@@ -88,20 +121,12 @@ def _mapped(file: IO[bytes], access: int) -> mmap.mmap:
             f"The spool cannot be mapped ({error.strerror}). It takes no memory, but counts "
             "against a limit on address space, such as `ulimit -v`."
         ) from error
-    threading.Thread(target=_release_pages, args=[weakref.ref(mapping)], daemon=True).start()
+    _PAGES.mappings.append(reference := weakref.ref(mapping, _PAGES.mappings.remove))
+    threading.Thread(target=_watch, args=[reference], daemon=True).start()
     return mapping
 
 
-def _release_pages(reference: weakref.ref[mmap.mmap]) -> None:
-    """Hands used pages back to the file cache, for as long as the mapping lives.
-
-    They would count as resident memory, by which schedulers kill a job and people judge it.
-    """
-    least = machine.mapped_memory()
-    while (mapping := reference()) is not None:
-        least = min(least, resident := machine.mapped_memory())
-        if resident > least + _MOST_MAPPED_BYTES:
-            mapping.madvise(mmap.MADV_DONTNEED)
-            least = machine.mapped_memory()
-        del mapping
+def _watch(reference: weakref.ref[mmap.mmap]) -> None:
+    while reference() is not None:
+        release_pages()
         time.sleep(_POLL_SECONDS)

@@ -72,12 +72,11 @@ def compute_statistics(
     store.screen(screening, chunks, options, skipped, comm)
     warnings = skipped.warnings(comm)
 
-    # A worker that has no rows learns their fields from one that has.
-    head = pooling.broadcast(pooling.pooled([c.slice(0, 0) for c in chunks[:1]], comm)[:1], comm)[0]
-    sample = _targets(chunks, head, selection, options, earlier, comm)
-    rows, narrow = sample.rows, _of_targets(selection, head.columns.schema)
+    schema = pooling.schema_of(chunks, comm)
+    sample = _targets(chunks, schema, selection, options, earlier, comm)
+    rows, narrow = sample.rows, _of_targets(selection, schema)
     if earlier is None:
-        fields = target_fields(head.columns.schema, selection)
+        fields = target_fields(schema, selection)
         narrow = registry.with_positive_class(fields, [rows], narrow, blueprint.outputs)
     task, remarks = fit_task([rows], narrow, blueprint, earlier)
     targets = task.encode_all([rows])
@@ -127,19 +126,19 @@ def validation_shard(chunks: list[Chunk], selection: Selection, comm: Communicat
 
 def _targets(
     chunks: list[Chunk],
-    head: Chunk,
+    schema: pa.Schema,
     selection: Selection,
     options: FitOptions,
     earlier: Member | None,
     comm: Communicator,
 ) -> samples.Sample:
     """The fields to predict, to weigh by and to split by."""
-    names = head.columns.schema.names
+    names = schema.names
     if earlier:
         earlier.preprocessing.task.check_target(selection)
         wanted = [field.name for field in earlier.preprocessing.task.fields]
         for name in wanted:  # a fault is found here, where a message can name the other fields
-            head.column(name)
+            Chunk.at(1, pa.RecordBatch.from_pylist([], schema)).column(name)
     else:
         wanted = selection.target_fields(names)
     also = [selection.weight_field(names) or ""]

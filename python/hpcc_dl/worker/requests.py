@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from hpcc_dl.cluster import spawn
 from hpcc_dl.cluster.rendezvous import World, listen
 from hpcc_dl.config import EvaluateOptions, FitOptions
 from hpcc_dl.embed import wire
@@ -87,10 +88,16 @@ def _search(asked: _Asked) -> Model | None:
 
 
 def _folds(asked: _Asked) -> dict[str, Any] | None:
-    folds = FoldOptions.of({"folds": asked.options.pop("folds")})
+    folds = FoldOptions.of({name: asked.options.pop(name) for name in ("folds", "sample_rows")})
     options = FitOptions.of(asked.options)
     rows = cross_validate(asked.network, asked.data, folds, options, asked.caller, asked.world)
     return {"folds": rows} if rows else None
+
+
+def _describe(asked: _Asked) -> dict[str, Any] | None:
+    with spawn.connected(asked.world, FitOptions(device="cpu"), asked.caller) as comm:
+        fields = describe(asked.data, comm)
+    return {"fields": fields} if fields else None
 
 
 def _combine(how: Callable[[list[Model], str], Model], asked: _Asked) -> Model:
@@ -130,5 +137,5 @@ _JOBS: dict[str, Callable[[_Asked], Model | str | dict[str, Any] | None]] = {
     "inspect": _inspect,
     "threshold": _threshold,
     "summary": lambda asked: {"layers": fit.preview(asked.network, asked.given)},
-    "describe": lambda asked: {"fields": describe(asked.data)},
+    "describe": _describe,
 }
