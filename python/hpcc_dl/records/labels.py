@@ -29,6 +29,20 @@ class Vocabulary:
 
     def positions(self, column: pa.Array) -> Array:
         """Each row's place, or -1. Unless strict, a label may match one that is spelt alike."""
+        if column.type != self._labels.type or not self._are_plain:
+            return self._by_label(column)
+        # Nearly every string is written just as its label is.
+        found = pc.index_in(column, self._labels).fill_null(-1).to_numpy().copy()
+        if (is_lost := found < 0).any():
+            found[is_lost] = self._by_label(column.filter(is_lost))
+        return np.asarray(found)
+
+    @cached_property
+    def _are_plain(self) -> bool:
+        """Whether each label, as a value, has that very label."""
+        return bool(as_labels(self._labels).equals(self._labels))
+
+    def _by_label(self, column: pa.Array) -> Array:
         labels, codes = distinct_labels(column)
         found = pc.index_in(labels, self._labels).fill_null(-1).to_numpy().copy()
         if not self._is_strict and len(lost := np.flatnonzero(found < 0)):

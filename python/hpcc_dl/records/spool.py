@@ -46,6 +46,8 @@ def release_pages() -> None:
     They would count as resident memory, by which schedulers kill a job and people judge it. A
     thread calls this now and then, which is too seldom for a loop that skims a whole spool.
     """
+    if not _PAGES.mappings:
+        return
     _PAGES.least = min(_PAGES.least, resident := machine.mapped_memory())
     if resident > _PAGES.least + _MOST_MAPPED_BYTES:
         for reference in list(_PAGES.mappings):

@@ -57,12 +57,14 @@ class Date:
         return Feed("numbers", (5 + 2 * self.has_times + self.marks_missing,))
 
     def are_gaps(self, column: pa.Array) -> Array:
-        return np.isnan(as_days(column, self.order)[0])
+        distinct, codes = _distinct(column)
+        return np.asarray(np.isnan(as_days(distinct, self.order)[0])[codes])
 
     def encode(self, column: pa.Array, problems: Problems) -> Array:
-        moments, invalid = as_days(column, self.order)
+        distinct, codes = _distinct(column)
+        moments, invalid = as_days(distinct, self.order)
         problems.flag(
-            invalid,
+            invalid[codes],
             lambda i: (
                 f"expected a date such as 20240131, received {column[i]}. "
                 "Write years with four digits, and name in unknown what means no date."
@@ -78,7 +80,7 @@ class Date:
         ]
         when = scaled(moments if self.has_times else days, self.centre, self.spread, self.bounds)
         gaps = [np.isnan(days)] if self.marks_missing else []
-        return np.nan_to_num(np.column_stack([when, *cycles, *gaps]))
+        return np.nan_to_num(np.column_stack([when, *cycles, *gaps])).take(codes, 0)
 
 
 def likeliest_orders(column: pa.Array, guesses: bool = False) -> list[str]:
@@ -109,6 +111,12 @@ def as_days(column: pa.Array, order: str = "", guesses: bool = False) -> tuple[A
             days[rows] = as_seconds(parser.read(labels.take(rows)).cast(MOMENT)) / _DAY
             invalid[rows] = np.isnan(days[rows])
     return days, invalid
+
+
+def _distinct(column: pa.Array) -> tuple[pa.Array, Array]:
+    """Dates recur, so each is worked out once. Also gives every row's place among them."""
+    coded = column.dictionary_encode(null_encoding="encode")
+    return coded.dictionary, coded.indices.to_numpy()
 
 
 def _of_digits(written: Array) -> tuple[Array, Array]:
