@@ -1,6 +1,5 @@
 """Where and how files are written, so that none is ever seen half-written."""
 
-import math
 import os
 from pathlib import Path
 
@@ -24,4 +23,4 @@ def spool_folder() -> Path:
 
 
 def megabytes(size: int) -> str:
-    return f"{math.ceil(size / 2**20):,} MB"
+    return f"{-(-size // 2**20):,} MB"

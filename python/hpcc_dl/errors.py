@@ -3,11 +3,15 @@
 import difflib
 from collections.abc import Iterable
 
-_MOST_NAMES_LISTED = 20
+_MOST_NAMES_LISTED, _LONGEST_NAME, _LONGEST_LINE = 20, 200, 2_000
 
 
 class DeepLearningError(Exception):
     """A failure that the user can mend."""
+
+    def __str__(self) -> str:
+        """A message may quote what was received, which may be of any length."""
+        return "\n".join(_shortened(line, _LONGEST_LINE) for line in super().__str__().split("\n"))
 
 
 class DataError(DeepLearningError):
@@ -55,7 +59,7 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """Suggests the known name that is closest, or gives '' when none is close."""
     by_lower = {choice.lower(): choice for choice in known}
-    close = difflib.get_close_matches(name.lower(), by_lower, n=1)
+    close = difflib.get_close_matches(name[:_LONGEST_NAME].lower(), by_lower, n=1)
     return f'Did you mean "{by_lower[close[0]]}"?' if close else ""
 
 
@@ -63,4 +67,9 @@ def listing(names: Iterable[str]) -> str:
     """Joins names for a message, cutting a long list short."""
     names = list(names)
     rest = len(names) - _MOST_NAMES_LISTED
-    return ", ".join(names[:_MOST_NAMES_LISTED]) + (f" and {rest:,} more" if rest > 0 else "")
+    shown = (_shortened(name, _LONGEST_NAME) for name in names[:_MOST_NAMES_LISTED])
+    return ", ".join(shown) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def _shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most // 4]} ... {text[-most // 4 :]}"

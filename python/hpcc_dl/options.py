@@ -27,7 +27,9 @@ class Rule:
                 raise OptionError(unknown(name.capitalize(), str(value), self.choices))
             return value.lower()
         if self.kind is float and type(value) is int:
-            value = float(value)
+            value = float(str(value))  # which overflows to infinity, and not to an error
+        if type(value) is int and value >= 2**63:
+            raise OptionError(f"{name}: expected a number below 2**63, received {value}.")
         if type(value) is not self.kind or not self.holds(value):
             raise OptionError(f"{name}: expected {self.expected}, received {value!r}.")
         return value
@@ -93,7 +95,7 @@ def pieces(text: str, separator: str) -> list[str]:
 
 def _piece(separator: str) -> str:
     # Possessive, so that a match never goes back to split what is in quotes.
-    return rf"""(?:(?<!\w)'[^']*'|"[^"]*"|\([^)]*\)|\[[^\]]*\]|[^{separator}])++"""
+    return rf"""(?:(?<!\w)'[^']*'|"[^"]*"|\([^)]*+\)|\[[^\]]*+\]|[^{separator}])++"""
 
 
 def quoted(value: str) -> str:

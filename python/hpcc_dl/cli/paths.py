@@ -1,10 +1,13 @@
 """Checks the files that a command names, and reads the small ones, before any long work."""
 
 import argparse
+import io
 import os
 from pathlib import Path
 
 from hpcc_dl.errors import OptionError
+
+_MOST_TEXT_BYTES = 64 * 2**20
 
 
 def training_inputs(arguments: argparse.Namespace) -> list[Path | None]:
@@ -13,8 +16,12 @@ def training_inputs(arguments: argparse.Namespace) -> list[Path | None]:
 
 def read_text(path: Path) -> str:
     """A network's JSON or Python. --encoding describes the rows, so it does not apply."""
+    with path.open("rb") as file:
+        content = file.read(_MOST_TEXT_BYTES + 1)
+    if len(content) > _MOST_TEXT_BYTES:
+        raise OptionError(f"{path}: expected at most {_MOST_TEXT_BYTES >> 20} MiB, received more.")
     try:
-        return path.read_text("utf-8-sig")
+        return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise OptionError(

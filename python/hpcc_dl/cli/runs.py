@@ -132,7 +132,7 @@ def network_text(arguments: argparse.Namespace) -> str:
 
 def load(path: Path, arguments: argparse.Namespace) -> stored.Model:
     try:
-        return stored.from_bytes(path.read_bytes(), arguments.allow_code)
+        return stored.from_bytes(stored.read_file(path), arguments.allow_code)
     except ModelError as error:
         raise ModelError(f"{path}: {error}") from error
 

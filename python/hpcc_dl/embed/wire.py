@@ -11,8 +11,16 @@ import struct
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from hpcc_dl.errors import WorkerError
+
 _HEADER = struct.Struct("<BQ")
 _PART, _BLOCK = struct.Struct("<Q"), struct.Struct("<QQ")
+_PIECE_BYTES = 64 * 2**20  # recv sets aside all that it is asked for, and a length may be wrong
+
+
+class BadFrame(WorkerError, ValueError):
+    def __init__(self, fault: str) -> None:
+        super().__init__(f"The platform and the runtime misunderstand each other: {fault}.")
 
 
 class Kind(enum.IntEnum):
@@ -45,12 +53,14 @@ def send(connection: socket.socket, kind: Kind, *pieces: bytes) -> None:
 
 def receive(connection: socket.socket) -> Frame:
     """Raises ConnectionError when the other end has gone."""
-    kind, length = _HEADER.unpack(_exactly(connection, _HEADER.size))
-    return Frame(Kind(kind), _exactly(connection, length))
+    kind, length = _header(_exactly(connection, _HEADER.size))
+    return Frame(kind, _exactly(connection, length))
 
 
 def decode(whole: bytes) -> Frame:
-    return Frame(Kind(whole[0]), whole[_HEADER.size :])
+    kind, length = _header(whole)
+    _check_length(whole, _HEADER.size + length)
+    return Frame(kind, whole[_HEADER.size :][:length])
 
 
 def part(number: int, content: bytes) -> tuple[bytes, ...]:
@@ -58,6 +68,7 @@ def part(number: int, content: bytes) -> tuple[bytes, ...]:
 
 
 def read_part(payload: bytes) -> tuple[int, bytes]:
+    _check_length(payload, _PART.size)
     return _PART.unpack_from(payload)[0], payload[_PART.size :]
 
 
@@ -66,7 +77,9 @@ def block(ordinal: int, sizes: bytes, rows: bytes) -> tuple[bytes, ...]:
 
 
 def read_block(payload: bytes) -> tuple[int, bytes, bytes]:
+    _check_length(payload, _BLOCK.size)
     ordinal, length = _BLOCK.unpack_from(payload)
+    _check_length(payload, _BLOCK.size + length)
     return ordinal, payload[_BLOCK.size : _BLOCK.size + length], payload[_BLOCK.size + length :]
 
 
@@ -78,11 +91,26 @@ def readable(descriptors: Iterable[int], seconds: float) -> list[int]:
     return [descriptor for descriptor, _ in poller.poll(1000 * seconds)]
 
 
+def _header(start: bytes) -> tuple[Kind, int]:
+    _check_length(start, _HEADER.size)
+    kind, length = _HEADER.unpack_from(start)
+    try:
+        return Kind(kind), length
+    except ValueError:
+        raise BadFrame(f"there is no frame of kind {kind}") from None
+
+
+def _check_length(content: bytes, least: int) -> None:
+    if len(content) < least:
+        raise BadFrame(f"expected at least {least:,} bytes in a frame, received {len(content):,}")
+
+
 def _exactly(connection: socket.socket, count: int) -> bytes:
-    received = b""
-    while len(received) < count:
-        more = connection.recv(count - len(received), socket.MSG_WAITALL)
+    pieces = []
+    while count:
+        more = connection.recv(min(count, _PIECE_BYTES), socket.MSG_WAITALL)
         if not more:
             raise ConnectionResetError("the connection was closed")
-        received += more
-    return received
+        pieces.append(more)
+        count -= len(more)
+    return b"".join(pieces)

@@ -1,12 +1,13 @@
 """Writes and reads `.keras` files."""
 
-import json
 import tempfile
 import zipfile
+import zlib
 from pathlib import Path
 
 import keras
 
+from hpcc_dl import bounded
 from hpcc_dl.errors import ModelError
 from hpcc_dl.exchange import legend
 from hpcc_dl.exchange.encoding import encode
@@ -61,10 +62,13 @@ def to_bytes(member: Member, origin: Origin) -> bytes:
 def read(path: Path) -> tuple[keras.Model, Origin | None]:
     """The file's model, and its origin if it is as `to_bytes` left it. No code in it is run."""
     try:
-        with zipfile.ZipFile(path) as archive:
-            described = json.loads(archive.read("config.json"))
-            text = archive.read(_LEGEND) if _LEGEND in archive.namelist() else None
-    except (zipfile.BadZipFile, KeyError, ValueError) as error:
+        with zipfile.ZipFile(path) as packed:
+            archive = bounded.Archive(packed, path.stat().st_size)
+            described = bounded.load_json(archive.read("config.json"))
+            text = archive.read(_LEGEND) if _LEGEND in packed.namelist() else None
+    except bounded.LimitError as error:
+        raise ModelError(f"The file: {error}") from error
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
         raise ModelError(f"Expected a file that Keras 3's model.save wrote. {error}") from error
     model = keras_json.load(described, ModelError, "Its network")
     if not isinstance(model, keras.Model) or not hasattr(model, "inputs"):

@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from hpcc_dl import bounded
 from hpcc_dl.errors import ModelError, check_format
 from hpcc_dl.exchange.fields import Input, inputs_of
 from hpcc_dl.exchange.origin import Origin
@@ -93,7 +94,7 @@ def write(origin: Origin) -> str:
 
 def origin_in(text: str | bytes) -> Origin:
     try:
-        legend = json.loads(text)
+        legend = bounded.load_json(text)
         check_format("Its legend", legend["format"], FORMAT)
         return Origin.from_json(legend["origin"])
     except (KeyError, TypeError, ValueError) as error:

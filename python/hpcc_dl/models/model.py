@@ -13,11 +13,12 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import safetensors.numpy
 
-from hpcc_dl import __version__
+from hpcc_dl import __version__, bounded
 from hpcc_dl.errors import ModelError, check_format
 from hpcc_dl.preprocessing.pipeline import Preprocessing
 from hpcc_dl.records.columns import Array
@@ -106,10 +107,19 @@ def to_bytes(model: Model) -> bytes:
             "members": members,
             "provenance": dataclasses.asdict(model.provenance),
         }
-        archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest), zipfile.ZIP_DEFLATED)
+        text, size = json.dumps(manifest), buffer.tell()
+        can_be_read = size + len(text) <= bounded.most_unpacked(size)  # however far it shrinks
+        method = zipfile.ZIP_DEFLATED if can_be_read else zipfile.ZIP_STORED
+        archive.writestr(zipfile.ZipInfo(_MANIFEST), text, method)
         archive.comment = bytes(_CHECKSUM_BYTES)
     content = buffer.getbuffer()[:-_CHECKSUM_BYTES]
     return b"".join([content, _checksum(content)])
+
+
+def read_file(path: Path) -> bytes:
+    """A model's bytes, or just the first few of a file that is no model and may be vast."""
+    with path.open("rb") as file:
+        return file.read() if (start := file.peek()).startswith(b"PK") else start
 
 
 def from_bytes(stored: bytes, allow_code: bool = False) -> Model:
@@ -125,22 +135,30 @@ def from_bytes(stored: bytes, allow_code: bool = False) -> Model:
 
 def _read(stored: bytes) -> Model:
     try:
-        with zipfile.ZipFile(io.BytesIO(stored)) as archive:
-            manifest = json.loads(archive.read(_MANIFEST))
+        with zipfile.ZipFile(io.BytesIO(stored)) as packed:
+            archive = bounded.Archive(packed, len(stored))
+            manifest = bounded.load_json(archive.read(_MANIFEST))
             check_format("The model", manifest["format"], FORMAT)
             members = [
                 Member(
                     member["description"],
-                    member["network"],
+                    dict(member["network"]),
                     Preprocessing.from_json(member["preprocessing"]),
                     safetensors.numpy.load(archive.read(member["weights"])),
                     member["framework"],
                 )
                 for member in manifest["members"]
             ]
+            if not members:
+                raise ValueError("it has no network")
             return Model(members, Provenance(**manifest["provenance"]))
+    except bounded.LimitError as error:
+        raise ModelError(f"The model: {error}") from error
     except (
         zipfile.BadZipFile,
+        EOFError,
+        NotImplementedError,
+        AttributeError,
         zlib.error,
         safetensors.SafetensorError,
         KeyError,

@@ -13,6 +13,8 @@ os.environ.update(
 os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 # Keras would import TensorFlow wherever it is installed, which is slow and can crash beside torch.
 sys.modules.setdefault("tensorflow", None)  # type: ignore[arg-type]
+# Keras and graph.py walk a network by recursion, with up to two calls for each layer.
+sys.setrecursionlimit(max(sys.getrecursionlimit(), 3_000))
 
 
 def use_tensorflow() -> None:

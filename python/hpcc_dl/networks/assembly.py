@@ -10,7 +10,8 @@ from keras import KerasTensor
 from hpcc_dl.errors import OptionError, listing, unknown
 from hpcc_dl.networks import blocks, catalog, tabular
 from hpcc_dl.networks.description import Blueprint, Step, at
-from hpcc_dl.networks.keras_json import first_cause
+from hpcc_dl.networks.graph import MOST_DEPTH, TOO_DEEP, depth
+from hpcc_dl.networks.keras_json import first_cause, weights_within_memory
 from hpcc_dl.networks.stems import Opening
 from hpcc_dl.records.selection import resolve
 from hpcc_dl.tasks.base import Task
@@ -43,6 +44,7 @@ class Assembled(NamedTuple):
     labelled: dict[str, keras.Layer]
 
 
+@weights_within_memory()
 def assemble(blueprint: Blueprint, inputs: Inputs, task: Task) -> Assembled:
     if (body := blueprint.body) is not None:
         embeds = any(isinstance(layer, keras.layers.Embedding) for layer in body.layers)
@@ -63,6 +65,7 @@ class _Graph:
         self._predicted: dict[str, KerasTensor] = {}  # by the heads that name their targets
         self._labelled: dict[str, tuple[KerasTensor, keras.Layer | None]] = {}
         self._values: KerasTensor = None
+        self._depths: dict[int, int] = {}
         self._layer: keras.Layer | None = None  # the one that made `values`
         self._opened, self._has_members = 0, any(step.kind == "members" for step in steps)
         if steps[0].kind != "input":
@@ -99,6 +102,8 @@ class _Graph:
             self._values = _through(
                 place, partial(_call, self._layer, others), self._values, others
             )
+        if depth(self._values, self._depths) > MOST_DEPTH:
+            raise OptionError(f"{place}: {TOO_DEEP}")
 
     def finish(self) -> Assembled:
         output = self._joined_heads() if self._predicted else self._values
@@ -211,8 +216,9 @@ def _through(
     misfit = f"{place} does not fit its input of shape {shapes}"
     try:
         result = layer(values)
-    # A RuntimeError is torch's, for too many weights.
-    except (TypeError, ValueError, RuntimeError) as error:
+    except OptionError as error:
+        raise OptionError(f"{place}: {error}") from None
+    except (TypeError, ValueError, RuntimeError, OverflowError) as error:
         raise OptionError(f"{misfit}. {first_cause(error)}") from error
     if not keras.backend.is_keras_tensor(result):
         raise OptionError(f"{place}: expected one result, but it gives {len(result)}.")

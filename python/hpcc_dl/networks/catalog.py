@@ -51,8 +51,8 @@ def classes(module: ModuleType) -> dict[str, type]:
 def make(described: Any, name: str | None = None) -> keras.Layer:
     """`described` is a `type`, and that class's arguments. Null leaves one at its default."""
     kind = described.get("type") if isinstance(described, dict) else None
-    if kind in LEFT_OUT:
-        raise OptionError(f"{kind} cannot be used, because {LEFT_OUT[kind]}.")
+    if str(kind) in LEFT_OUT:
+        raise OptionError(f"{kind} cannot be used, because {LEFT_OUT[str(kind)]}.")
     return _made(keras.layers, "The layer", described, {"name": name} if name else {})
 
 
@@ -84,7 +84,7 @@ def _made(module: ModuleType, what: str, described: Any, extra: dict[str, Any]) 
             arguments[name] = _value(name, value)
     try:
         return kind(**arguments | extra)
-    except (TypeError, ValueError) as error:
+    except Exception as error:  # Keras raises many kinds for an argument of the wrong type
         raise OptionError(" ".join(str(error).split())) from error
 
 

@@ -5,7 +5,6 @@ in lower case is one of ours, and any other is a Keras class. Keras's own JSON i
 """
 
 import inspect
-import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,14 +12,17 @@ from typing import Any
 
 import keras
 
+from hpcc_dl import bounded
 from hpcc_dl.errors import OptionError, check_format, unknown
 from hpcc_dl.networks import catalog, keras_json, ready_made, tabular
 from hpcc_dl.networks.catalog import ACTIVATION, Layer
+from hpcc_dl.networks.graph import MOST_DEPTH, TOO_DEEP, depth
 from hpcc_dl.options import COUNT, NOT_NEGATIVE, SHARE, TEXT, Rule, items, whole
 from hpcc_dl.preprocessing.encoders.numbers import MOST_BINS
 
 FORMAT = 1
 FOREIGN = ("custom", "pretrained")
+MOST_LAYERS = 5_000
 
 
 def _sizes(expected: str, lengths: range, least: int = 1) -> Rule:
@@ -39,7 +41,7 @@ _IO = _sizes("[inputs, outputs], each", range(0, 3, 2), least=0)
 _OWN: dict[str, tuple[dict[str, Rule], dict[str, Rule]]] = {
     "mlp": ({}, {"hidden": _SIZES, "activations": _NAMES, "sizes": _IO, "dropout": SHARE}),
     "cnn": ({"filters": _SOME_SIZES}, {"hidden": _SIZES, "dropout": SHARE}),
-    "resnet": ({}, {"filters": _SIZES, "blocks": COUNT}),
+    "resnet": ({}, {"filters": _SIZES, "blocks": whole(1, MOST_DEPTH)}),
     "text_classifier": ({}, {"width": COUNT, "filters": COUNT, "dropout": SHARE}),
     "recurrent": ({}, {"hidden": _SIZES, "dropout": SHARE}),
     "autoencoder": ({"hidden": _SOME_SIZES}, {}),
@@ -152,7 +154,9 @@ class Blueprint:
 
 def read(text: str, scale: tabular.Scale = tabular.ANY_SCALE) -> Blueprint:
     try:
-        description = json.loads(text or '{"format": 1, "layers": []}')
+        description = bounded.load_json(text or '{"format": 1, "layers": []}')
+    except bounded.LimitError as error:
+        raise OptionError(f"network: {error}") from None
     except ValueError:
         description = None
     if isinstance(description, dict) and "class_name" in description:
@@ -167,15 +171,19 @@ def read(text: str, scale: tabular.Scale = tabular.ANY_SCALE) -> Blueprint:
 
 
 def from_layers(described: list[Layer], scale: tabular.Scale = tabular.ANY_SCALE) -> Blueprint:
+    _check_count(len(described))
     kinds = [layer.get("type") for layer in described if isinstance(layer, dict)]
     for kind in filter(kinds.__contains__, FOREIGN):
         if len(described) > 1:
             raise OptionError(f"network: model.{kind} is a whole network, which takes no layers.")
+        _NAMES.check("inputs", described[0].get("inputs") or [])
         return Blueprint([], foreign=described[0])
+    _check_chains(kinds)
     steps: list[Step] = []
     for position, layer in enumerate(described, 1):
         with at(position, layer.get("type") if isinstance(layer, dict) else None):
             steps += _steps(position, layer, steps[-1] if steps else None, scale)
+        _check_count(len(steps))
     if any(step.kind == "input" for step in steps) and steps[0].kind != "input":
         raise OptionError("Layer 1: expected an input, since the network names its inputs' fields.")
     if any(step.targets for step in steps) and not steps[-1].targets:
@@ -184,6 +192,27 @@ def from_layers(described: list[Layer], scale: tabular.Scale = tabular.ANY_SCALE
             "targets at the end, since an earlier head names its own."
         )
     return Blueprint(steps)
+
+
+def _check_count(layers: int) -> None:
+    if layers > MOST_LAYERS:
+        raise OptionError(f"network: expected at most {MOST_LAYERS:,} layers, received {layers:,}.")
+
+
+def _check_chains(kinds: list[Any]) -> None:
+    """Refuses what is plainly too deep before any layer is made, as each takes milliseconds."""
+    length = 0
+    for position, kind in enumerate(kinds, 1):
+        length += kind not in ("label", "regularizer", "initializer")
+        if (length := 0 if kind in ("input", "branch") else length) > MOST_DEPTH:
+            raise OptionError(f"Layer {position} ({kind}): {TOO_DEEP}")
+
+
+def _layers_in(described: Any) -> int:
+    """How many Keras's JSON lists, with those of the models inside it."""
+    settings = described.get("config") if isinstance(described, dict) else None
+    layers = settings.get("layers") if isinstance(settings, dict) else None
+    return sum(map(_layers_in, layers)) if isinstance(layers, list) else 1
 
 
 @contextmanager
@@ -225,8 +254,8 @@ def _steps(
 def _general_arguments(text: Any) -> dict[str, Any]:
     """model.add.layer's arguments travel as text, so that a slip in them can be named."""
     try:
-        arguments = json.loads(text or "{}")
-    except (TypeError, ValueError):
+        arguments = bounded.load_json(text or "{}")
+    except (AttributeError, ValueError):
         arguments = None
     if not isinstance(arguments, dict) or "type" in arguments:
         raise OptionError(
@@ -275,6 +304,7 @@ def _from_keras(description: dict[str, Any]) -> Blueprint:
         raise OptionError(
             f"network: expected JSON from Keras 3, received Keras {description['keras_version']}'s."
         )
+    _check_count(_layers_in(description))
     body = keras_json.load(description, OptionError, "network")
     if not isinstance(body, keras.Model) or not hasattr(body, "inputs"):
         raise OptionError(
@@ -285,4 +315,7 @@ def _from_keras(description: dict[str, Any]) -> Blueprint:
             "network: expected a Keras model with one input and one output, received "
             f"{len(body.inputs)} and {len(body.outputs)}."
         )
-    return Blueprint([], body, loss=(description.get("compile_config") or {}).get("loss"))
+    if depth(body.outputs[0], {}) > MOST_DEPTH:
+        raise OptionError(f"network: {TOO_DEEP}")
+    compiled = description.get("compile_config")
+    return Blueprint([], body, loss=compiled.get("loss") if isinstance(compiled, dict) else None)

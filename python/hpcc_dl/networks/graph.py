@@ -9,6 +9,9 @@ from typing import Any
 
 import keras
 
+MOST_DEPTH = 900
+TOO_DEEP = f"expected at most {MOST_DEPTH} layers one after another, received more."
+
 
 @dataclass(frozen=True)
 class Call:
@@ -100,6 +103,23 @@ def trace(model: keras.Model) -> list[Call]:
 
     follow(model.outputs[0], {id(call.result): n for n, call in enumerate(calls)}, True)
     return calls
+
+
+def depth(result: keras.KerasTensor, known: dict[int, int]) -> int:
+    """The most layers that a value passes through to reach `result`.
+
+    `known` gains the depths that are found, by their tensors' ids.
+    """
+    waiting = [result]
+    while waiting:
+        layer, use, _ = waiting[-1]._keras_history
+        sources = layer._inbound_nodes[use].input_tensors
+        if others := [source for source in sources if id(source) not in known]:
+            waiting += others
+            continue
+        own = max(depth(end, known) for end in layer.outputs) if is_graph(layer) else 1
+        known[id(waiting.pop())] = max((known[id(source)] + own for source in sources), default=0)
+    return known[id(result)]
 
 
 def flat_layers(model: keras.Model) -> Iterator[keras.Layer]:

@@ -1,16 +1,19 @@
-"""Builds a model from Keras's JSON, without running any code that the JSON names."""
+"""Builds a model from Keras's JSON, without running code that it names or exhausting memory."""
 
 import json
+import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import keras
 
+from hpcc_dl import disk, machine
 from hpcc_dl.config import CROSS_ENTROPIES, GENERAL_LOSSES
 from hpcc_dl.errors import DeepLearningError, OptionError
-from hpcc_dl.networks.graph import flat_layers
+from hpcc_dl.networks.graph import TOO_DEEP, flat_layers
 
 _OWN_MODULES = re.compile(
     r"keras|keras(\.src)?"
@@ -19,6 +22,7 @@ _OWN_MODULES = re.compile(
 CODE_CARRIERS = ("FlaxLayer", "JaxLayer", "Lambda", "TFSMLayer", "TorchModuleWrapper")
 # Training works out whether outputs are logits, and takes the mean over rows itself.
 _IDLE_LOSS_SETTINGS = ("name", "from_logits", "reduction", "dtype")
+_BYTES_TO_DRAW = 12  # a random weight is drawn, scaled and shifted, each time into a new float32
 _ENDS = ("input_layers", "output_layers")
 
 
@@ -31,9 +35,36 @@ def load(described: Mapping[str, Any], failure: type[DeepLearningError], subject
             "not Keras's. Loading a network runs none."
         )
     try:
-        return keras.saving.deserialize_keras_object(described, safe_mode=True)
+        with weights_within_memory():
+            return keras.saving.deserialize_keras_object(described, safe_mode=True)
+    except RecursionError:
+        raise failure(f"{subject}: {TOO_DEEP}") from None
     except Exception as error:  # Keras raises many kinds for a description that it cannot build
         raise failure(f"{subject}: Keras cannot build it. {first_cause(error)}") from error
+
+
+@contextmanager
+def weights_within_memory() -> Iterator[None]:
+    """Refuses a weight that cannot fit before Keras makes it, when Linux would kill the job."""
+    add_weight, room = keras.Layer.add_weight, machine.available_memory()
+
+    def checked(layer: keras.Layer, *given: Any, **named: Any) -> keras.Variable:
+        nonlocal room
+        shape = named.get("shape") or (given[0] if given and isinstance(given[0], tuple) else ())
+        count = math.prod(size for size in shape if isinstance(size, int))
+        if (needed := _BYTES_TO_DRAW * count) > room:
+            raise OptionError(
+                f"The network is too big: {count:,} weights need {disk.megabytes(needed)} of "
+                f"memory, and {disk.megabytes(room)} is free. Use a smaller network."
+            )
+        room -= 4 * count
+        return add_weight(layer, *given, **named)
+
+    keras.Layer.add_weight = checked
+    try:
+        yield
+    finally:
+        keras.Layer.add_weight = add_weight
 
 
 def essence(description: str) -> Any:

@@ -1,6 +1,8 @@
-"""The largest records that are accepted. docs/data.md states each."""
+"""The largest records that are accepted. docs/data.md and docs/files.md state each."""
 
 FIELDS = 10_000
+COLUMNS = 20_000  # of a file, which may have a spreadsheet's 16,384 though most are empty
+NAME_LENGTH = 10_000
 ROW_BYTES = 64 * 2**20
 IMAGE_PIXELS = 80_000_000
 CLASSES = 50_000

@@ -149,10 +149,11 @@ def _parse_role(field: str, text: str) -> Role:
             f"{place}: expected a role such as category, pixels[28, 28, 1] or "
             f'text(length = 200), received "{text}".'
         )
-    name, shape = parts[1], tuple(map(int, re.findall(r"\d+", parts[2] or "")))
+    name, sizes = parts[1], re.findall(r"\d+", parts[2] or "")
+    shape = tuple(COUNT.parse(f"{place}, shape", size) for size in sizes)
     if name not in _ROLES:
         raise OptionError(unknown(f"{place}: the role", name, _ROLES))
-    if shape and ("shape" not in _ROLES[name] or not 0 < math.prod(shape) <= limits.ROW_BYTES):
+    if shape and ("shape" not in _ROLES[name] or math.prod(shape) > limits.ROW_BYTES):
         raise OptionError(f"{place}: the role {name} cannot have the shape {list(shape)}.")
     if name == "image" and (len(shape) == 1 or shape[2:] not in ((), (1,), (3,))):
         raise OptionError(

@@ -5,6 +5,7 @@ import gzip
 import io
 import lzma
 import os
+import zipfile
 from datetime import date, datetime, time
 from decimal import Decimal
 from pathlib import Path
@@ -17,6 +18,7 @@ import pytest
 
 from hpcc_dl.errors import DataError
 from hpcc_dl.records.files import Hints, read
+from hpcc_dl.records.files import parquet as parquet_reader
 
 
 def parquet(**columns):
@@ -125,6 +127,13 @@ def test_parquet_structs_are_flattened(load):
     assert table.to_pydict() == {"home.at.floor": [2, None]}
 
 
+def test_a_long_value_that_parquet_stores_once_makes_batches_short(tmp_path):
+    table = pa.table({"x": pa.DictionaryArray.from_arrays([0] * 40, ["x" * (2**20 - 4)])})
+    pq.write_table(table, path := tmp_path / "data.parquet", store_schema=False)
+    with pq.ParquetFile(path) as file:
+        assert parquet_reader._step(file) == 16
+
+
 def test_the_row_numbers_of_pandas_are_dropped(load):
     frame = pd.DataFrame({"a": [1, 2, 3]}, index=[7, 3, 4])
     assert load(frame.to_parquet(), "data.parquet").to_pydict() == {"a": [1, 2, 3]}
@@ -149,6 +158,15 @@ def test_strings_with_units_and_dates_are_read_as_in_a_text_file(load):
     assert table.to_pydict() == {"a": [12, None], "b": [date(1999, 12, 31), None]}
     with pytest.raises(DataError, match="one unit"):
         load(parquet(a=[f"{n} {'kg' if n % 2 else 'g'}" for n in range(40)]), "data.parquet")
+
+
+@pytest.mark.parametrize("version", [(1, 0), (2, 0)])
+@pytest.mark.parametrize("order", "CF")
+def test_an_array_of_several_batches_keeps_its_rows(load, order, version):
+    values, sink = np.arange(140_000).reshape(-1, 2).copy(order), io.BytesIO()
+    with zipfile.ZipFile(sink, "w") as archive, archive.open("x.npy", "w") as file:
+        np.lib.format.write_array(file, values, version)
+    assert load(sink.getvalue(), "data.npz")["x"].to_pylist() == values.tolist()
 
 
 def test_an_arrays_times_are_timestamps(load):

@@ -1,10 +1,12 @@
 """Reads the text of an ECL record layout, in the types that packed rows use."""
 
 import re
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass, replace
 
+from hpcc_dl.bounded import NESTING
 from hpcc_dl.errors import OptionError, unknown
+from hpcc_dl.records.limits import ROW_BYTES
 
 _NUMBER_SIZES = {"boolean": (1,), "integer": range(1, 9), "unsigned": range(1, 9), "real": (4, 8)}
 _SCALARS = (*_NUMBER_SIZES, "decimal", "udecimal", "string", "data", "unicode")
@@ -31,13 +33,13 @@ def parse(text: str) -> Layout:
     # A brace may instead open a first field that is a nested record, and then a name comes last.
     if tokens and (tokens[0] == "record" or (tokens[0], tokens[-1]) == ("{", "}")):
         tokens.popleft()
-    layout = _fields(tokens)
+    layout = _fields(tokens, 1)
     leftover = [token for token in tokens if token not in ("}", "end", ";")]
     if leftover or not layout:
         raise _malformed(leftover[0] if leftover else "")
-    names = [field.name for field in layout]
-    if len(set(names)) < len(names):
-        raise OptionError(f'Layout: the field "{max(names, key=names.count)}" is there twice.')
+    [(name, count)] = Counter(field.name for field in layout).most_common(1)
+    if count > 1:
+        raise OptionError(f'Layout: the field "{name}" is there twice.')
     return layout
 
 
@@ -47,10 +49,10 @@ def fixed_size(layout: Layout) -> int | None:
     return sum(sizes) if len(sizes) == len(layout) else None
 
 
-def _fields(tokens: deque[str]) -> Layout:
+def _fields(tokens: deque[str], depth: int) -> Layout:
     fields: list[Field] = []
     while tokens and tokens[0] not in ("}", "end"):
-        field, name = _type(tokens), _next(tokens)
+        field, name = _type(tokens, depth), _next(tokens)
         if not re.fullmatch(r"[\w$]+", name):
             raise _malformed(name)
         if field.kind == "record":
@@ -59,30 +61,39 @@ def _fields(tokens: deque[str]) -> Layout:
             fields.append(replace(field, name=name))
         if tokens and tokens[0] in ";,":
             tokens.popleft()
+    if (size := sum(field.size or 0 for field in fields)) > ROW_BYTES:
+        raise OptionError(f"Layout: expected at most {ROW_BYTES:,} bytes a row, received {size:,}.")
     return tuple(fields)
 
 
-def _type(tokens: deque[str]) -> Field:
+def _type(tokens: deque[str], depth: int) -> Field:
     """A field that has no name yet."""
+    if depth > NESTING:
+        raise OptionError(f"Layout: expected nesting at most {NESTING} deep, received deeper.")
     word = _next(tokens)
     if word == "{":
-        members = _fields(tokens)
+        members = _fields(tokens, depth + 1)
         _expect(tokens, "}")
         return Field("", "record", members=members)
     if word == "dataset":
         _expect(tokens, "(")
-        members = _type(tokens).members
+        _expect(tokens, "{")
+        members = _fields(tokens, depth + 2)  # a list, and its records
+        _expect(tokens, "}")
         _expect(tokens, ")")
         return Field("", "dataset", members=members)
     if word == "set":
         _expect(tokens, "of")
-        return Field("", "set", members=(replace(_type(tokens), name="element"),))
+        element = _type(tokens, depth + 1)
+        if element.kind == "record":
+            raise _malformed("{")
+        return Field("", "set", members=(replace(element, name="element"),))
     return _decimal(word) if word.startswith(("decimal", "udecimal")) else _scalar(word)
 
 
 def _decimal(word: str) -> Field:
     """Each digit takes half a byte, and so does a sign."""
-    found = re.fullmatch(r"(u?decimal)(\d+)(?:_(\d+))?", word)
+    found = re.fullmatch(r"(u?decimal)(\d{1,9})(?:_(\d{1,9}))?", word)
     kind, digits, scale = found.groups("0") if found else ("", "0", "0")
     if not max(1, int(scale)) <= int(digits) <= _MOST_DIGITS:
         raise OptionError(
@@ -93,7 +104,7 @@ def _decimal(word: str) -> Field:
 
 
 def _scalar(word: str) -> Field:
-    kind = word.rstrip("0123456789")
+    kind = re.sub("[0-9]{1,18}$", "", word)
     if kind not in _SCALARS:
         raise OptionError(unknown("Layout: the type", word.upper(), map(str.upper, _SCALARS)))
     size = int(word[len(kind) :]) if word != kind else None

@@ -4,7 +4,6 @@ Prepared data is a set of blocks in any order. One whose `first` is 0 is the hea
 holds the format's version, the layout and the selection. Every worker's share starts with one.
 """
 
-import json
 from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, pairwise
 from pathlib import Path
@@ -13,10 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from hpcc_dl import bounded
 from hpcc_dl.errors import DataError, OptionError
 from hpcc_dl.records import limits
 from hpcc_dl.records.ecl.layout import Layout, fixed_size, parse
-from hpcc_dl.records.ecl.unpack import unpack
+from hpcc_dl.records.ecl.unpack import DAMAGED, unpack
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk, Records
 
@@ -55,12 +55,12 @@ def read_blocks(blocks: Iterable[Block]) -> Records | None:
 def read_header(block: Block) -> tuple[Layout, Selection, str]:
     """Gives the layout, the selection, and the layout's text if the records had that very one."""
     try:
-        header: dict[str, Any] = json.loads(block.rows)
+        header: dict[str, Any] = bounded.load_json(block.rows)
         version = header["format"]
         if version in range(1, FORMAT + 1):
             own_layout = "" if header.get("is_converted") else header["layout"]
             return parse(header["layout"]), Selection.of(header["selection"]), own_layout
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise DataError("The prepared data's header is damaged. Prepare it again.") from error
     raise DataError(
         f"The prepared data is of format {version}, and this runtime reads up to {FORMAT}. "
@@ -70,6 +70,8 @@ def read_header(block: Block) -> tuple[Layout, Selection, str]:
 
 def join(layout: Layout, run: list[Block]) -> Chunk:
     """Decodes blocks as one chunk."""
+    if any(len(block.sizes) % 4 or block.following >= 2**63 for block in run):
+        raise DataError(DAMAGED)
     ordinals = np.concatenate([np.arange(block.first, block.following) for block in run])
     sizes = np.frombuffer(b"".join(block.sizes for block in run), "<u4")
     if sizes.max(initial=0) > limits.ROW_BYTES:

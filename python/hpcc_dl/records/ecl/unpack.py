@@ -10,7 +10,7 @@ from hpcc_dl.errors import DataError
 from hpcc_dl.records.columns import FLOAT_DIGITS, Array
 from hpcc_dl.records.ecl.layout import Field, Layout, fixed_size
 
-_DAMAGED = "The prepared rows do not fit their layout: the data is damaged. Prepare it again."
+DAMAGED = "The prepared rows do not fit their layout: the data is damaged. Prepare it again."
 _DECIMAL128_DIGITS = 38
 _MINUS = (0xB, 0xD)  # as the last half byte of a DECIMAL
 
@@ -20,13 +20,13 @@ def unpack(layout: Layout, packed: bytes, sizes: Array) -> pa.RecordBatch:
     buffer = np.frombuffer(packed, np.uint8)
     ends = np.cumsum(sizes, dtype=np.int64)
     if sizes.sum(dtype=np.int64) != len(buffer):
-        raise DataError(_DAMAGED)
+        raise DataError(DAMAGED)
     try:
         columns, reached = _read(layout, buffer, ends - sizes)
     except (IndexError, ValueError) as error:
-        raise DataError(_DAMAGED) from error
+        raise DataError(DAMAGED) from error
     if not np.array_equal(reached, ends):
-        raise DataError(_DAMAGED)
+        raise DataError(DAMAGED)
     return pa.RecordBatch.from_arrays(columns, [field.name for field in layout])
 
 
@@ -63,7 +63,7 @@ def _extent(field: Field, buffer: Array, at: Array) -> tuple[Array, Array]:
     lengths = _gather(buffer, at, 4).view("<u4")[:, 0].astype(np.int64)
     end = at + 4 + lengths * (2 if field.kind == "unicode" else 1)
     if end.max(initial=0) > len(buffer):
-        raise DataError(_DAMAGED)
+        raise DataError(DAMAGED)
     return at + 4, end
 
 
@@ -71,7 +71,7 @@ def _slices(buffer: Array, start: Array, end: Array) -> tuple[Array, Array]:
     """Copies the given stretches of the buffer end to end. Returns their offsets and bytes."""
     bounds = np.append(np.column_stack([start, end]), len(buffer))
     if (np.diff(bounds) < 0).any():
-        raise DataError(_DAMAGED)
+        raise DataError(DAMAGED)
     with_gaps = _from_offsets(pa.large_binary(), bounds, buffer)
     wanted = with_gaps.take(np.arange(0, len(with_gaps), 2))
     offsets = np.append(0, np.cumsum(end - start))
@@ -83,7 +83,7 @@ def _lists(field: Field, buffer: Array, start: Array, end: Array) -> pa.Array:
         offsets, content = _slices(buffer, start, end)
         offsets, left_over = np.divmod(offsets, width)
         if left_over.any():
-            raise DataError(_DAMAGED)
+            raise DataError(DAMAGED)
         columns = _fixed_columns(field.members, content.reshape(-1, width))
     else:
         starts = _member_starts(field.members, buffer, start, end)
@@ -98,6 +98,8 @@ def _member_starts(layout: Layout, buffer: Array, start: Array, end: Array) -> A
     """Finds every member of every list, by stepping through all the lists together."""
     found = [start[:0]]
     at, end = start[start < end], end[start < end]
+    if len(at) and not layout:  # no step would ever be taken
+        raise DataError(DAMAGED)
     while len(at):
         found.append(at)
         for field in layout:

@@ -7,10 +7,13 @@ from itertools import chain, islice
 import pyarrow as pa
 
 from hpcc_dl.errors import DataError
+from hpcc_dl.records.files.limits import check_width
 
 BLOCK_BYTES = 4 << 20
 # Counting each cell as larger than its text bounds the number of Python objects too.
 _CELL_BYTES = 16
+# Where rows have different keys, a block has a cell for each row and each key of any row.
+BLOCK_CELLS = 4 << 20
 
 Row = tuple[int, dict[str, str]]
 """The line on which a row starts, and its cells by column."""
@@ -39,18 +42,21 @@ def gathered(rows: Iterable[Row]) -> Iterator[pa.RecordBatch]:
     size = 0
     for _, cells in rows:
         if block and size > BLOCK_BYTES:
-            yield _block(block)
+            yield from _blocks(block)
             block, size = [], 0
         block.append(cells)
         size += sum(map(len, cells.values())) + _CELL_BYTES * (1 + len(cells))
     if block:
-        yield _block(block)
+        yield from _blocks(block)
 
 
-def _block(rows: list[dict[str, str]]) -> pa.RecordBatch:
+def _blocks(rows: list[dict[str, str]]) -> Iterator[pa.RecordBatch]:
     names = dict.fromkeys(chain.from_iterable(rows))
+    check_width(len(names))
+    step = BLOCK_CELLS // max(1, len(names))
     try:
         kind = pa.struct([(name, pa.string()) for name in names])
-        return pa.RecordBatch.from_struct_array(pa.array(rows, kind))
+        for start in range(0, len(rows), step):
+            yield pa.RecordBatch.from_struct_array(pa.array(rows[start : start + step], kind))
     except UnicodeError as error:
         raise DataError(f"A value holds half of a Unicode character. ({error})") from error

@@ -12,7 +12,7 @@ from hpcc_dl.errors import DataError
 from hpcc_dl.records.files.limits import Batch, check_names
 from hpcc_dl.records.files.notation import Notation
 from hpcc_dl.records.files.simple_types import simplified
-from hpcc_dl.records.files.text.cells import Cells
+from hpcc_dl.records.files.text.cells import BLOCK_CELLS, Cells
 from hpcc_dl.records.files.text.dates import MOMENT, Dates
 from hpcc_dl.records.files.text.missing import blanked, missing_words, trimmed
 from hpcc_dl.records.files.text.numbers import Numbers
@@ -107,10 +107,10 @@ def _batches(cells: Cells, columns: Sequence[Column], shown: Mapping[str, str]) 
         verbatim = pa.record_batch([given[name] for name in shown], list(shown.values()))
         return Batch(pa.record_batch(values, schema), verbatim)
 
-    rows = 0
+    rows, step = 0, BLOCK_CELLS // max(1, len(columns))
     for block in cells.blocks():
-        if block.num_rows:
-            yield batch(block, rows)
+        for start in range(0, block.num_rows, step):
+            yield batch(block.slice(start, step), rows + start)
         rows += block.num_rows
     if not rows:
         yield batch(pa.record_batch({}), 0)

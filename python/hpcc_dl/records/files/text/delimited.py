@@ -4,7 +4,6 @@ Arrow is much the faster, but cannot do it all. It accepts a quote that is never
 quote after a space as text, can only skip a row with a spare separator, and does not count lines.
 """
 
-import csv
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -16,12 +15,13 @@ import pyarrow.csv
 
 from hpcc_dl.errors import DataError
 from hpcc_dl.records.files.hints import Hints
-from hpcc_dl.records.files.limits import BATCH_BYTES, Batch, check_names
+from hpcc_dl.records.files.limits import Batch, check_names
 from hpcc_dl.records.files.text.cells import BLOCK_BYTES, Cells, Row, gathered
 from hpcc_dl.records.files.text.column import converted
 from hpcc_dl.records.files.text.header import AROUND_NAMES, Header, find_header
 from hpcc_dl.records.files.text.inference import infer
 from hpcc_dl.records.files.text.numbers import Numbers
+from hpcc_dl.records.files.text.splitting import split
 from hpcc_dl.records.files.text.statistics import collect_statistics
 from hpcc_dl.records.files.writer import unescaped
 
@@ -33,7 +33,6 @@ class _Irregular(Exception):
 
 
 def read_delimited(path: Path, hints: Hints) -> Iterator[Batch]:
-    csv.field_size_limit(4 * BATCH_BYTES)
     header = find_header(path, hints)
     names = unescaped(pa.array(header.names, pa.string())).to_pylist()
     unnamed = {i: f"column_{i + 1}" for i, name in enumerate(names) if _UNNAMED.fullmatch(name)}
@@ -99,9 +98,10 @@ def _only_records(block: pa.RecordBatch, header: Header) -> pa.RecordBatch:
 
 def _pads_quotes(path: Path, separator: str) -> bool:
     """Unless spaces stand before opening quotes, those that start a value are kept."""
-    padded = re.compile(f'{re.escape(separator)} +"(?!"[^,;\t|\n])')
+    padded = re.compile(f'(?<![^{re.escape(separator)}\n]) +"(?!"[^,;\t|\n])')
     with path.open(encoding="utf-8") as file:
-        return any(' "' in line and padded.search(separator + line) for line in file)
+        blocks = iter(lambda: file.read(BLOCK_BYTES) + file.readline(), "")
+        return any(' "' in lines and padded.search(lines) for lines in blocks)
 
 
 def _rows(path: Path, header: Header, names: list[str]) -> Iterator[Row]:
@@ -111,20 +111,12 @@ def _rows(path: Path, header: Header, names: list[str]) -> Iterator[Row]:
         for _ in range(header.lines):
             file.readline()
         skips = header.separator == " " or _pads_quotes(path, header.separator)
-        reader = csv.reader(file, delimiter=header.separator, skipinitialspace=skips, strict=True)
-        line = header.lines + 1
-        try:
-            for cells in reader:
-                if not header.is_no_record(cells):
-                    if len(cells) < fewest or any(map(str.strip, cells[len(names) :])):
-                        raise _ragged(line, cells, header)
-                    yield line, dict(zip(names, cells, strict=False))
-                line = header.lines + reader.line_num + 1
-        except csv.Error as error:
-            raise DataError(
-                f"Line {line:,}: a quote is opened, and not closed at the end of its value. "
-                'Inside a quoted value, write a quote twice ("").'
-            ) from error
+        rows = split(file, header.separator, header.lines, skipinitialspace=skips, strict=True)
+        for cells, above, _ in rows:
+            if not header.is_no_record(cells):
+                if len(cells) < fewest or any(map(str.strip, cells[len(names) :])):
+                    raise _ragged(above + 1, cells, header)
+                yield above + 1, dict(zip(names, cells, strict=False))
 
 
 def _ragged(line: int, cells: list[str], header: Header) -> DataError:

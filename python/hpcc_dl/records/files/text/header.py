@@ -1,6 +1,5 @@
 """Finds a delimited file's separator and header, below whatever stands above them."""
 
-import csv
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,12 +10,15 @@ from pathlib import Path
 
 from hpcc_dl.errors import DataError, listing
 from hpcc_dl.records.files.hints import Hints
+from hpcc_dl.records.files.limits import check_name
 from hpcc_dl.records.files.text.missing import PADDING, missing_words
 from hpcc_dl.records.files.text.numbers import Numbers
+from hpcc_dl.records.files.text.splitting import split
 from hpcc_dl.records.files.text.units import is_unit
+from hpcc_dl.records.limits import NAME_LENGTH
 
 _SEPARATORS = "\t;|,"
-_LINES_EXAMINED = 200
+_LINES_EXAMINED, _CHARACTERS_EXAMINED = 200, 16 << 20
 # After a byte-order mark, a quote is taken for part of the name.
 AROUND_NAMES = PADDING + '"'
 
@@ -60,15 +62,12 @@ class _Row:
 
 
 def find_header(path: Path, hints: Hints) -> Header:
-    with path.open(encoding="utf-8-sig") as file:
-        lines = list(islice(file, _LINES_EXAMINED))
+    lines = list(_first_lines(path))
     declared = re.fullmatch(r'"?sep=([ -~\t])"?\W*', lines[0], re.IGNORECASE) if lines else None
     if declared:
         lines[0] = ""
     marks = hints.separator or (declared[1] if declared else _SEPARATORS)
-    splits = {mark: list(_rows(lines, mark)) for mark in marks}
-    separator = max(splits, key=lambda mark: _merit(mark, splits[mark]))
-    rows = splits[separator]
+    separator, rows = _best_split(lines, marks)
     if not rows:
         raise DataError("The file is empty.")
     padded = any(f'{separator} "' in line for line in lines)
@@ -78,6 +77,7 @@ def find_header(path: Path, hints: Hints) -> Header:
         repeats_names = first.cells == list(names)
         return Header(separator, names, first.end if repeats_names else first.start, padded)
     header, *below = rows[_count_titles(rows) :]
+    check_name(max(header.cells, key=len))
     if _is_data(header, below):
         raise DataError(
             f"Line {header.start + 1:,}: expected a header row, received values "
@@ -91,18 +91,39 @@ def find_header(path: Path, hints: Hints) -> Header:
     return Header(separator, header.cells, header.end, padded)
 
 
+def _first_lines(path: Path) -> Iterator[str]:
+    size = 0
+    with path.open(encoding="utf-8-sig") as file:
+        for line in islice(file, _LINES_EXAMINED):
+            yield line
+            if (size := size + len(line)) > _CHARACTERS_EXAMINED:
+                return
+
+
+def _best_split(lines: list[str], marks: str) -> tuple[str, list[_Row]]:
+    """A mark that gives too many columns is no fault if another is plainly the separator."""
+    splits, refusal = {}, None
+    for mark in marks:
+        try:
+            splits[mark] = list(_rows(lines, mark))
+        except DataError as error:
+            refusal = error
+    merits = {mark: _merit(mark, rows) for mark, rows in splits.items()}
+    if refusal and not any(even > 1 for even, _ in merits.values()):
+        raise refusal
+    separator = max(merits, key=merits.__getitem__)
+    return separator, splits[separator]
+
+
 def _word(cell: str) -> str:
     return cell.strip(AROUND_NAMES).lower()
 
 
 def _rows(lines: list[str], separator: str) -> Iterator[_Row]:
-    """The rows that are not blank."""
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    start = 0
-    for row in reader:
-        if any(cells := [cell.strip() for cell in row]):
-            yield _Row(cells, start, reader.line_num)
-        start = reader.line_num
+    """The rows that are not blank, with as much of each cell as shows it to be no name."""
+    for row, start, end in split(lines, separator, skipinitialspace=True):
+        if any(cells := [cell.strip()[: NAME_LENGTH + 1] for cell in row]):
+            yield _Row(cells, start, end)
 
 
 def _usual_width(rows: list[_Row]) -> int:

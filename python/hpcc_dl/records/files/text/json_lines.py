@@ -1,13 +1,15 @@
 """Reads JSON Lines, whose values are then typed by the same rules as CSV's."""
 
 import json
+from bisect import bisect_left
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from hpcc_dl import bounded
 from hpcc_dl.errors import DataError
 from hpcc_dl.records.files.hints import Hints
-from hpcc_dl.records.files.limits import Batch
+from hpcc_dl.records.files.limits import Batch, check_name, check_width
 from hpcc_dl.records.files.text.cells import Cells, Row, gathered
 from hpcc_dl.records.files.text.column import converted
 from hpcc_dl.records.files.text.conventions import TYPED
@@ -23,12 +25,15 @@ def read_json_lines(path: Path, hints: Hints) -> Iterator[Batch]:
     cells = Cells([], lambda: gathered(_rows(path)), lambda: _rows(path))
     statistics = collect_statistics(cells, hints)
     # An object that is null in some rows has left an empty column beside those of its members.
-    kept = [
-        stats
-        for name, stats in statistics.items()
-        if stats.count or not any(other.startswith(f"{name}.") for other in statistics)
-    ]
+    names = sorted(statistics)
+    kept = [one for one in statistics.values() if one.count or not _has_members(one.name, names)]
     return converted(cells, infer(kept, hints, TYPED), {one.name: one.name for one in kept})
+
+
+def _has_members(name: str, names: list[str]) -> bool:
+    """`names` are sorted."""
+    place = bisect_left(names, f"{name}.")
+    return place < len(names) and names[place].startswith(f"{name}.")
 
 
 def _rows(path: Path) -> Iterator[Row]:
@@ -40,8 +45,10 @@ def _rows(path: Path) -> Iterator[Row]:
 
 def _parsed(line: int, text: str) -> dict[str, Any]:
     try:
-        record = _DECODER.decode(text)
-    except (ValueError, RecursionError) as error:
+        record = bounded.load_json(text, _DECODER)
+    except bounded.LimitError as error:
+        raise DataError(f"Line {line:,}: {error}") from error
+    except ValueError as error:
         fault = f"is not valid JSON: {getattr(error, 'msg', error)}"
     else:
         if isinstance(record, dict):
@@ -56,6 +63,8 @@ def _parsed(line: int, text: str) -> dict[str, Any]:
 def _flattened(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     for key, value in record.items():
         if isinstance(value, dict):
+            check_name(prefix + key)  # of which each member gets a copy
+            check_width(len(value))
             yield from _flattened(value, f"{prefix}{key}.")
         elif isinstance(value, bytes):
             yield prefix + key, value.decode()

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hpcc_dl.records.files.text.parser import Parser
-from hpcc_dl.records.files.text.units import singular, unit_of
+from hpcc_dl.records.files.text.units import LONGEST_NUMBER, singular, unit_of
 
 _NEGATIVE = re.compile(r"\((.+)\)|(.+)-|\N{MINUS SIGN}(.+)")
 _NUMBER = {
@@ -38,6 +38,8 @@ class Numbers(Parser):
         return re.compile(re.escape(stem) + "[sS]?" * (singular(f"{stem}s") == stem))
 
     def parse(self, cell: str) -> int | float | None:
+        if len(cell) > LONGEST_NUMBER:
+            return None
         if self.unit:
             cell, has_unit = self._spellings.subn("", cell, 1)
             if not has_unit:

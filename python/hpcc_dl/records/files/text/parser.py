@@ -1,11 +1,12 @@
 """What a parser of cells does, and the parsers of booleans and of lists."""
 
-import json
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
+
+from hpcc_dl import bounded
 
 
 class Parser(ABC):
@@ -52,6 +53,6 @@ class Lists(Parser):
 
     def parse(self, cell: str) -> Any:
         try:
-            return json.loads(cell) if cell.startswith("[") else None
-        except (ValueError, RecursionError):
+            return bounded.load_json(cell) if cell.startswith("[") else None
+        except ValueError:
             return None

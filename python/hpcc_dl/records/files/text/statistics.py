@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from hpcc_dl.errors import DataError
 from hpcc_dl.records.files.hints import Hints
+from hpcc_dl.records.files.limits import check_width
 from hpcc_dl.records.files.simple_types import are_whole_days
 from hpcc_dl.records.files.text.cells import Cells
 from hpcc_dl.records.files.text.dates import MOMENT, Dates, lenient_dates
@@ -131,6 +132,7 @@ def collect_statistics(cells: Cells, hints: Hints) -> dict[str, ColumnStatistics
     statistics = {name: ColumnStatistics(name, hints) for name in cells.names}
     rows, labels, seen = 0, None, Counter[str]()
     for block in cells.blocks():
+        check_width(len({*statistics, *block.schema.names}))
         for name, column in zip(block.schema.names, block.columns, strict=True):
             if name not in statistics:
                 statistics[name] = ColumnStatistics(name, hints)

@@ -18,10 +18,11 @@ _BESIDE = re.compile(rf"[-(]?({_CURRENCY})\s?-?\d.*|.*?\d(\s?(?:{_KNOWN})|\s[^\d
 _ALONE = re.compile(rf"{_KNOWN}|\[[^\d\"]+\]|\(\D+\)")
 # Bare numbers this many times beyond all those that had a unit must be in another.
 _FAR = 10
+LONGEST_NUMBER = 1_000  # characters. To search a long text for one takes seconds.
 
 
 def unit_of(cell: str) -> str:
-    match = _BESIDE.fullmatch(cell)
+    match = _BESIDE.fullmatch(cell) if len(cell) <= LONGEST_NUMBER else None
     return (match[1] or match[2]).strip() if match else ""
 
 
