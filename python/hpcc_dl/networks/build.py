@@ -13,13 +13,23 @@ from hpcc_dl.networks.assembly import Assembled, assemble
 from hpcc_dl.networks.description import Blueprint, at, from_layers
 from hpcc_dl.networks.ending import final_activation
 from hpcc_dl.networks.graph import trace
+from hpcc_dl.networks.tabular import Scale
 from hpcc_dl.preprocessing.encoders.base import Feed
 from hpcc_dl.tasks import registry
 from hpcc_dl.tasks.base import Task
 
 
-def choose(feeds: Mapping[str, Feed], rows: int) -> Blueprint:
+def is_table(feeds: Mapping[str, Feed], task: Task) -> bool:
+    """Whether a user who names no network is to get the tabular one, and so needs bins."""
+    numbers = sum(feed.shape[0] for feed in feeds.values() if feed.kind == "numbers")
+    is_plain = all(feed.kind in ("numbers", "flags", "ids") for feed in feeds.values())
+    return is_plain and 0 < numbers < 256 and bool(task.fields)
+
+
+def choose(feeds: Mapping[str, Feed], rows: int, scale: Scale) -> Blueprint:
     """Picks a network for a user who named none."""
+    if any(feed.edges for feed in feeds.values()):  # an earlier run without them keeps its MLP
+        return from_layers([{"type": "tabular"}], scale)
     first, *others = feeds.values()
     if (
         not others

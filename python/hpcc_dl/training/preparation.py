@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from hpcc_dl.models.model import Member
-from hpcc_dl.networks import frameworks, growth
+from hpcc_dl.networks import build, frameworks, growth
 from hpcc_dl.networks.description import Blueprint
 from hpcc_dl.preprocessing import extending, leakage
 from hpcc_dl.preprocessing.coverage import Coverage
@@ -77,7 +77,7 @@ def fit_inputs(
                 fitted[place] = feature.refitted(whole, roles.get(feature.name)), seen
         features = with_shared_vocabularies(fitted, blueprint.twins, roles)
         found = arrange(features, task, blueprint.inputs)
-        if blueprint.has("bins"):
+        if blueprint.has("bins") or (blueprint.is_empty and build.is_table(found.feeds, task)):
             found = found.with_edges(next(_samples(chunks, training, _ROWS_FOR_BINS)))
     coverage = Coverage.fit(found.features, *_samples(chunks, training, _SAMPLE_ROWS))
     return replace(found, coverage=coverage), warnings

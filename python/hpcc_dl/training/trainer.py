@@ -54,10 +54,9 @@ class RunSpec:
 
     @property
     def blueprint(self) -> description.Blueprint:
-        """That of a new network."""
-        blueprint = description.read(self.network_text, self.scale)
-        feeds = self.statistics.preprocessing.feeds
-        return build.choose(feeds, self.statistics.rows) if blueprint.is_empty else blueprint
+        blueprint = description.read(self.description, self.scale)
+        feeds, rows = self.statistics.preprocessing.feeds, self.statistics.rows
+        return build.choose(feeds, rows, self.scale) if blueprint.is_empty else blueprint
 
     @property
     def description(self) -> str:
@@ -74,7 +73,7 @@ class RunSpec:
                 epochs=_TUNING_EPOCHS,
                 batch_size=_TUNING_BATCH_SIZE,
             )
-        elif description.read(self.description).has("members"):
+        elif self.blueprint.has("members"):
             options = tabular.with_recipe(options, self.scale, is_validated)
         return options.settled(training_rows, is_validated)
 
