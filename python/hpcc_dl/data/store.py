@@ -1,7 +1,8 @@
 """Chooses where a worker's rows stay while it trains: in memory, shared, cached or on disk."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -58,6 +59,7 @@ class Held:
     validation: Loader
     storage: str  # where they are kept and why, in words for the user
     skipped: Skipped
+    unsplit: Callable[[], list[Loader]]  # the two loaders, were no row held out
 
     def warnings(self, comm: Communicator) -> list[str]:
         """Tells of the bad rows met since the last call. Every worker calls this together."""
@@ -129,16 +131,20 @@ def hold(
     ordinals = join((chunk.ordinals for chunk in chunks), np.int64)
     whole, arrays, how = _loader(mode, chunks, ordinals, encoding, shapes, device, comm)
 
-    def side(is_held_out: bool) -> Iterator[Array]:
+    def good_rows(sides: list[bool]) -> Iterator[Array]:
         for part in slices(len(whole)):
             is_bad = arrays[IS_BAD][whole.rows[part]] if IS_BAD in arrays else np.False_
-            yield (held_out[part] == is_held_out) & ~is_bad
+            yield np.isin(held_out[part], sides) & ~is_bad
 
-    training, validation = (whole.only(join(side(which), bool)) for which in (False, True))
+    def loaders(*both: list[bool]) -> list[Loader]:
+        return [whole.only(join(good_rows(sides), bool)) for sides in both]
+
+    training, validation = loaders([False], [True])
     rows, trained_on = len(whole), len(whole) - np.count_nonzero(held_out)
     skipped.check_some_are_good(rows, rows - len(training) - len(validation), comm)
     skipped.check_some_are_good(int(trained_on), int(trained_on - len(training)), comm)
-    return Held(training, validation, f"{mode}: {how} ({reason})", skipped)
+    unsplit = partial(loaders, [False, True], [])
+    return Held(training, validation, f"{mode}: {how} ({reason})", skipped, unsplit)
 
 
 def _concatenate(parts: Iterable[Array], dtype: type) -> Array:

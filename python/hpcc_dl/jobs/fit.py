@@ -20,7 +20,6 @@ from hpcc_dl.networks import build, description, frameworks, keras_network
 from hpcc_dl.networks.interface import LayerSummary
 from hpcc_dl.progress import Listener, only_first
 from hpcc_dl.records.source import Records
-from hpcc_dl.training import trainer
 from hpcc_dl.training.statistics import compute_statistics
 from hpcc_dl.training.trainer import RunSpec, Worker
 
@@ -63,11 +62,9 @@ def fit(
         if len(workers.ranks) > 1:
             for rows in job.received:
                 rows.take(sharding.own(rows.chunks, worker.comm.rank, worker.comm.size))
-        built, loaders = spec.build(worker.device), job.load(spec, worker)
-        resumed = checkpointing.resumed if checkpointing else None
-        save = checkpointing.saver(worker) if checkpointing else None
-        model = trainer.train(spec, built, loaders, worker, resumed=resumed, save=save)
-        return job.with_warnings(model, worker)
+        if checkpointing:
+            return job.train(spec, worker, checkpointing.resumed, checkpointing.saver(worker))
+        return job.train(spec, worker)
 
     with checkpointing.running() if checkpointing else nullcontext():
         return workers.run(work, options, listener)

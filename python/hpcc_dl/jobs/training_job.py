@@ -1,6 +1,6 @@
 """The stages that every job which trains goes through, from a request to a trained model."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -15,9 +15,10 @@ from hpcc_dl.data.streaming import size_of
 from hpcc_dl.errors import DataError, OptionError
 from hpcc_dl.models.model import Model, with_provenance
 from hpcc_dl.networks import description, frameworks, keras_json
-from hpcc_dl.progress import Listener
+from hpcc_dl.progress import Listener, SilentListener
 from hpcc_dl.records.source import Chunk, Records
 from hpcc_dl.training import tensorflow_fit, trainer, warm_start
+from hpcc_dl.training.state import State
 from hpcc_dl.training.statistics import compute_statistics, validation_shard
 from hpcc_dl.training.trainer import Loaders, RunSpec, Worker
 
@@ -141,11 +142,38 @@ class TrainingJob:
         """Rows that are read as they are needed show their faults only in training."""
         return with_provenance(model, warnings=self._warnings + self._new_warnings(worker))
 
+    def train(
+        self,
+        spec: RunSpec,
+        worker: Worker,
+        resumed: State | None = None,
+        save: Callable[[State], None] | None = None,
+    ) -> Model:
+        """The last stages. Every worker calls this together."""
+        built, rows = spec.build(worker.device), self.load(spec, worker)
+        model = trainer.train(spec, built, rows, worker, resumed=resumed, save=save)
+        if spec.refits and model.provenance.validation_rows and len(self.received) == 1:
+            model = self._refitted(spec, model, worker)
+        return self.with_warnings(model, worker)
+
     def train_alone(self, worker: Worker) -> Model:
         """All the remaining stages, for a worker that has every row."""
-        spec = self.fit_preprocessing(worker.listener)
-        model = trainer.train(spec, spec.build(worker.device), self.load(spec, worker), worker)
-        return self.with_warnings(model, worker)
+        return self.train(self.fit_preprocessing(worker.listener), worker)
+
+    def _refitted(self, spec: RunSpec, model: Model, worker: Worker) -> Model:
+        """A small table cannot spare its validation rows, once they have said when to stop."""
+        (held,), kept = self._held, model.provenance.kept_epoch
+        worker.listener.note(f"Training again up to epoch {kept}, with the validation rows too")
+        options = replace(FitOptions(**model.provenance.options), patience=None, monitor="loss")
+        training, validation = held.unsplit()
+        again = trainer.train(
+            replace(spec, options=options),
+            spec.build(worker.device),
+            Loaders(training, validation, held.storage),
+            replace(worker, listener=SilentListener(worker.listener.abandon)),
+            goes_on=lambda epoch: epoch.epoch < kept,
+        )
+        return replace(model, members=again.members)
 
     def _new_warnings(self, worker: Worker) -> list[str]:
         warnings = [warning for held in self._held for warning in held.warnings(worker.comm)]

@@ -15,21 +15,26 @@ from hpcc_dl.networks.ending import final_activation
 from hpcc_dl.networks.graph import trace
 from hpcc_dl.networks.tabular import Scale
 from hpcc_dl.preprocessing.encoders.base import Feed
+from hpcc_dl.preprocessing.pipeline import Preprocessing
 from hpcc_dl.tasks import registry
 from hpcc_dl.tasks.base import Task
+
+_WIDE = 256  # input values
 
 
 def is_table(feeds: Mapping[str, Feed], task: Task) -> bool:
     """Whether a user who names no network is to get the tabular one, and so needs bins."""
+    kinds = {feed.kind for feed in feeds.values()}
     numbers = sum(feed.shape[0] for feed in feeds.values() if feed.kind == "numbers")
-    is_plain = all(feed.kind in ("numbers", "flags", "ids") for feed in feeds.values())
-    return is_plain and 0 < numbers < 256 and bool(task.fields)
+    has_fields = bool(kinds & {"numbers", "flags", "ids"}) and "array" not in kinds
+    return has_fields and numbers < _WIDE and bool(task.fields)
 
 
-def choose(feeds: Mapping[str, Feed], rows: int, scale: Scale) -> Blueprint:
+def choose(preprocessing: Preprocessing, rows: int, scale: Scale) -> Blueprint:
     """Picks a network for a user who named none."""
-    if any(feed.edges for feed in feeds.values()):  # an earlier run without them keeps its MLP
+    if preprocessing.edges is not None:  # a stored run that has no bins keeps its MLP
         return from_layers([{"type": "tabular"}], scale)
+    feeds = preprocessing.feeds
     first, *others = feeds.values()
     if (
         not others

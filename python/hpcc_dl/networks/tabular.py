@@ -27,7 +27,7 @@ SPACE: list[dict[str, Any]] = [
 _WIDTH = 8  # of a number's or a category's embedding
 _MOST_BINS_A_ROW, _MOST_VALUES_A_ROW = 4_096, 512  # a wide table has less for each number
 _CATEGORY_PRIOR = 30.0  # against the sum of all the rows' losses
-_FEW_ROWS, _MANY_ROWS = 2_000, 200_000
+_FEW_ROWS, _ROWS_TO_SPARE, _MANY_ROWS = 2_000, 10_000, 200_000
 
 
 class Scale(NamedTuple):
@@ -75,6 +75,13 @@ def with_recipe(options: FitOptions, scale: Scale, is_validated: bool) -> FitOpt
     # Over a long run, the same decay would make the network forget its earlier batches.
     decay = min(0.1, 200 / steps)
     return options.with_defaults(optimizer="muon", learning_rate=0.01, weight_decay=decay)
+
+
+def refits(options: FitOptions, scale: Scale) -> bool:
+    """Only where the user has left the run's length and the validation rows to us."""
+    chosen = (options.epochs, options.minutes, options.split, options.label_smoothing)
+    is_open = not any(chosen) and options.validation_share is None
+    return is_open and options.schedule != "plateau" and scale.rows < _ROWS_TO_SPARE
 
 
 def bins(scale: Scale, most: int = 0, width: int = 0) -> list[Layer]:

@@ -53,7 +53,7 @@ class Preprocessing:
     groups: list[list[str]] = dataclasses.field(default_factory=list)  # each input's, if several
     coverage: Coverage = dataclasses.field(default_factory=Coverage)
     # The edges of the bins of each column of each feed of numbers, if the network has bins.
-    edges: dict[str, list[list[float]]] = dataclasses.field(default_factory=dict)
+    edges: dict[str, list[list[float]]] | None = None
 
     @property
     def task(self) -> Task:
@@ -74,8 +74,9 @@ class Preprocessing:
 
     @cached_property
     def feeds_by_group(self) -> list[dict[str, Feed]]:
+        edges = self.edges or {}
         return [
-            {name: _feed_of(pool, self.edges.get(name, [])) for name, pool in pools.items()}
+            {name: _feed_of(pool, edges.get(name, [])) for name, pool in pools.items()}
             for pools in self.pools
         ]
 
@@ -145,7 +146,7 @@ class Preprocessing:
         features = [Feature.from_json(feature) for feature in stored["features"]]
         task = registry.from_json(stored["task"], stored["target"])
         coverage = Coverage(**stored.get("coverage", {}))
-        return cls(features, [task], stored.get("groups", []), coverage, stored.get("edges", {}))
+        return cls(features, [task], stored.get("groups", []), coverage, stored.get("edges"))
 
 
 def fit_features(

@@ -55,12 +55,17 @@ class RunSpec:
     @property
     def blueprint(self) -> description.Blueprint:
         blueprint = description.read(self.description, self.scale)
-        feeds, rows = self.statistics.preprocessing.feeds, self.statistics.rows
-        return build.choose(feeds, rows, self.scale) if blueprint.is_empty else blueprint
+        preprocessing, rows = self.statistics.preprocessing, self.statistics.rows
+        return build.choose(preprocessing, rows, self.scale) if blueprint.is_empty else blueprint
 
     @property
     def description(self) -> str:
         return self.start_from.member.description if self.start_from else self.network_text
+
+    @property
+    def refits(self) -> bool:
+        """Whether a second run is to train on the validation rows too."""
+        return self.blueprint.has("members") and tabular.refits(self.options, self.scale)
 
     def settled(self, training_rows: int, is_validated: bool) -> FitOptions:
         """The options, with every default filled in."""
