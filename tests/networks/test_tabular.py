@@ -24,7 +24,7 @@ from hpcc_dl.networks import tabular
 from hpcc_dl.networks.keras_network import KerasNetwork
 from hpcc_dl.networks.tabular import Scale
 from hpcc_dl.preprocessing.encoders.numbers import bin_edges
-from making import evaluate, fit, network, records, score
+from making import Log, evaluate, fit, history, network, records, score
 from processes import together
 
 CPU = torch.device("cpu")
@@ -211,7 +211,7 @@ def test_the_recipe_gives_way_to_what_the_user_says():
 
 
 def test_two_workers_reach_the_answers_of_one():
-    columns, options = table(200), FitOptions(epochs=2, workers=2)
+    columns, options = table(200), FitOptions(patience=1, workers=2)
 
     def work(world, log):
         own = records(columns, chunk_rows=100, target="y")
@@ -219,7 +219,7 @@ def test_two_workers_reach_the_answers_of_one():
         return fit_job.fit(SMALL, share, options, log, world=world)
 
     (two,) = filter(None, together(2, work))
-    one = fit(records(columns, target="y"), SMALL, epochs=2)
+    one = fit(records(columns, target="y"), SMALL, patience=1)
 
     assert len(two.provenance.workers) == 2
     assert score(two, columns).answers.outputs == pytest.approx(
@@ -253,3 +253,59 @@ def test_it_explains_and_ensembles(trained):
     assert score(ensemble([trained, other]), unseen).answers.value == pytest.approx(
         np.mean(answers, 0), abs=1e-6
     )
+
+
+def kinds_of(model):
+    return {layer["name"].split("_")[0] for layer in model.provenance.layers}
+
+
+@pytest.mark.parametrize(
+    ("fields", "roles", "is_table"),
+    [
+        ("size", "", True),
+        ("colour", "", True),
+        ("size, shop", "shop: name", True),
+        ("shop", "shop: name", False),
+        ("size, icon", "icon: pixels[2, 2, 1]", False),
+    ],
+)
+def test_it_is_the_default_for_a_table(fields, roles, is_table):
+    columns = table(60) | {"icon": [bytes([row] * 4) for row in range(60)]}
+
+    model = fit(records(columns, target="y", features=fields, roles=roles), epochs=1)
+
+    assert ("members" in kinds_of(model)) == is_table
+    assert model.provenance.options["optimizer"] == ("muon" if is_table else "adam")
+
+
+def test_a_small_table_trains_again_with_its_validation_rows():
+    """With so many fields to a row, only the rows that were trained on are well known."""
+    rng, log = np.random.default_rng(0), Log()
+    columns = {f"x{n}": rng.normal(size=100) for n in range(30)} | {"y": rng.normal(size=100)}
+    columns["y"] = columns["y"] / 2 + sum(columns[f"x{n}"] for n in range(30))
+
+    refitted = fit_job.fit(SMALL, records(columns, target="y"), FitOptions(), log)
+    first = fit(records(columns, target="y"), SMALL, validation_share=0.1)
+    errors = [np.abs(score(one, columns).answers.value - columns["y"]) for one in (refitted, first)]
+    held_out = errors[1].argsort()[-5:]
+
+    assert history(refitted, "validation_loss") == history(first, "validation_loss")
+    assert f"Training again up to epoch {first.provenance.kept_epoch}," in log.notes[-1]
+    assert errors[0][held_out].mean() < errors[1][held_out].mean() / 2
+
+
+@pytest.mark.parametrize(
+    "chosen", [{"epochs": 3}, {"minutes": 1}, {"validation_share": 0.1}, {"split": "random"}]
+)
+def test_a_run_that_the_user_has_laid_out_is_not_repeated(chosen):
+    assert tabular.refits(FitOptions(), Scale(9_999, False))
+    assert not tabular.refits(FitOptions(), Scale(10_000, False))
+    assert not tabular.refits(FitOptions(**chosen), Scale(9_999, False))
+
+
+def test_a_checkpoint_of_its_own_recipe_does_not_resume_under_adam(tmp_path, monkeypatch):
+    monkeypatch.setenv("HPCC_DL_CHECKPOINTS", str(tmp_path))
+    fit(records(table(60), target="y"), epochs=1, checkpoint="run")
+
+    with pytest.raises(OptionError, match="made with optimizer auto, where this run has adam"):
+        fit(records(table(60), target="y"), epochs=2, checkpoint="run", optimizer="adam")

@@ -35,15 +35,16 @@ class Checkpointing:
         name = spec.options.checkpoint or ""
         self._folder, self._is_writer = CheckpointFolder.named(name), False
         self._replicator: replication.Replicator | None = None
-        self._identity = identity(spec, data, chunks, comm)
-        self.spec = spec
         self.resumed: State | None = None
         if found := replication.latest(self._folder, comm, listener):
-            self._identity.check(found.identity, name)
             # Encoders that are fitted to a sample could differ on another number of workers.
             statistics = dataclasses.replace(spec.statistics, preprocessing=found.preprocessing)
-            self.spec = dataclasses.replace(spec, statistics=statistics)
-            self.resumed = found.state
+            spec, self.resumed = dataclasses.replace(spec, statistics=statistics), found.state
+        self.spec, self._identity = spec, identity(spec, data, chunks, comm)
+        if spec.blueprint.has("members"):  # for which to name adam is to ask for another run
+            self._identity.options["optimizer"] = spec.options.optimizer
+        if found:
+            self._identity.check(found.identity, name)
             listener.note(f'Resuming from the checkpoint "{name}", at step {found.state.steps:,}')
 
     def connect(self, comm: Communicator, writer: int) -> None:

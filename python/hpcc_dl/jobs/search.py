@@ -56,7 +56,8 @@ def search(
             "compared, received several. Name one with the option loss."
         )
     # The rows are prepared once, so with the bins that any of the networks needs.
-    neediest = max(space.networks, key=lambda text: description.read(text).has("bins"))
+    blueprints = {text: description.read(text) for text in space.networks}
+    neediest = max(blueprints, key=lambda n: (blueprints[n].has("bins"), blueprints[n].is_empty))
     job = TrainingJob(neediest, data, space.options, validation, workunit=workunit)
     space = dataclasses.replace(space, options=job.options)
     reporter, options, log = only_first(listener, world.rank if world else 0), job.options, None

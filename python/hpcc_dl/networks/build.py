@@ -47,7 +47,7 @@ def choose(preprocessing: Preprocessing, rows: int, scale: Scale) -> Blueprint:
     if all(feed.kind == "tokens" for feed in feeds.values()):
         return from_layers([{"type": "mlp", "hidden": []}])
     width = sum(math.prod(feed.network_shape) for feed in feeds.values() if not feed.is_embedded)
-    hidden = [64, 32] if rows < 5_000 else [128, 64] if width < 256 else [512, 256]
+    hidden = [64, 32] if rows < 5_000 else [128, 64] if width < _WIDE else [512, 256]
     return from_layers([{"type": "mlp", "hidden": hidden}])
 
 
