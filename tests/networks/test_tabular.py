@@ -265,7 +265,7 @@ def kinds_of(model):
         ("size", "", True),
         ("colour", "", True),
         ("size, shop", "shop: name", True),
-        ("shop", "shop: name", False),
+        ("shop", "shop: text", False),
         ("size, icon", "icon: pixels[2, 2, 1]", False),
     ],
 )
