@@ -8,7 +8,7 @@ IMPORT $.^.Internal.runtime;
  *
  * Pass options by name. One that is left out takes the default that docs/training.md gives.
  *
- * @param network          From model.mlp, model.cnn or model.add, or Keras's to_json().
+ * @param network          From model.tabular, model.cnn, model.add and the like, or Keras's to_json().
  * @param prepared         From Datasets.fromRecords, or a data set's LoadTrainData.
  * @param validation       Prepared rows to validate on, in place of a share of `prepared`.
  * @param startFrom        A trained model whose weights and preprocessing to start from.
