@@ -151,7 +151,7 @@ def test_a_recipe_reaches_the_model_and_the_folds(site):
     rates = [epoch["learningrate"] for epoch in workunit["history"]]
     assert rates[0] < rates[1] > rates[2]
     # No loss can be less than the entropy of its targets, which are 0.73 and nine of 0.03.
-    assert workunit["history"][-1]["validationloss"] < 1.17 < workunit["history"][-1]["loss"]
+    assert min(workunit["history"][-1][name] for name in ("loss", "validationloss")) > 1.17
     assert min(fold["accuracy"] for fold in workunit["folds"]) > 0.75
 
 

@@ -159,6 +159,8 @@ LOWERED = {
     "conv2d same": lambda: chain(IMAGE, layers.Conv2D(3, 3, padding="same", activation="softmax")),
     "conv2d strided": lambda: chain(IMAGE, layers.Conv2D(3, (4, 3), 2, "same")),
     "conv3d": lambda: chain(VOLUME, layers.Conv3D(2, (2, 3, 1), (1, 2, 2), "same")),
+    "pointwise1d": lambda: chain(STEPS, layers.Conv1D(4, 1, 2, "causal")),
+    "pointwise2d": lambda: chain(IMAGE, layers.Conv2D(4, 1, (2, 3), "same", use_bias=False)),
     "depthwise1d": lambda: chain(STEPS, layers.DepthwiseConv1D(2, 2, "same", 2)),
     "depthwise2d": lambda: chain(IMAGE, layers.DepthwiseConv2D(3, 2, "same", 3, activation="relu")),
     "separable1d": lambda: chain(STEPS, layers.SeparableConv1D(3, 2, dilation_rate=2)),
