@@ -75,7 +75,8 @@ def _convolve(layer: keras.Layer, image: Tensor, kernel: Tensor, bias: Tensor | 
     strides, groups = sides(layer.strides), image.shape[1] // kernel.shape[-2]
     if max(layer.kernel_size) == 1 < max(strides):
         # Given the strides and a few channels, oneDNN's backward pass on AVX2 overruns its buffer.
-        image, strides = image[..., *(slice(None, None, n) for n in strides)], [1] * len(strides)
+        every = [slice(None, None, stride) for stride in (1, 1, *strides)]
+        image, strides = image[tuple(every)], (1,) * len(strides)
     around = margins(image, layer.padding, _spans(layer), strides)
     # torch pads both ends alike, so only what one has over the other needs a copy.
     even = [min(pair) for pair in around]
