@@ -27,7 +27,8 @@ from hpcc_dl.records.columns import Array
 from hpcc_dl.records.source import Chunk
 
 Item = TypeVar("Item")
-_MOST_MAPPED_BYTES, _POLL_SECONDS = 32 * 2**20, 0.02
+_MOST_MAPPED_BYTES, _POLL_SECONDS = 16 * 2**20, 0.02
+_BYTES_A_WRITE = 2**16  # reading one byte can map as much of the file as was written with it
 _REMEDY = "or set HPCC_DL_SPOOL to another folder on a local disk."
 
 
@@ -93,7 +94,7 @@ def _written(messages: Iterable[bytes]) -> tuple[mmap.mmap | bytes, list[int]]:
             bounds.append(bounds[-1] + len(message))
             with _explained(f"at least {disk.megabytes(bounds[-1])}"):
                 while message:
-                    message = message[file.write(message) :]
+                    message = message[file.write(message[:_BYTES_A_WRITE]) :]
         return _mapped(file, mmap.ACCESS_READ) if bounds[-1] else b"", bounds
 
 
