@@ -20,7 +20,7 @@ from data import capped
 from hpcc_dl import machine
 from hpcc_dl.communicator import SINGLE_PROCESS, Communicator
 from hpcc_dl.config import FitOptions
-from hpcc_dl.data import store, streaming
+from hpcc_dl.data import pooling, store, streaming
 from hpcc_dl.data.loader import in_order
 from hpcc_dl.data.skipping import Skipped
 from hpcc_dl.errors import DataError, OptionError, TrainingError
@@ -162,6 +162,18 @@ def test_a_stream_that_is_sorted_by_label_is_well_shuffled(monkeypatch):
     # A batch's share of one label varies by 0.05 under a full shuffle, and by 0.5 under none.
     assert (first >= 20_000).reshape(-1, 100).mean(1).std() < 0.065
     assert len(np.unique(first[:4_000] // 10)) <= 512  # yet it reads only a window at a time
+
+
+def test_a_stream_has_one_order_however_the_rows_arrive(small_windows):
+    data = numbered_rows()
+    (whole,) = pooling.joined(list(data.chunks))
+    runs = np.arange(1_000).reshape(-1, 8)
+    mixed = [whole.take(runs[start::3].ravel()) for start in (2, 0, 1)]
+
+    first, second = (held(Records(data.selection, c), hold="stream") for c in ([whole], mixed))
+
+    ordinals, batches = epoch(second.training)
+    assert spelt(batches) == ordinals.tolist() == epoch(first.training)[0].tolist()
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ from hpcc_dl.data.loader import Loader, Resident, as_batch
 from hpcc_dl.data.screening import Screening
 from hpcc_dl.data.skipping import Skipped
 from hpcc_dl.data.splitting import Rule
-from hpcc_dl.data.streaming import Cache, OnDisk, Streamed, Unencoded, size_of, slices
+from hpcc_dl.data.streaming import Cache, OnDisk, Streamed, Unencoded, by_ordinal, size_of, slices
 from hpcc_dl.disk import megabytes, spool_folder
 from hpcc_dl.errors import OptionError
 from hpcc_dl.preprocessing.pipeline import Preprocessing
@@ -129,7 +129,11 @@ def hold(
     join = spool.concatenate if mode == "stream" else _concatenate
     held_out = join(map(shard.held_out, chunks), bool)
     ordinals = join((chunk.ordinals for chunk in chunks), np.int64)
-    whole, arrays, how = _loader(mode, chunks, ordinals, encoding, shapes, device, comm)
+    rows = join(by_ordinal(chunks) if mode == "stream" else [np.arange(len(ordinals))], np.int64)
+    if mode == "stream":
+        held_out = join((held_out[rows[part]] for part in slices(len(rows))), bool)
+        ordinals = join((ordinals[rows[part]] for part in slices(len(rows))), np.int64)
+    whole, arrays, how = _loader(mode, chunks, rows, ordinals, encoding, shapes, device, comm)
 
     def good_rows(sides: list[bool]) -> Iterator[Array]:
         for part in slices(len(whole)):
@@ -140,9 +144,9 @@ def hold(
         return [whole.only(join(good_rows(sides), bool)) for sides in both]
 
     training, validation = loaders([False], [True])
-    rows, trained_on = len(whole), len(whole) - np.count_nonzero(held_out)
-    skipped.check_some_are_good(rows, rows - len(training) - len(validation), comm)
-    skipped.check_some_are_good(int(trained_on), int(trained_on - len(training)), comm)
+    trained_on = len(whole) - int(np.count_nonzero(held_out))
+    skipped.check_some_are_good(len(whole), len(whole) - len(training) - len(validation), comm)
+    skipped.check_some_are_good(trained_on, trained_on - len(training), comm)
     unsplit = partial(loaders, [False, True], [])
     return Held(training, validation, f"{mode}: {how} ({reason})", skipped, unsplit)
 
@@ -203,6 +207,7 @@ def _choose(
 def _loader(
     mode: str,
     chunks: list[Chunk],
+    rows: Array,
     ordinals: Array,
     encoding: Encoding,
     shapes: Shapes,
@@ -210,9 +215,7 @@ def _loader(
     comm: Communicator,
 ) -> tuple[Resident | Streamed, Arrays, str]:
     """Gives all the rows, any arrays that hold them encoded, and where they are in words."""
-    feeds, count = encoding.preprocessing.feeds, len(ordinals)
-    join, arrays = spool.concatenate if mode == "stream" else _concatenate, Arrays()
-    rows = join((np.arange(part.start, part.stop) for part in slices(count)), np.int64)
+    feeds, count, arrays = encoding.preprocessing.feeds, len(ordinals), Arrays()
     loader: Resident | Streamed
     if mode == "preload":
         encoding.drain(arrays := shapes.empty(count), chunks)

@@ -14,7 +14,7 @@ from hpcc_dl.data import prefetch
 from hpcc_dl.data.encoding import Arrays, Encoding, Shapes, as_examples
 from hpcc_dl.data.loader import Pending, Pick, as_batch, deliver
 from hpcc_dl.preprocessing.encoders.base import Feed
-from hpcc_dl.records import spool
+from hpcc_dl.records import columns, spool
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.source import Chunk
 
@@ -157,6 +157,24 @@ class Cache:
                 if not self._is_missing.any():
                     self._unencoded = None
         return self._arrays, rows
+
+
+def by_ordinal(chunks: list[Chunk]) -> Iterator[Array]:
+    """The rows' positions in their records' order, some at a time.
+
+    Thor delivers runs of rows in another order each time. It is those that are sorted.
+    """
+    found, first = [np.zeros((2, 0), np.int64)], 0
+    for chunk in chunks:
+        starts = np.flatnonzero(np.append(True, np.diff(chunk.ordinals) != 1))
+        found.append(np.stack([chunk.ordinals[starts], first + starts]))
+        first += len(chunk)
+    ordinals, starts = np.hstack(found)
+    order = np.argsort(ordinals, kind="stable")
+    runs = np.stack([starts, np.diff(starts, append=first)])[:, order]
+    cuts = np.flatnonzero(np.diff(runs[1].cumsum() // _ROWS_AT_ONCE)) + 1
+    for starts, lengths in np.split(runs, cuts, axis=1):
+        yield starts.repeat(lengths) + columns.places(lengths)
 
 
 def generator(ordinals: Array, seed: int, epoch: int) -> np.random.Generator:
