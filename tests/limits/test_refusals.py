@@ -296,25 +296,28 @@ def test_a_message_quotes_only_the_ends_of_a_long_value(capsys):
 
 
 def capped(line):
-    """The command's status and errors, with its seconds and its peak resident bytes."""
+    """The command's status and errors, with the time that it took and its peak resident bytes."""
     program = (
         "import resource, sys; from hpcc_dl.cli.main import main;"
         f"resource.setrlimit(resource.RLIMIT_DATA, ({2 * GB}, {2 * GB}));"
         "status = main(); print(open('/proc/self/status').read()); sys.exit(status)"
     )
     started, command = time.perf_counter(), [sys.executable, "-c", program, *shlex.split(line)]
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert "VmHWM" in done.stdout, done.stderr[-2_000:]
     peak = 1024 * int(done.stdout.partition("VmHWM:")[2].split()[0])
-    return done.returncode, done.stderr, time.perf_counter() - started, peak
+    busy = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+    took = f"{time.perf_counter() - started:.1f} s ({busy:.1f} s of processor)"
+    return done.returncode, done.stderr, took, peak
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("name", CASES)
 def test_an_input_far_past_a_limit_is_refused_within_a_gigabyte(name):
     make, _, size, message = CASES[name]
-    status, printed, seconds, peak = capped(make(size))
-    print(f"\n{name}, {size:,}: {seconds:.1f} s, {peak / 1e6:.0f} MB. {printed[:400]}", end="")
+    status, printed, took, peak = capped(make(size))
+    print(f"\n{name}, {size:,}: {took}, {peak / 1e6:.0f} MB. {printed[:400]}", end="")
     check(status, printed, message)
     assert peak < GB
 
