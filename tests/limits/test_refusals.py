@@ -290,9 +290,21 @@ def test_a_model_whose_manifest_would_shrink_too_far_is_still_read():
     assert stored.from_bytes(stored.to_bytes(wordy)).provenance == wordy.provenance
 
 
+def test_a_layer_that_fits_takes_no_memory_while_a_later_one_may_not(monkeypatch, capsys):
+    monkeypatch.setattr("hpcc_dl.machine.available_memory", lambda: 2 * GB)
+    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
+    before = peak_in(Path("/proc/self/status").read_text())
+    check(main([*TRAIN.split(), "--mlp", str(10**8)]), capsys.readouterr().err, "is too big")
+    assert peak_in(Path("/proc/self/status").read_text()) - before < 4 * 10**8
+
+
 def test_a_message_quotes_only_the_ends_of_a_long_value(capsys):
     assert main([*TRAIN.split(), "--optimizer", "x" * 100_000]) == 1
     assert re.fullmatch(r'.*"x{9,500} \.\.\. x{9,500}" is unknown.*\n', capsys.readouterr().err)
+
+
+def peak_in(status):
+    return 1024 * int(status.partition("VmHWM:")[2].split()[0])
 
 
 def capped(line):
@@ -306,10 +318,9 @@ def capped(line):
     before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert "VmHWM" in done.stdout, done.stderr[-2_000:]
-    peak = 1024 * int(done.stdout.partition("VmHWM:")[2].split()[0])
     busy = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
     took = f"{time.perf_counter() - started:.1f} s ({busy:.1f} s of processor)"
-    return done.returncode, done.stderr, took, peak
+    return done.returncode, done.stderr, took, peak_in(done.stdout)
 
 
 @pytest.mark.long

@@ -44,7 +44,7 @@ class Assembled(NamedTuple):
     labelled: dict[str, keras.Layer]
 
 
-@weights_within_memory()
+@weights_within_memory(is_sketch=True)
 def assemble(blueprint: Blueprint, inputs: Inputs, task: Task) -> Assembled:
     if (body := blueprint.body) is not None:
         embeds = any(isinstance(layer, keras.layers.Embedding) for layer in body.layers)

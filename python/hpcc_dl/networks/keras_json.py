@@ -23,6 +23,8 @@ CODE_CARRIERS = ("FlaxLayer", "JaxLayer", "Lambda", "TFSMLayer", "TorchModuleWra
 # Training works out whether outputs are logits, and takes the mean over rows itself.
 _IDLE_LOSS_SETTINGS = ("name", "from_logits", "reduction", "dtype")
 _BYTES_TO_DRAW = 12  # a random weight is drawn, scaled and shifted, each time into a new float32
+_BYTES_TO_TRAIN = 16  # the weight, its gradient and the optimizer's two averages
+_LARGE_WEIGHT = 2**24
 _ENDS = ("input_layers", "output_layers")
 
 
@@ -44,20 +46,26 @@ def load(described: Mapping[str, Any], failure: type[DeepLearningError], subject
 
 
 @contextmanager
-def weights_within_memory() -> Iterator[None]:
-    """Refuses a weight that cannot fit before Keras makes it, when Linux would kill the job."""
+def weights_within_memory(is_sketch: bool = False) -> Iterator[None]:
+    """Refuses a weight that cannot fit before Keras makes it, when Linux would kill the job.
+
+    A sketch is a new network that is made only to be described. There must be room to train it,
+    but its large weights get no memory, so that it is refused before any has been used.
+    """
     add_weight, room = keras.Layer.add_weight, machine.available_memory()
 
     def checked(layer: keras.Layer, *given: Any, **named: Any) -> keras.Variable:
         nonlocal room
         shape = named.get("shape") or (given[0] if given and isinstance(given[0], tuple) else ())
         count = math.prod(size for size in shape if isinstance(size, int))
-        if (needed := _BYTES_TO_DRAW * count) > room:
+        if (needed := (_BYTES_TO_TRAIN if is_sketch else _BYTES_TO_DRAW) * count) > room:
             raise OptionError(
                 f"The network is too big: {count:,} weights need {disk.megabytes(needed)} of "
-                f"memory, and {disk.megabytes(room)} is free. Use a smaller network."
+                f"memory, and {disk.megabytes(room)} is left. Use a smaller network."
             )
-        room -= 4 * count
+        room -= needed if is_sketch else 4 * count
+        if is_sketch and count > _LARGE_WEIGHT and "initializer" in named:
+            named["initializer"] = _one_zero
         return add_weight(layer, *given, **named)
 
     keras.Layer.add_weight = checked
@@ -65,6 +73,10 @@ def weights_within_memory() -> Iterator[None]:
         yield
     finally:
         keras.Layer.add_weight = add_weight
+
+
+def _one_zero(shape: tuple[int, ...], dtype: str) -> Any:
+    return keras.ops.broadcast_to(keras.ops.zeros((), dtype), shape)
 
 
 def essence(description: str) -> Any:
