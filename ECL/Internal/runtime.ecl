@@ -1,6 +1,8 @@
 IMPORT Python3;
 IMPORT Std;
+IMPORT $.json;
 IMPORT $.requests;
+IMPORT $.sharding;
 IMPORT $.^.Datasets.data_types AS types;
 
 /** Runs jobs in the Python runtime. */
@@ -90,12 +92,29 @@ EXPORT runtime := MODULE
 
     EXPORT UTF8 resultOf(DATASET(eventRec) events) := events(kind = 'result')[1].text;
 
-    /**
-     * The result of a job on one worker that does no harm if it runs again. Unlike an INDEPENDENT
-     * one, it may depend on the row of a TRANSFORM or the pass of a LOOP.
-     */
-    EXPORT UTF8 lookUp(STRING job, UTF8 options, DATASET(types.modelPart) parts, DATASET(types.np) blocks) :=
-        resultOf(GLOBAL(logged(gathered(job, options, parts, blocks)), OPT));
+    /** Every worker measures its own rows. The first then merges their states, one at a time. */
+    SHARED DATASET(eventRec) merged(STRING job, UTF8 options, DATASET(types.modelPart) parts, DATASET(types.np) blocks) := FUNCTION
+        stage(STRING name, DATASET(types.modelPart) placed, DATASET(types.np) input) :=
+            embeddedRun(DATASET([], addressRec), placed, DATASET([], types.np), input, name = 'share',
+                        requests.of(job, options + json.text('stage', name), more := requests.after(placed)),
+                        requests.missing);
+        // The copies must depend on every argument. Or the compiler would make them outside a LOOP or a
+        // TRANSFORM, as one result, and hand them all to one worker.
+        copies := DISTRIBUTE(IF(EXISTS(blocks) AND LENGTH(options) >= NOFOLD(0), parts), ALL);
+        shares := stage('share', NOFOLD(copies), sharding.shard(blocks, 0));
+        states := PROJECT(shares(kind = 'part'), TRANSFORM(types.np, SELF.ordinal := LEFT.part, SELF.sizes := D'', SELF := LEFT));
+        RETURN stage('merge', NOFOLD(DISTRIBUTE(parts, 0)), SORT(DISTRIBUTE(states, 0), ordinal, LOCAL));
+    END;
+
+    SHARED DATASET(eventRec) measured(STRING job, UTF8 options, DATASET(types.modelPart) parts, DATASET(types.np) blocks) :=
+        IF(__TARGET_PLATFORM__ IN ['thor', 'thorlcr'], merged(job, options, parts, blocks), gathered(job, options, parts, blocks));
+
+    /** Not being INDEPENDENT, it may depend on the row of a TRANSFORM or the pass of a LOOP, and may run again. */
+    EXPORT UTF8 evaluation(UTF8 options, DATASET(types.modelPart) parts, DATASET(types.np) blocks) :=
+        resultOf(GLOBAL(logged(measured('evaluate', options, parts, blocks)), OPT));
+
+    EXPORT UTF8 report(DATASET(types.modelPart) parts, DATASET(types.np) blocks) :=
+        resultOf(once(measured('report', U8'', parts, blocks)));
 
     EXPORT types.trainedModel trained(DATASET(eventRec) events, DATASET(types.modelPart) parts) := FUNCTION
         // The compiler would make any other dataset in a transform a workunit result, of 10 MB at most.

@@ -3,7 +3,7 @@ IMPORT $.^.Internal.json;
 IMPORT $.^.Internal.runtime;
 
 /**
- * Measures a model on labelled rows, exactly, wherever on the cluster they are.
+ * Measures a model on labelled rows. Each of Thor's workers measures a share of them.
  *
  * @param trained      The model.
  * @param prepared     From Datasets.fromRecords, or a data set's LoadTestData.
@@ -19,5 +19,5 @@ EXPORT types.evaluation evaluate(types.trainedModel trained, DATASET(types.np) p
                                  STRING allowUnseen = '') := FUNCTION
     options := json.number('threshold', threshold) + json.text('device', device) +
                json.text('allow_unseen', allowUnseen);
-    RETURN FROMJSON(types.evaluation, runtime.lookUp('evaluate', options, trained.parts, prepared));
+    RETURN FROMJSON(types.evaluation, runtime.evaluation(options, trained.parts, prepared));
 END;

@@ -11,4 +11,4 @@ IMPORT $.^.Internal.runtime;
  * @return          The page's text.
  */
 EXPORT UTF8 report(types.trainedModel trained, DATASET(types.np) prepared = DATASET([], types.np)) :=
-    runtime.resultOf(runtime.run('report', parts := trained.parts, blocks := prepared));
+    runtime.report(trained.parts, prepared);

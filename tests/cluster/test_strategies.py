@@ -43,13 +43,15 @@ def test_two_workers_reach_the_weights_of_one(training, described, shares, monke
     assert history(two, "loss") == pytest.approx(history(one, "loss"), rel=1e-5)
 
 
-def test_validation_rows_are_measured_over_all_workers(training, sorted_rows):
+@pytest.mark.parametrize("ends", [[100, 400], [100, 100, 400]], ids=["two", "one has no rows"])
+def test_validation_rows_are_measured_over_all_workers(training, sorted_rows, ends):
     options = {"validation": sorted_rows, "validation_share": None, "monitor": "roc_auc"}
-    model = training.several(KERAS, [100, 400], workers=2, **options)
+    model = training.several(KERAS, ends, workers=len(ends), **options)
     whole = evaluate(model, Records(Selection(target="y"), [sorted_rows]))
     kept = model.provenance.history[model.provenance.kept_epoch - 1]
 
-    assert (rows_by_worker(model), model.provenance.validation_rows) == ([100, 300], 400)
+    assert rows_by_worker(model) == np.diff([0, *ends]).tolist()
+    assert model.provenance.validation_rows == 400
     assert kept["monitored"] == pytest.approx(whole["roc_auc"])
     assert kept["validation_loss"] == pytest.approx(whole["loss"])
 

@@ -20,7 +20,7 @@ from hpcc_dl.errors import DataError
 from hpcc_dl.inference.scorer import Scorer
 from hpcc_dl.models.combining import ensemble
 from hpcc_dl.models.model import to_bytes
-from hpcc_dl.report import importance, page
+from hpcc_dl.report import findings, importance, page
 from making import fit, mlp, records, score
 
 RNG, ROWS = np.random.default_rng(0), 200
@@ -66,7 +66,8 @@ class Page(HTMLParser):
 
 def report(model, columns=None):
     data = columns and records(columns, chunk_rows=70)
-    return page.render(model, Scorer(model, EvaluateOptions()), data)
+    scorer = Scorer(model, EvaluateOptions())
+    return page.render(model, scorer, data and findings.examine(scorer, data))
 
 
 def trained(columns, **selection):

@@ -5,13 +5,18 @@ import pytest
 from sklearn import metrics
 
 from hpcc_dl.errors import DataError
+from hpcc_dl.records import serialization
 from hpcc_dl.tasks.binary import Binary
-from hpcc_dl.tasks.metrics import MetricSet, Outcomes
+from hpcc_dl.tasks.metrics import Confusion, MetricSet, Outcomes
 from hpcc_dl.tasks.multiclass import Multiclass
 from hpcc_dl.tasks.multilabel import Multilabel
 from hpcc_dl.tasks.regression import Regression
 
 ROWS = 200
+
+
+def sent(state):
+    return serialization.arrays_in(serialization.of_arrays(state.to_arrays()))[0]
 
 
 @pytest.fixture(params=[False, True], ids=["even", "weighted"])
@@ -25,16 +30,16 @@ def measured(request):
 
     def run(task, outputs, truth, weights):
         def empty():
-            return MetricSet(task.metrics(ranking=True))
+            return MetricSet(task.metrics())
 
         rows, whole = Outcomes(outputs, truth, np.arange(len(truth)) / 7, weights), empty()
         cuts = [] if request.param == "whole" else [0, 1, 3, 150]
         for part in np.split(np.argsort(weights, kind="stable"), cuts):
             own = whole if request.param == "added" else empty()
             if len(part):
-                own.add(Outcomes(*(values[part] for values in rows)))
+                own.add(Outcomes(*(values[part] for values in rows[:4])))
             if own is not whole:
-                whole.merge(empty().load(own.to_bytes()) if request.param == "sent" else own)
+                whole.merge(sent(own) if request.param == "sent" else own.to_arrays())
         found = whole.result()
         assert found["rows"] == len(truth)
         assert found["loss"] == pytest.approx(np.average(rows.losses, weights=weights))
@@ -121,9 +126,100 @@ def test_rows_that_all_weigh_nothing_are_refused(measured):
         measured(Regression([], [0.0], [1.0]), np.ones((5, 1)), np.ones((5, 1)), np.zeros(5))
 
 
-def test_a_state_without_ranking_does_not_grow_with_the_rows():
-    state, sizes = MetricSet(Binary([], ["a", "b"], [1.0, 1.0]).metrics(ranking=False)), set()
-    for _ in range(3):
-        state.add(Outcomes(np.eye(2), np.arange(2), np.zeros(2), np.ones(2)))
-        sizes.add(len(state.to_bytes()))
-    assert len(sizes) == 1
+def in_shares(task, outputs, truth, weights, workers):
+    """Each worker's state, for its own stretch of the rows."""
+    for share in np.array_split(np.arange(len(truth)), workers):
+        state = MetricSet(task.metrics())
+        for rows in np.array_split(share, 1 + len(share) // 4_000):
+            state.add(Outcomes(outputs[rows], truth[rows], weights[rows], weights[rows]))
+        yield state
+
+
+def merged(states):
+    whole = next(states)
+    for state in states:
+        whole.merge(sent(state))
+    return whole.result()
+
+
+# Scores, from how strongly each row leans to the positive class, which is about normal.
+SHAPES = {
+    "even": lambda lean, random: 1 / (1 + np.exp(-lean)),
+    "skewed": lambda lean, random: 1 / (1 + np.exp(40 - 5 * lean)),
+    "saturated": lambda lean, random: 1 / (1 + np.exp(-15 - 3 * lean)),
+    "clustered": lambda lean, random: 0.5 + 1e-6 * lean,
+    "clusters among noise": lambda lean, random: np.choose(
+        random.integers(3, size=len(lean)),
+        [0.3 + 1e-5 * lean, 0.9 + 1e-7 * lean, random.random(len(lean))],
+    ),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(
+    ("rows", "order", "workers", "share"),
+    [
+        (600_000, "random", 2, 0.4),
+        pytest.param(3_000_000, "score", 1, 0.4, marks=pytest.mark.long),
+        pytest.param(3_000_000, "label", 7, 0.001, marks=pytest.mark.long),
+    ],
+)
+def test_the_areas_of_many_rows_are_near_the_exact_ones(shape, rows, order, workers, share):
+    random = np.random.default_rng(0)
+    truth = (random.random(rows) < share).astype(int)
+    scores = SHAPES[shape](random.normal(size=rows) + truth, random).astype(np.float32)
+    weights = random.exponential(size=rows) if workers > 1 else np.ones(rows)
+    places = np.argsort({"random": np.arange(rows), "score": scores, "label": truth}[order])
+    outputs, task = np.column_stack([1 - scores, scores]), Binary([], ["a", "b"], [1.0, 1.0])
+
+    found = merged(in_shares(task, outputs[places], truth[places], weights[places], workers))
+
+    roc = metrics.roc_auc_score(truth, scores, sample_weight=weights)
+    pr = metrics.average_precision_score(truth, scores, sample_weight=weights)
+    print(f"{found['roc_auc'] - roc:.1e} {found['pr_auc'] - pr:.1e}")
+    assert [found["roc_auc"], found["pr_auc"]] == pytest.approx([roc, pr], abs=1e-5)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("spread", [1e-4, 3], ids=["clustered", "skewed"])
+def test_the_areas_of_two_thousand_classes_are_near_the_exact_ones(spread):
+    random, rows, classes = np.random.default_rng(0), 40_000, 2_000
+    truth = random.integers(classes, size=rows)
+    outputs = random.standard_normal((rows, classes), np.float32)
+    outputs[np.arange(rows), truth] += 2
+    outputs = np.exp(spread * outputs, out=outputs)
+    outputs /= outputs.sum(axis=1, keepdims=True)
+    task = Multiclass([], list(map(str, range(classes))), [1.0] * classes)
+
+    found = merged(in_shares(task, outputs, truth, np.ones(rows), 2))
+
+    for name, exact in (("roc", metrics.roc_auc_score), ("pr", metrics.average_precision_score)):
+        each = [exact(truth == n, outputs[:, n]) for n in range(0, classes, 5)]
+        errors = np.array([row[f"{name}_auc"] for row in found["classes"][::5]]) - each
+        print(name, errors.mean(), abs(errors).max())
+        assert abs(errors.mean()) < 1e-4
+        assert abs(errors).max() < 1e-3
+
+
+def test_a_state_stops_growing_with_the_rows():
+    def size(rows):
+        scores, truth = np.random.default_rng(0).random((2, rows))
+        outputs, task = np.column_stack([1 - scores, scores]), Binary([], ["a", "b"], [1.0, 1.0])
+        (state,) = in_shares(task, outputs, (truth < scores).astype(int), np.ones(rows), 1)
+        return sum(part.nbytes for part in sent(state).values())
+
+    assert size(3_000_000) < 1.2 * size(300_000)
+
+
+def test_too_many_confusions_leave_the_commonest_and_a_cell_for_the_rest():
+    actual, predicted = np.random.default_rng(0).integers(400, size=(2, 300_000))
+    confusion = Confusion(list(map(str, range(400))), lambda outputs: outputs)
+    for rows in np.split(np.arange(len(actual)), 10):
+        confusion.add(Outcomes(predicted[rows], actual[rows], None, None))
+
+    *cells, rest = confusion.result()["confusion"]
+
+    matrix = metrics.confusion_matrix(actual, predicted)
+    assert all(c["rows"] == matrix[int(c["actual"]), int(c["predicted"])] for c in cells)
+    assert len(cells) == 100_000
+    assert rest == {"actual": "", "predicted": "", "rows": np.sort(matrix, None)[:-100_000].sum()}

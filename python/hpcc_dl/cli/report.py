@@ -25,9 +25,11 @@ def _report(arguments: argparse.Namespace) -> None:
     from hpcc_dl.cli.inputs import open_records
     from hpcc_dl.config import EvaluateOptions
     from hpcc_dl.inference.scorer import Scorer
-    from hpcc_dl.report import page
+    from hpcc_dl.report import findings, page
 
     paths.check_writable(arguments.out, [arguments.model, arguments.file])
     model, selection = runs.load(arguments.model, arguments), flags.read(arguments, Selection)
     data = open_records(arguments.file, arguments, selection, model) if arguments.file else None
-    write_whole(arguments.out, page.render(model, Scorer(model, EvaluateOptions()), data).encode())
+    scorer = Scorer(model, EvaluateOptions())
+    found = findings.examine(scorer, data) if data else None
+    write_whole(arguments.out, page.render(model, scorer, found).encode())

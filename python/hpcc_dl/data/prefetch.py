@@ -89,7 +89,7 @@ def to_device(
         yield packing.views(buffer)
 
 
-def _to_host(results: Iterable[Sequence[Tensor]]) -> Iterator[list[Tensor]]:
+def to_host(results: Iterable[Sequence[Tensor]]) -> Iterator[list[Tensor]]:
     """Each group of tensors, on the host. One travels while the next is computed."""
     travelling: deque[tuple[Packing, Tensor, torch.cuda.Event]] = deque()
 
@@ -116,7 +116,7 @@ def collected(results: Iterable[Sequence[Tensor]]) -> list[Array]:
     """
     arrays: list[Array] = []
     contents: list[bytearray] = []
-    for tensors in _to_host(results):
+    for tensors in to_host(results):
         arrays = [tensor.numpy() for tensor in tensors]
         contents = contents or [bytearray() for _ in arrays]
         for content, values in zip(contents, arrays, strict=True):

@@ -47,7 +47,7 @@ def run(
     if rank >= size:
         # The inputs are empty here, but the others get their rows only while all are read.
         return pushed(chain(address, model, validation, data), lambda _: ())
-    job = _Gathered(checked(request), rank, size)
+    job = _Gathered(checked(request) | {"rank": rank}, rank, size)
     return chain(
         pushed(address, job.take_address),
         job.start(),

@@ -15,7 +15,7 @@ from hpcc_dl.inference.objective import Objective
 from hpcc_dl.models.model import Member
 from hpcc_dl.networks import frameworks
 from hpcc_dl.networks.interface import Network
-from hpcc_dl.tasks.metrics import Metrics, Outcomes
+from hpcc_dl.tasks.metrics import Outcomes
 
 _VALUES_A_BATCH = 2**21
 
@@ -49,28 +49,16 @@ def raw_outputs(network: Network, loader: Loader) -> Iterator[tuple[Tensor, Batc
 
 
 def outcomes(
-    network: Network, objective: Objective, loader: Loader, kept: list[list[Tensor]] | None = None
-) -> Outcomes:
-    """Appends each batch's raw outputs, targets and weights to `kept`, if that is given."""
+    network: Network, objective: Objective, loader: Loader, with_raw: bool = False
+) -> Iterator[Outcomes]:
+    """A batch at a time. A loader may reuse its memory, so what is kept must be copied."""
 
     def measured(raw: Tensor, batch: Batch) -> list[Tensor]:
         targets = objective.expected(batch)
         losses = objective.losses(raw, targets)
         weights = torch.ones_like(losses) if batch.weights is None else batch.weights
-        if kept is not None:
-            kept.append([raw, targets.clone(), weights.clone()])  # a loader may reuse its memory
-        return [objective.outputs(raw), targets, losses, weights]
+        return [objective.outputs(raw), targets, losses, weights, *[raw] * with_raw]
 
-    *parts, weights = prefetch.collected(starmap(measured, raw_outputs(network, loader)))
-    return Outcomes._make([*parts, weights.astype(np.float64)])
-
-
-@torch.no_grad()
-def own_metrics(network: Network, kept: list[list[Tensor]]) -> list[Metrics]:
-    """Those that the network's author wrote. Each sees all the rows, so it need not be a mean."""
-    (raw, targets, weights), found = map(torch.cat, zip(*kept, strict=True)), []
-    for name, metric in network.own_metrics.items():
-        each = metric(raw, targets).double().cpu().numpy()
-        value = float(np.average(each, weights=weights.cpu().numpy()))
-        found.append({"name": name, "value": value if math.isfinite(value) else None})
-    return found
+    for tensors in prefetch.to_host(starmap(measured, raw_outputs(network, loader))):
+        found = Outcomes(*(tensor.numpy() for tensor in tensors))
+        yield found._replace(weights=found.weights.astype(np.float64))

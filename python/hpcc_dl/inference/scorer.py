@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Self
@@ -15,23 +15,26 @@ from hpcc_dl import devices
 from hpcc_dl.config import EvaluateOptions
 from hpcc_dl.data import prefetch
 from hpcc_dl.data.loader import Resident, in_order
-from hpcc_dl.errors import DataError, listing
+from hpcc_dl.errors import listing
 from hpcc_dl.inference import predict
+from hpcc_dl.inference.evaluation import Evaluation, OwnMetrics
 from hpcc_dl.inference.objective import objective_of
 from hpcc_dl.models.combining import task_of
 from hpcc_dl.models.model import Member, Model
 from hpcc_dl.options import items
 from hpcc_dl.preprocessing import coverage
+from hpcc_dl.preprocessing.features import Feature
 from hpcc_dl.preprocessing.pipeline import Examples, row_weights
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import resolve
-from hpcc_dl.records.source import Chunk, Records, no_rows
+from hpcc_dl.records.source import Chunk, Records
 from hpcc_dl.tasks.base import Answers
-from hpcc_dl.tasks.metrics import Metrics, MetricSet, Outcomes
+from hpcc_dl.tasks.metrics import Metric, Metrics, MetricSet, Outcomes
 
 Encoded = dict[str, Array]  # some rows, as one member's network takes them
 
+_OUTPUTS_AT_ONCE = 2**21
 _TOO_LARGE = "its values are too large for the network."
 _UNKNOWN = (
     "expected a value that the model knows, but each field is empty or unlike any in training: "
@@ -75,11 +78,13 @@ class ReadyMember:
         parts = (self.network.hidden(batch.inputs, layer) for batch in batches)
         return _gathered(part.reshape(len(part), -1).float() for part in parts)
 
-    def outcomes(self, chunk: Chunk, weight: str | None, kept: list[list[Tensor]]) -> Outcomes:
+    def outcomes(self, chunk: Chunk, weight: str | None) -> Iterator[Outcomes]:
         loader, network = self._loader(self.preprocessing.examples(chunk, weight)), self.network
-        return predict.outcomes(
-            network, self._objective, loader, kept if network.own_metrics else None
-        )
+        return predict.outcomes(network, self._objective, loader, bool(network.own_metrics))
+
+    def own_metrics(self) -> list[Metric]:
+        measures = self.network.own_metrics
+        return [OwnMetrics(measures, self._device)] if measures else []
 
     def _loader(self, examples: Examples) -> Resident:
         feeds = self.preprocessing.feeds
@@ -108,36 +113,32 @@ class Scorer:
 
     def watched(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         """All the rows of one job, which fails if a field's values are nearly all unseen."""
-        read = [member.preprocessing for member in self.members]
-        names = [feature.name for own in read for feature in own.features]
-        wanted = items(self._allow_unseen)
-        allowed = names if "*" in wanted else resolve("allow unseen", wanted, names)
-        features = [
-            feature
-            for own in read
-            for feature in own.features
-            if feature.name in own.coverage.settled and feature.name not in allowed
-        ]
-        return coverage.watched(features, chunks)
+        return coverage.watched(self._settled(), chunks)
+
+    def pieces(self, chunk: Chunk) -> Iterator[Chunk]:
+        """So few rows at a time that their outputs are small, however many classes there are."""
+        size = max(16, _OUTPUTS_AT_ONCE // self.task.width)
+        return (chunk.slice(start, start + size) for start in range(0, len(chunk), size))
 
     def evaluate(self, data: Records) -> Metrics:
+        return self.measure(data).result()
+
+    def measure(self, data: Records, wanted: Collection[str] | None = None) -> Evaluation:
+        """One worker's rows, which may be none. `wanted` names the metrics, if not all are."""
         self.task.check_target(data.selection)
-        metrics = MetricSet(self.task.metrics(ranking=True))
-        kept: list[list[Tensor]] = []
-        for chunk in self.watched(filter(len, data.chunks)):
+        alone = self.members[0] if len(self.members) == 1 else None
+        metrics = MetricSet(self.task.metrics() + (alone.own_metrics() if alone else []), wanted)
+        found = Evaluation(self.task.name, metrics, self._settled())
+        for chunk in filter(len, data.chunks):
+            found.watch(chunk)
             weight = data.selection.weight_field(chunk.columns.schema.names)
-            if len(self.members) == 1:
-                outcomes = self.members[0].outcomes(chunk, weight, kept)
-            else:
-                outcomes = self._joint_outcomes(chunk, weight)
-            for ordinal in chunk.ordinals[~np.isfinite(outcomes.losses)][:1]:
-                raise DataError(f"Row {ordinal:,}: {_TOO_LARGE}")
-            metrics.add(outcomes)
-        if not (found := metrics.result()):
-            raise no_rows("evaluate")
-        if kept:
-            found["metrics"] = predict.own_metrics(self.members[0].network, kept)
-        return {"task": self.task.name, **found}
+            for piece in self.pieces(chunk):
+                ordinals = piece.ordinals
+                for rows in (alone.outcomes if alone else self._joint_outcomes)(piece, weight):
+                    own, ordinals = np.split(ordinals, [len(rows.losses)])
+                    Problems(own).flag_rows(~np.isfinite(rows.losses), _TOO_LARGE)
+                    metrics.add(rows)
+        return found
 
     def score(
         self, chunk: Chunk, keep_bad_rows: bool = False, has_defaults: bool = False
@@ -184,13 +185,26 @@ class Scorer:
         problems.flag_rows(_overflowed(outputs), _TOO_LARGE)
         return Scored(self.task.answer(outputs), problems.found)
 
-    def _joint_outcomes(self, chunk: Chunk, weight: str | None) -> Outcomes:
+    def _settled(self) -> list[Feature]:
+        """The fields that seldom had an unseen value in training, and may not have them now."""
+        read = [member.preprocessing for member in self.members]
+        names = [feature.name for own in read for feature in own.features]
+        wanted = items(self._allow_unseen)
+        allowed = names if "*" in wanted else resolve("allow unseen", wanted, names)
+        return [
+            feature
+            for own in read
+            for feature in own.features
+            if feature.name in own.coverage.settled and feature.name not in allowed
+        ]
+
+    def _joint_outcomes(self, chunk: Chunk, weight: str | None) -> Iterator[Outcomes]:
         problems = Problems(chunk.ordinals)
         outputs = self.outputs(self.encode(chunk, problems))
         weights = row_weights(weight, chunk, problems) if weight else np.ones(len(chunk))
         targets = self.task.encode_all([chunk])
         # The task's own loss, since the members may each have had another.
-        return Outcomes(outputs, targets, self.task.blended_loss(outputs, targets), weights)
+        yield Outcomes(outputs, targets, self.task.blended_loss(outputs, targets), weights)
 
 
 def _overflowed(rows: Array) -> Array:

@@ -8,6 +8,7 @@ from hpcc_dl.errors import TrainingError
 from hpcc_dl.inference import predict
 from hpcc_dl.inference.objective import Objective
 from hpcc_dl.networks.interface import Network
+from hpcc_dl.records import serialization
 from hpcc_dl.tasks.metrics import Metrics, MetricSet
 
 
@@ -15,15 +16,10 @@ def validate(
     network: Network, objective: Objective, rows: Loader, monitor: str, comm: Communicator
 ) -> Metrics:
     """Gives every worker the loss, the accuracy and the monitored metric."""
-
-    def empty() -> MetricSet:
-        return MetricSet(objective.task.metrics(ranking=monitor.endswith("auc")))
-
-    metrics, found = empty(), {}
-    if len(rows):
-        metrics.add(predict.outcomes(network, objective, rows))
-    for message in comm.gather(metrics.to_bytes() if comm.rank else b"")[1:]:
-        metrics.merge(empty().load(message))
+    metrics, found = MetricSet(objective.task.metrics(), ("accuracy", monitor)), {}
+    for outcomes in predict.outcomes(network, objective, rows) if len(rows) else ():
+        metrics.add(outcomes)
+    _merge_into_first(metrics, comm)
     if comm.rank == 0 and (measured := metrics.result()):
         found = {name: measured.get(name) for name in ("rows", "loss", "accuracy", monitor)}
     found = json.loads(comm.broadcast(json.dumps(found).encode()))
@@ -33,3 +29,13 @@ def validate(
             "too few or of one class."
         )
     return found
+
+
+def _merge_into_first(metrics: MetricSet, comm: Communicator) -> None:
+    """In pairs, and then pairs of pairs, so that no worker holds more than two states."""
+    for step in (2**n for n in range((comm.size - 1).bit_length())):
+        leaving = [b""] * comm.size
+        if comm.rank % (2 * step) == step:
+            leaving[comm.rank - step] = serialization.of_arrays(metrics.to_arrays())
+        for message in filter(None, comm.all_to_all(leaving)):
+            metrics.merge(serialization.arrays_in(message)[0])

@@ -67,18 +67,29 @@ def watched(features: Sequence[Feature], chunks: Iterable[Chunk]) -> Iterator[Ch
     totals = np.zeros((len(features), 2), int)
     for chunk in chunks:
         if features and len(chunk) >= _GLANCE.start:
-            glance = chunk.take(np.arange(0, len(chunk), 1 + len(chunk) // _GLANCE.stop))
-            totals += [_count_unseen(feature, glance) for feature in features]
-        for feature, (unseen, values) in zip(features, totals, strict=True):
-            if values >= _MANY and unseen >= _NEARLY_ALL * values:
-                name = feature.name
-                raise DataError(
-                    f'Field "{name}": expected values like those in training, but '
-                    f"{unseen / values:.0%} are unlike any of them. Is it the same field, in the "
-                    f"same spelling and unit? If so, pass allowUnseen := '{name}' or "
-                    f"--allow-unseen '{name}'."
-                )
+            totals += count_unseen(features, glance(chunk))
+        check_unseen(features, totals)
         yield chunk
+
+
+def glance(chunk: Chunk) -> Chunk:
+    return chunk.take(np.arange(0, len(chunk), 1 + len(chunk) // _GLANCE.stop))
+
+
+def count_unseen(features: Sequence[Feature], chunk: Chunk) -> Array:
+    return np.array([_count_unseen(feature, chunk) for feature in features], int).reshape(-1, 2)
+
+
+def check_unseen(features: Sequence[Feature], counts: Array) -> None:
+    for feature, (unseen, values) in zip(features, counts, strict=True):
+        if values >= _MANY and unseen >= _NEARLY_ALL * values:
+            name = feature.name
+            raise DataError(
+                f'Field "{name}": expected values like those in training, but '
+                f"{unseen / values:.0%} are unlike any of them. Is it the same field, in the "
+                f"same spelling and unit? If so, pass allowUnseen := '{name}' or "
+                f"--allow-unseen '{name}'."
+            )
 
 
 def _live(features: Sequence[Feature]) -> list[Feature]:

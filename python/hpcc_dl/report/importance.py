@@ -30,7 +30,7 @@ def measure(
     orders = [rng.permutation(len(rows)) for _ in range(min(_MOST_REPEATS, _PASSES // len(groups)))]
 
     def loss(chunks: list[Chunk]) -> float:
-        return scorer.evaluate(Records(selection, chunks))["loss"]
+        return scorer.measure(Records(selection, chunks), ["loss"]).result()["loss"]
 
     usual = loss([rows])
     found = [

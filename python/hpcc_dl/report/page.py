@@ -10,8 +10,8 @@ from hpcc_dl.inference.scorer import Scorer
 from hpcc_dl.models.combining import task_of
 from hpcc_dl.models.model import Model
 from hpcc_dl.records.columns import Array
-from hpcc_dl.records.source import Records
-from hpcc_dl.report import charts, findings, importance, mistakes
+from hpcc_dl.report import charts, importance, mistakes
+from hpcc_dl.report.findings import Findings
 from hpcc_dl.tasks.metrics import Metrics
 
 _CURVES = ("loss", "accuracy")
@@ -19,8 +19,8 @@ _MOST_CLASSES_IN_A_MATRIX = 24
 _FIELDS_OF_A_MISTAKE = 5
 
 
-def render(model: Model, scorer: Scorer, data: Records | None) -> str:
-    """Without rows, the page has only what the model knows of its own training."""
+def render(model: Model, scorer: Scorer, found: Findings | None) -> str:
+    """Without findings, the page has only what the model knows of its own training."""
     task, provenance = task_of(model), model.provenance
     parts: dict[str, Any] = {"task": task, "provenance": provenance, "members": len(model.members)}
     if history := provenance.history:
@@ -29,8 +29,8 @@ def render(model: Model, scorer: Scorer, data: Records | None) -> str:
         parts["curves"] = {name: url for name, url in drawn.items() if url}
         parts["seconds"] = {name: part.sum() for name, part in seconds.items()}
         parts["time_chart"] = charts.time_spent([epoch["epoch"] for epoch in history], seconds)
-    if data is not None:
-        parts |= _of_rows(model, scorer.at(None, allow_unseen="*"), data)
+    if found is not None:
+        parts |= _of_rows(model, scorer.at(None, allow_unseen="*"), found)
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -41,25 +41,23 @@ def render(model: Model, scorer: Scorer, data: Records | None) -> str:
     return templates.get_template("page.html").render(parts)
 
 
-def _of_rows(model: Model, scorer: Scorer, data: Records) -> dict[str, Any]:
+def _of_rows(model: Model, scorer: Scorer, found: Findings) -> dict[str, Any]:
     task = task_of(model)
     features = {f.name: f for member in model.members for f in member.preprocessing.features}
-    found = findings.examine(scorer, task, data)
-    parts: dict[str, Any] = {"metrics": found.metrics, "sampled": len(found.sample)}
+    metrics, sample, worst = found.evaluation.result(), found.sample.rows, found.worst.rows
+    parts: dict[str, Any] = {"metrics": metrics, "sampled": len(sample)}
     fields = list(features)
     if len(fields) > 1:
-        parts["importances"] = importance.measure(scorer, fields, found.sample, data.selection)
+        parts["importances"] = importance.measure(scorer, fields, sample, found.selection)
         fields = [name for each in parts["importances"] for name in each.fields]
-    if len(found.worst):
+    if len(worst):
         worded = [name for name in fields if not mistakes.picture_shape(features[name])]
         parts["fields"] = shown = worded[:_FIELDS_OF_A_MISTAKE]
-        answers = scorer.score(found.worst).answers
-        parts["mistakes"] = mistakes.describe(
-            task, list(features.values()), shown, found.worst, answers
-        )
-    answers = scorer.score(found.sample).answers
-    parts["residuals"] = task.residuals(charts, task.encode_all([found.sample]), answers)
-    if cells := found.metrics.get("confusion"):
+        answers = scorer.score(worst).answers
+        parts["mistakes"] = mistakes.describe(task, list(features.values()), shown, worst, answers)
+    answers = scorer.score(sample).answers
+    parts["residuals"] = task.residuals(charts, task.encode_all([sample]), answers)
+    if cells := metrics.get("confusion"):
         parts |= _confusion(task.classes, cells)
     return parts
 

@@ -225,8 +225,8 @@ class Task(ABC):
         """A 1 for each row's class, or for each of its labels."""
         raise OptionError(f"predict needs a classifier, received a {self.name}. Use score.")
 
-    def metrics(self, ranking: bool) -> list[Metric]:
-        """Its metrics, with no rows yet. `ranking` adds the AUCs, which keep every output."""
+    def metrics(self) -> list[Metric]:
+        """Its metrics, with no rows yet."""
         return [Errors(self.restore)]
 
     # Ensembles

@@ -15,8 +15,9 @@ from hpcc_dl.records import limits
 from hpcc_dl.records.columns import Array, kind_of
 from hpcc_dl.records.labels import as_labels
 from hpcc_dl.records.selection import Selection
+from hpcc_dl.tasks.areas import Areas
 from hpcc_dl.tasks.base import Blend, Task
-from hpcc_dl.tasks.metrics import Areas, Decisions, Metric
+from hpcc_dl.tasks.metrics import Decisions, Metric
 from hpcc_dl.tasks.spelling import classes_of, places_among
 from hpcc_dl.tasks.targets import TargetField
 
@@ -48,9 +49,9 @@ class Classification(Task):
         """The classes that a metric is the mean of, given those that occur or are predicted."""
         return np.arange(self.width)
 
-    def metrics(self, ranking: bool) -> list[Metric]:
+    def metrics(self) -> list[Metric]:
         decisions = Decisions(self.labels, self.decide, self.averaged)
-        return [decisions, Areas(self.averaged)] if ranking else [decisions]
+        return [decisions, Areas(self.width, self.averaged)]
 
     def with_labels(self, labels: list[str]) -> "Classification":
         """`labels` start with its own."""

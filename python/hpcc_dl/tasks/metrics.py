@@ -1,19 +1,22 @@
 """Metrics as mergeable states, by scikit-learn's definitions. An undefined one is None."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple, Self
+from itertools import takewhile
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from hpcc_dl.errors import DataError
-from hpcc_dl.records import serialization
 from hpcc_dl.records.columns import Array
 
 Metrics = dict[str, Any]
-State = list[Any]  # of arrays, and empty until there are rows
+State = list[Any]  # of arrays
+
+# Of a confusion matrix. The first is all that 2,048 classes have.
+_CELLS_COUNTED, _CELLS_LISTED = 2**22, 100_000
 
 
 class Outcomes(NamedTuple):
@@ -23,23 +26,28 @@ class Outcomes(NamedTuple):
     targets: Array
     losses: Array
     weights: Array
+    raw: Array | None = None  # for a network that has metrics of its own
 
 
 @dataclass
 class Metric(ABC):
+    """Its state must stop growing with the rows."""
+
+    gives: ClassVar[tuple[str, ...]]  # the names in its result
     state: State = field(default_factory=list, init=False)
 
-    def add(self, rows: Outcomes) -> None:
-        self.merge(self._summarise(rows))
+    @abstractmethod
+    def add(self, rows: Outcomes) -> None: ...
+
+    def packed(self) -> State:
+        """What another worker's `merge` takes."""
+        return self.state
 
     def merge(self, other: State) -> None:
         self.state = self._combine(other) if self.state and other else self.state or other
 
     @abstractmethod
     def result(self) -> Metrics: ...
-
-    @abstractmethod
-    def _summarise(self, rows: Outcomes) -> State: ...
 
     def _combine(self, other: State) -> State:
         return [ours + theirs for ours, theirs in zip(self.state, other, strict=True)]
@@ -48,41 +56,42 @@ class Metric(ABC):
 class MetricSet:
     """The loss and a task's metrics. However the rows are divided, the result is the same."""
 
-    def __init__(self, metrics: list[Metric]) -> None:
-        self._metrics = [_Loss(), *metrics]
+    def __init__(self, metrics: list[Metric], wanted: Collection[str] | None = None) -> None:
+        chosen = (each for each in metrics if wanted is None or set(wanted) & set(each.gives))
+        self._metrics = [_Loss(), *chosen]
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._metrics[0].state
 
     def add(self, rows: Outcomes) -> None:
         for metric in self._metrics:
             metric.add(rows)
 
-    def merge(self, other: Self) -> None:
-        for ours, theirs in zip(self._metrics, other._metrics, strict=True):
-            ours.merge(theirs.state)
+    def to_arrays(self) -> dict[str, Array]:
+        states = [] if self.is_empty else [metric.packed() for metric in self._metrics]
+        return {f"{m}.{n}": part for m, state in enumerate(states) for n, part in enumerate(state)}
+
+    def merge(self, arrays: Mapping[str, Array]) -> None:
+        """Takes in another's `to_arrays`, among which there may be other arrays."""
+        for m, metric in enumerate(self._metrics):
+            names = takewhile(arrays.__contains__, (f"{m}.{n}" for n in range(len(arrays))))
+            if state := [arrays[name] for name in names]:
+                metric.merge(state)
 
     def result(self) -> Metrics:
         """The figures and then the tables, or nothing if there are no rows."""
         found: Metrics = {}
-        for own in (metric.result() for metric in self._metrics if metric.state):
+        for own in (metric.result() for metric in self._metrics if not self.is_empty):
             if "classes" in found and "classes" in own:
                 own["classes"] = list(map(dict.__or__, found["classes"], own["classes"]))
             found |= own
         return dict(sorted(found.items(), key=lambda item: isinstance(item[1], list)))
 
-    def to_bytes(self) -> bytes:
-        states = [metric.state for metric in self._metrics]
-        arrays = {f"{m}.{n}": a for m, state in enumerate(states) for n, a in enumerate(state)}
-        return serialization.of_arrays(arrays, list(map(len, states)))
-
-    def load(self, message: bytes) -> Self:
-        arrays, lengths = serialization.arrays_in(message)
-        for m, metric in enumerate(self._metrics):
-            metric.state = [arrays[f"{m}.{n}"] for n in range(lengths[m])]
-        return self
-
 
 class _Loss(Metric):
-    def _summarise(self, rows: Outcomes) -> State:
-        return [len(rows.losses), rows.weights.sum(), _total(rows.losses, rows.weights)]
+    def add(self, rows: Outcomes) -> None:
+        self.merge([len(rows.losses), rows.weights.sum(), _total(rows.losses, rows.weights)])
 
     def result(self) -> Metrics:
         rows, weight, loss = self.state
@@ -95,15 +104,16 @@ class _Loss(Metric):
 class Errors(Metric):
     """The mean absolute error, the root mean squared error and R², each averaged over outputs."""
 
+    gives = ("mae", "rmse", "r2")
     restore: Callable[[Array], Array]
 
-    def _summarise(self, rows: Outcomes) -> State:
+    def add(self, rows: Outcomes) -> None:
         targets, weights = self.restore(rows.targets), rows.weights
         errors, weight = self.restore(rows.outputs) - targets, weights.sum()
         # Measured from one of the rows, a constant has a spread of exactly 0.
         mean = targets[0] + _total(targets - targets[0], weights) / (weight or 1)
         sums = [_total(part, weights) for part in (abs(errors), errors**2, (targets - mean) ** 2)]
-        return [len(weights), weight, *sums, mean]
+        self.merge([len(weights), weight, *sums, mean])
 
     def _combine(self, other: State) -> State:
         """Chan's update, since sums of squares about 0 would lose a small spread to rounding."""
@@ -125,11 +135,12 @@ class Errors(Metric):
 class Decisions(Metric):
     """Accuracy, and each class's precision, recall and F1. Targets are class numbers or flags."""
 
+    gives = ("accuracy", "precision", "recall", "f1")
     labels: list[str]
     decide: Callable[[Array], Array]
     averaged: Callable[[Array], Array]
 
-    def _summarise(self, rows: Outcomes) -> State:
+    def add(self, rows: Outcomes) -> None:
         chosen, targets, weights = self.decide(rows.outputs), rows.targets, rows.weights
         sums: list[Array]
         if targets.ndim == 1:
@@ -141,7 +152,7 @@ class Decisions(Metric):
             hits = (chosen == targets).all(axis=1)
             sums = [weights @ flags for flags in (targets, chosen, targets & chosen)]
             counts = [targets.sum(axis=0), chosen.sum(axis=0)]
-        return [weights.sum(), _total(hits, weights), *sums, *counts]
+        self.merge([weights.sum(), _total(hits, weights), *sums, *counts])
 
     def result(self) -> Metrics:
         weight, hits, actual, claimed, right, rows, predictions = self.state
@@ -160,68 +171,47 @@ class Decisions(Metric):
 
 
 @dataclass
-class Areas(Metric):
-    """Each class's ROC AUC and average precision. To be exact, it keeps every row's outputs."""
-
-    averaged: Callable[[Array], Array]
-
-    def _summarise(self, rows: Outcomes) -> State:
-        return [rows.outputs, rows.targets, rows.weights]
-
-    def _combine(self, other: State) -> State:
-        return self.state + other
-
-    def result(self) -> Metrics:
-        outputs, targets, weights = (np.concatenate(self.state[part::3]) for part in range(3))
-        classes = [
-            _areas(targets == n if targets.ndim == 1 else targets[:, n], scores, weights)
-            for n, scores in enumerate(outputs.T)
-        ]
-        found: Metrics = {}
-        for name in ("roc_auc", "pr_auc"):
-            figures = [classes[n][name] for n in self.averaged(np.ones(len(classes), bool))]
-            known = [figure for figure in figures if figure is not None]
-            found[name] = float(np.mean(known)) if known else None
-        return found | {"classes": classes}
-
-
-@dataclass
 class Confusion(Metric):
-    """Only the cells that have rows, since there may be thousands of classes."""
+    """Only the cells that have rows, since there may be thousands of classes.
 
+    If they are too many to list, a last cell without labels has the rows of the rarest.
+    """
+
+    gives = ("confusion",)
     labels: list[str]
     decide: Callable[[Array], Array]
 
-    def _summarise(self, rows: Outcomes) -> State:
-        return list(np.unique_counts(rows.targets * len(self.labels) + self.decide(rows.outputs)))
+    def add(self, rows: Outcomes) -> None:
+        cells = rows.targets.astype(np.int64) * len(self.labels) + self.decide(rows.outputs)
+        self.merge([*np.unique_counts(cells), len(cells)])
 
     def _combine(self, other: State) -> State:
-        cells, places = np.unique_inverse(np.append(self.state[0], other[0]))
-        return [cells, np.bincount(places, np.append(self.state[1], other[1])).astype(np.int64)]
+        (cells, counts, rows), (coming, more, more_rows) = self.state, other
+        places = cells.searchsorted(coming)
+        is_new = cells.take(places, mode="clip") != coming
+        cells = np.insert(cells, places[is_new], coming[is_new])
+        counts = np.insert(counts, places[is_new], 0)
+        counts[places + is_new.cumsum() - is_new] += more
+        most = _CELLS_COUNTED if len(cells) <= _CELLS_COUNTED else _CELLS_COUNTED // 2
+        return [*_commonest(cells, counts, most), rows + more_rows]
 
     def result(self) -> Metrics:
-        labels, width = self.labels, len(self.labels)
-        return {
-            "confusion": [
-                {"actual": labels[cell // width], "predicted": labels[cell % width], "rows": rows}
-                for cell, rows in sorted(zip(*(part.tolist() for part in self.state), strict=True))
-            ]
-        }
+        (cells, counts, total), labels, width = self.state, self.labels, len(self.labels)
+        cells, counts = _commonest(cells, counts, _CELLS_LISTED)
+        listed = [
+            {"actual": labels[cell // width], "predicted": labels[cell % width], "rows": rows}
+            for cell, rows in zip(cells.tolist(), counts.tolist(), strict=True)
+        ]
+        if rest := int(total - counts.sum()):
+            listed.append({"actual": "", "predicted": "", "rows": rest})
+        return {"confusion": listed}
 
 
-def _areas(truth: Array, scores: Array, weights: Array) -> Metrics:
-    if not weights[truth].any():
-        return {"roc_auc": None, "pr_auc": None}
-    order = np.argsort(-scores)
-    ends = np.append(np.flatnonzero(np.diff(scores[order])), len(scores) - 1)
-    positives = np.append(0, np.cumsum((weights * truth)[order])[ends])
-    negatives = np.append(0, np.cumsum((weights * ~truth)[order])[ends])
-    precisions = positives[1:] / np.maximum(positives + negatives, np.finfo(float).tiny)[1:]
-    area = np.trapezoid(positives, negatives) / positives[-1]
-    return {
-        "roc_auc": float(area / negatives[-1]) if negatives[-1] else None,
-        "pr_auc": float(np.diff(positives) @ precisions / positives[-1]),
-    }
+def _commonest(cells: Array, counts: Array, most: int) -> tuple[Array, Array]:
+    if len(cells) <= most:
+        return cells, counts
+    kept = np.sort(np.argsort(-counts, kind="stable")[:most])
+    return cells[kept], counts[kept]
 
 
 def _total(values: Array, weights: Array) -> Array:

@@ -157,8 +157,8 @@ class SingleLabel(Classification):
     def one_hot(self, outputs: Array) -> Array:
         return self.decide(outputs)[:, None] == np.arange(self.width)
 
-    def metrics(self, ranking: bool) -> list[Metric]:
-        return [*super().metrics(ranking), Confusion(self.labels, self.decide)]
+    def metrics(self) -> list[Metric]:
+        return [*super().metrics(), Confusion(self.labels, self.decide)]
 
     def why_not_with(self, other: Self) -> None:
         return None

@@ -18,6 +18,7 @@ from hpcc_dl.inference.objective import Objective
 from hpcc_dl.networks.interface import Network
 
 _HALVINGS = 25
+_BANDS, _BAND = 2_048, 1 / 32  # taking each band at its mean moves the rate by under 0.02%
 _SCALES = np.geomspace(1, 8, 43).tolist()  # 5% apart
 
 
@@ -46,15 +47,20 @@ def calibrate(
     """Shifts a binary classifier's log-odds until it expects as many positives as there are."""
     if (bias := network.output_bias) is None:
         return
-    parts = [predict.outcomes(network, objective, loader) for loader in loaders if len(loader)]
-    odds = [np.divide(*part.outputs.astype(np.float64).clip(min=1e-30).T) for part in parts]
+    # For each narrow band of log-odds: its rows' weight, their total log-odds, and the positives.
+    sums = np.zeros((3, _BANDS))
+    for loader in filter(len, loaders):
+        for rows in predict.outcomes(network, objective, loader):
+            against, towards = np.log(rows.outputs.astype(np.float64).clip(min=1e-30)).T
+            odds = np.nan_to_num(towards - against)
+            bands = (odds / _BAND + _BANDS // 2).clip(0, _BANDS - 1).astype(int)
+            sums += [np.bincount(bands, rows.weights * v, _BANDS) for v in (1, odds, rows.targets)]
+    sums = np.sum(comm.all_gather(sums.tolist()), axis=0)
+    weights, totals, positives = sums[:, sums[0] > 0]
     low, high = -10.0, 10.0
     for _ in range(_HALVINGS):
         shift = (low + high) / 2
-        surplus = sum(
-            float(part.weights @ (1 / (1 + against * np.exp(-shift)) - part.targets))
-            for part, against in zip(parts, odds, strict=True)
-        )
-        low, high = (shift, high) if sum(comm.all_gather(surplus)) < 0 else (low, shift)
+        expected = weights @ (1 / (1 + np.exp(-totals / weights - shift)))
+        low, high = (shift, high) if expected < positives.sum() else (low, shift)
     with torch.no_grad():
         bias[-1] += shift

@@ -14,7 +14,7 @@ from hpcc_dl.embed.wire import Kind
 from hpcc_dl.errors import DeepLearningError
 from hpcc_dl.jobs import ml_core
 from hpcc_dl.records.ecl import cells
-from hpcc_dl.worker import doctor, requests, scoring
+from hpcc_dl.worker import doctor, measuring, requests, scoring
 from hpcc_dl.worker.caller import Caller
 from hpcc_dl.worker.process import process_at
 
@@ -31,6 +31,8 @@ def serve(line: socket.socket, running_jobs: Callable[[], int]) -> None:
                 scoring.answer(caller, request, running_jobs)
             elif request["job"] == "doctor":
                 doctor.answer(caller, request)
+            elif request["job"] in ("evaluate", "report"):
+                measuring.answer(caller, request)
             elif request["job"] in ("learn", "apply"):
                 _run_on_cells(caller, request)
             else:

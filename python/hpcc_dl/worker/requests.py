@@ -10,7 +10,7 @@ from hpcc_dl.cluster.rendezvous import World, listen
 from hpcc_dl.config import EvaluateOptions, FitOptions
 from hpcc_dl.embed import wire
 from hpcc_dl.embed.wire import Kind
-from hpcc_dl.inference.scorer import Scorer, with_threshold
+from hpcc_dl.inference.scorer import with_threshold
 from hpcc_dl.jobs import fit, legacy, results
 from hpcc_dl.jobs.cross_validate import cross_validate
 from hpcc_dl.jobs.describe import describe
@@ -57,8 +57,6 @@ def answer(caller: Caller, request: dict[str, Any]) -> None:
     found = _JOBS[request["job"]](asked)
     if isinstance(found, Model):
         caller.give(found)
-    elif isinstance(found, str):
-        caller.say(Kind.RESULT, found)
     elif found is not None:  # of several workers, only one has anything to give
         caller.result(found)
     wire.send(caller.line, Kind.END)
@@ -104,18 +102,6 @@ def _combine(how: Callable[[list[Model], str], Model], asked: _Asked) -> Model:
     return how([sent.open() for sent in asked.models], asked.workunit)
 
 
-def _report(asked: _Asked) -> str:
-    from hpcc_dl.report import page  # matplotlib is slow to load, and few jobs need it
-
-    model = asked.model()
-    return page.render(model, Scorer(model, EvaluateOptions.of(asked.options)), asked.given)
-
-
-def _evaluate(asked: _Asked) -> dict[str, Any]:
-    scorer = Scorer(asked.model(), EvaluateOptions.of(asked.options))
-    return results.evaluation(scorer.evaluate(asked.data))
-
-
 def _inspect(asked: _Asked) -> dict[str, Any]:
     return results.overview(asked.model()) | {"version": version(asked.models[0].content)}
 
@@ -125,15 +111,13 @@ def _threshold(asked: _Asked) -> Model:
     return with_threshold(asked.model(), threshold)
 
 
-_JOBS: dict[str, Callable[[_Asked], Model | str | dict[str, Any] | None]] = {
+_JOBS: dict[str, Callable[[_Asked], Model | dict[str, Any] | None]] = {
     "fit": lambda asked: _fit(asked, FitOptions.of(asked.options)),
     "train": lambda asked: _fit(asked, legacy.fit_options(**asked.options)),
     "search": _search,
     "folds": _folds,
     "ensemble": partial(_combine, combining.ensemble),
     "average": partial(_combine, combining.average),
-    "report": _report,
-    "evaluate": _evaluate,
     "inspect": _inspect,
     "threshold": _threshold,
     "summary": lambda asked: {"layers": fit.preview(asked.network, asked.given)},

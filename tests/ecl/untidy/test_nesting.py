@@ -36,6 +36,8 @@ def test_evaluate_may_depend_on_a_row_or_a_pass_and_sees_every_workers_rows(site
         ends := DATASET(4, TRANSFORM({REAL x}, SELF.x := 120 + 20 * COUNTER), DISTRIBUTED);
         OUTPUT(PROJECT(ends, TRANSFORM({UNSIGNED rowCount; REAL precision}, last := LEFT.x;
             SELF := model.evaluate(trained, prepared(points(x <= last)), threshold := 0))), NAMED('by_row'));
+        OUTPUT(PROJECT(ends, TRANSFORM({UNSIGNED rowCount; REAL recall},
+            SELF := model.evaluate(trained, prepared(points), threshold := IF(LEFT.x < 150, 0, 1)))), NAMED('by_option'));
         fewer(DATASET(pointRec) some) := FUNCTION
             scored := model.score(trained, some);
             RETURN PROJECT(scored(value > 0, x > 200 - model.evaluate(trained, prepared(some)).rowCount * 3 / 4), pointRec);
@@ -48,6 +50,7 @@ def test_evaluate_may_depend_on_a_row_or_a_pass_and_sees_every_workers_rows(site
         {"rowcount": count, "precision": pytest.approx((count - 120) / count)}
         for count in (140, 160, 180, 200)
     ]
+    assert workunit["by_option"] == [{"rowcount": 200, "recall": recall} for recall in (1, 0, 0, 0)]
     assert workunit["left"] == 113
 
 

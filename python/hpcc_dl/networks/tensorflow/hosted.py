@@ -108,7 +108,7 @@ class Hosted:
             "trained": self._trained(),
             "bias": next((name for name, weight in self._weights.items() if weight is bias), None),
             "loss_is_by_row": loss.is_by_row if loss else None,
-            "metrics": list(self._made.metrics),
+            "metrics": [(name, each.is_by_row) for name, each in self._made.metrics.items()],
         }
 
     def answer(self, what: str, given: Any, arguments: dict[str, Any]) -> Reply:

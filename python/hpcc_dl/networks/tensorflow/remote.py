@@ -59,7 +59,7 @@ class TensorFlowNetwork(Network):
         self.head_positions = set(found["heads"])
         if found["loss_is_by_row"] is not None:
             self.own_loss = _Measure(self, None, found["loss_is_by_row"])
-        self.own_metrics = {name: _Measure(self, name) for name in found["metrics"]}
+        self.own_metrics = {name: _Measure(self, name, by_row) for name, by_row in found["metrics"]}
 
     def forward(self, inputs: Inputs, training: bool) -> Tensor:
         if training:
