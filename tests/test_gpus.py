@@ -1,7 +1,11 @@
 """Which build of PyTorch a card gets. The capabilities are those that NVIDIA publishes."""
 
+import os
 import shutil
 import subprocess
+import sys
+import uuid
+from contextlib import ExitStack
 
 import pytest
 import torch
@@ -116,3 +120,41 @@ def test_cards_are_read_from_the_drivers_library(status, expected, tmp_path, mon
     monkeypatch.setattr(gpus, "_PCI_DEVICES", tmp_path / "pci")
 
     assert gpus.present.__wrapped__() == expected
+
+
+@pytest.fixture
+def cards_of_its_own(monkeypatch):
+    """Names that no other run of these tests claims."""
+    names = [f"GPU-{uuid.uuid4()}" for _ in range(3)]
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", ",".join(names))
+    return names
+
+
+def test_each_job_takes_the_gpu_that_fewest_have_and_frees_it_by_dying(cards_of_its_own):
+    program = "from hpcc_dl import gpus; held = gpus.claim(range(3)); print(held[0]); input()"
+    command, pipe = [sys.executable, "-u", "-c", program], subprocess.PIPE
+
+    with ExitStack() as stack:
+
+        def start(**variables):
+            job = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=os.environ | variables)
+            stack.callback(stack.enter_context(job).kill)
+            return job
+
+        jobs = {int(job.stdout.readline()): job for job in [start() for _ in range(3)]}
+        assert sorted(jobs) == [0, 1, 2]
+        assert int(start().stdout.readline()) == 0
+        jobs[2].kill()
+        jobs[2].wait()
+        backwards = ",".join(reversed(cards_of_its_own))
+        assert int(start(CUDA_VISIBLE_DEVICES=backwards).stdout.readline()) == 0
+        assert int(start().stdout.readline()) == 1
+
+
+def test_a_job_never_moves_to_another_kind_of_card(cards_of_its_own, monkeypatch):
+    monkeypatch.setattr(gpus, "visible", lambda: Gpus("580.65", (T4, V100)))
+
+    (first, holder), (second, other) = gpus.claim(range(2)), gpus.claim(range(2))
+
+    with holder, other:
+        assert (first, second) == (0, 0)

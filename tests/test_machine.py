@@ -1,6 +1,13 @@
+import os
+import subprocess
+import time
+from contextlib import ExitStack
+
+import psutil
 import pytest
 
-from hpcc_dl import disk, machine
+from ecl.harness.workunits import wait_for
+from hpcc_dl import crowding, disk, machine
 
 GB = 2**30
 V1, V2 = "sys/fs/cgroup/memory/", "sys/fs/cgroup/"
@@ -79,3 +86,21 @@ def test_the_site_chooses_the_spool_folder(monkeypatch):
     assert str(disk.spool_folder()) == "/scratch/job"
     monkeypatch.setenv("HPCC_DL_SPOOL", "/nvme")
     assert str(disk.spool_folder()) == "/nvme"
+
+
+def test_openmp_is_outnumbered_only_while_another_process_wants_the_core(monkeypatch):
+    monkeypatch.setattr(crowding, "_SECONDS_TO_RESUME", 0.2)
+    usual, own = os.sched_getaffinity(0), psutil.Process()
+
+    with ExitStack() as stack:
+        stack.callback(os.sched_setaffinity, 0, usual)
+        os.sched_setaffinity(0, [min(usual)])
+        threads = own.num_threads() + 1  # with the one that watches
+        stack.enter_context(crowding.giving_way())
+        with subprocess.Popen(["sh", "-c", "while :; do :; done"]) as rival, ExitStack() as ending:
+            ending.callback(rival.kill)
+            deadline = time.monotonic() + 60
+            while own.num_threads() <= threads + os.cpu_count():
+                assert time.monotonic() < deadline
+
+        wait_for(lambda: own.num_threads() <= threads, "the sleeping threads to end")

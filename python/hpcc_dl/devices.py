@@ -3,14 +3,16 @@
 import ctypes
 import os
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
+from functools import cache
 
 import torch
 
-from hpcc_dl import gpus, machine
+from hpcc_dl import crowding, gpus, machine
 from hpcc_dl.errors import OptionError
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_claim_for_life = cache(gpus.claim)  # as CUDA holds memory on a GPU until the process ends
 
 
 def ready() -> None:
@@ -35,6 +37,8 @@ def choose(wanted: str) -> torch.device:
     ready()
     share_cores(1)
     if wanted != "cpu" and gpu_count():
+        if not torch.cuda.is_initialized():  # or this process already has its own
+            _take_gpu(range(gpu_count()))
         return torch.device("cuda", torch.cuda.current_device())
     if wanted == "gpu":
         absent = f"device: expected a GPU, but PyTorch {torch.__version__} finds none."
@@ -43,8 +47,12 @@ def choose(wanted: str) -> torch.device:
 
 
 @contextmanager
-def taken(gpu: int | None, cores: Collection[int], sharing: int) -> Iterator[torch.device]:
-    """Keeps this worker to its own cores, on a node that has `sharing` workers."""
+def taken(choices: range, cores: Collection[int], sharing: int) -> Iterator[torch.device]:
+    """Keeps this worker to its own cores, on a node where its job has `sharing` workers.
+
+    It takes one of the GPUs in `choices`, if there are any. Its number of threads takes no account
+    of other jobs, since that number decides the order in which sums are rounded.
+    """
     before = os.sched_getaffinity(0)
     # A container with a quota sees the cores of other containers too, so none is its own.
     has_quota = machine.allowed_cores() < len(before)
@@ -52,12 +60,17 @@ def taken(gpu: int | None, cores: Collection[int], sharing: int) -> Iterator[tor
         os.sched_setaffinity(0, before if has_quota else cores)
     share_cores(sharing if has_quota else 1)
     torch.set_num_threads(min(torch.get_num_threads(), len(cores)))
-    if gpu is not None:
-        torch.cuda.set_device(gpu)
     try:
-        yield torch.device("cpu") if gpu is None else torch.device("cuda", gpu)
+        with crowding.giving_way() if torch.get_num_threads() > 1 else nullcontext():
+            yield _take_gpu(choices) if choices else torch.device("cpu")
     finally:
         os.sched_setaffinity(0, before)
+
+
+def _take_gpu(choices: range) -> torch.device:
+    gpu, _ = _claim_for_life(choices)
+    torch.cuda.set_device(gpu)
+    return torch.device("cuda", gpu)
 
 
 def share_cores(jobs: int) -> None:

@@ -1,10 +1,14 @@
 """This node's NVIDIA cards, and which builds of PyTorch can use them. Nothing here starts CUDA."""
 
 import ctypes
+import errno
 import os
+import socket
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import count
 from pathlib import Path
 
 _LIBRARY = "libnvidia-ml.so.1"
@@ -106,6 +110,29 @@ def visible() -> Gpus:
         if any(name == str(number) or card.uuid.startswith(name) for name in names)
     )
     return replace(gpus, cards=kept, fault=gpus.fault if names else "")
+
+
+def claim(choices: Sequence[int]) -> tuple[int, socket.socket]:
+    """The first of these GPUs that has the fewest claims on it, and what holds this claim.
+
+    A claim is a name that a socket is bound to. The system gives each name to one process of the
+    node, whoever its user is, and frees it when that process ends.
+    """
+    if len({card.name for card in visible().cards}) > 1:
+        choices = choices[:1]  # another kind of card would give the seed another result
+    stated, holder = os.environ.get("CUDA_VISIBLE_DEVICES"), socket.socket(socket.AF_UNIX)
+
+    def is_won(gpu: int, earlier: int) -> bool:
+        card = stated.split(",")[gpu].strip() if stated else gpu
+        try:
+            holder.bind(f"\0hpcc-dl gpu {card} claim {earlier}")
+        except OSError as error:
+            if error.errno == errno.EADDRINUSE:
+                return False
+            raise
+        return True
+
+    return next(gpu for earlier in count() for gpu in choices if is_won(gpu, earlier)), holder
 
 
 @cache

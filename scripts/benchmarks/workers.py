@@ -28,7 +28,9 @@ def report(folder: Path, rounds: int) -> None:
     get = [COMMAND, "datasets", "get", "mnist", "--to", folder]
     subprocess.run(get, check=True, capture_output=True)
     pinned = [["taskset", "--cpu-list", str(core)] for core in cores]
+    (folder / "some").write_bytes((folder / "mnist_train").read_bytes()[: 785 * CNN_ROWS])
     _scaling(folder, pinned, rounds)
+    _sharing(folder, cores, rounds)
     with _running(*[[*pinned[1], "sh", "-c", "while :; do :; done"]] * 3):
         _race("Second worker on a quarter of its core", folder, pinned, "127.0.0.1", lambda: 0)
     if os.geteuid():
@@ -40,7 +42,6 @@ def report(folder: Path, rounds: int) -> None:
 
 
 def _scaling(folder: Path, pinned: Prefixes, rounds: int) -> None:
-    (folder / "some").write_bytes((folder / "mnist_train").read_bytes()[: 785 * CNN_ROWS])
     flags = ["some", "--cnn", "32,64", "--roles", "image: pixels[28, 28, 1]", "--epochs", "3"]
     flags += ["--validation-share", "0"]
     # Two runs that never meet show how much two cores can give on this machine.
@@ -64,6 +65,24 @@ def _scaling(folder: Path, pinned: Prefixes, rounds: int) -> None:
         print(
             f"{name:12}{median(found):8,.0f}{min(found):8,.0f}{max(found):8,.0f}{ratio:10.2f}",
             flush=True,
+        )
+
+
+def _sharing(folder: Path, cores: list[int], rounds: int) -> None:
+    """Jobs that know nothing of each other, on the same two cores."""
+    both = [["taskset", "--cpu-list", ",".join(map(str, cores))]]
+    flags = ["some", "--mlp", "512,512", "--epochs", "1000", "--validation-share", "0"]
+    speeds: dict[int, list[float]] = {jobs: [] for jobs in (1, 2, 4)}
+    for jobs in [*speeds] * rounds:
+        with ExitStack() as stack:
+            trainings = [_training(folder, both, "127.0.0.1", flags) for _ in range(jobs)]
+            runs = [stack.enter_context(training) for training in trainings]
+            each = [median(speed for _, speed in islice(epochs, 3, 8)) for epochs in runs]
+            speeds[jobs].append(sum(each))
+    print("\nJobs at once  rows/s in all  it / one")
+    for jobs, found in speeds.items():
+        print(
+            f"{jobs:12}{median(found):15,.0f}{median(found) / median(speeds[1]):10.2f}", flush=True
         )
 
 

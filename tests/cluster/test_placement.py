@@ -44,6 +44,22 @@ def test_devices_are_given_out(offers, device, workers, expected, nccl):
     assert placement.each_has_own_gpu(offers, slots) == nccl
 
 
+@pytest.mark.parametrize(
+    ("offers", "workers", "expected"),
+    [
+        (nodes(4), 1, [[0, 1, 2, 3]]),
+        (nodes(5, processes=2), 2, [[0, 2, 4], [1, 3]]),
+        (nodes(2, 3), 3, [[0], [1], [0, 1, 2]]),
+        (nodes(2), 3, [[0], [1], [0]]),
+        (nodes(0, 1), 2, [[0], []]),
+    ],
+)
+def test_a_jobs_workers_choose_among_different_gpus(offers, workers, expected):
+    slots = placement.slots(offers, "auto", workers)
+
+    assert [list(placement.gpu_choices(offers, slots, slot)) for slot in slots] == expected
+
+
 def test_a_gpu_that_no_worker_has_is_refused():
     with pytest.raises(OptionError, match="expected a GPU"):
         placement.slots(nodes(0, 0), "gpu", 1)

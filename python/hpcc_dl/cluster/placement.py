@@ -99,6 +99,19 @@ def each_has_own_gpu(offers: Sequence[Offer], chosen: Sequence[Slot]) -> bool:
     return len(gpus) == len(chosen)
 
 
+def gpu_choices(offers: Sequence[Offer], chosen: Sequence[Slot], slot: Slot) -> range:
+    """The GPUs that could stand for a slot's own. Slots that have different ones share none."""
+    if slot.gpu is None:
+        return range(0)
+    own = offers[slot.process]
+    used = {
+        other.gpu
+        for other in chosen
+        if (offers[other.process].host, offers[other.process].visible) == (own.host, own.visible)
+    }
+    return range(slot.gpu, own.gpus, len(used - {None}))
+
+
 def _in_turn(offers: Sequence[Offer], device: str) -> Iterator[Slot]:
     first = _on_gpus(offers, device)
     if device == "gpu" and not first:

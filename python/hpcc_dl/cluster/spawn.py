@@ -114,7 +114,8 @@ class Workers:
     @contextmanager
     def _in_slot(self, rank: int, options: FitOptions, listener: Listener) -> Iterator[Worker]:
         slot, hosts = self.slots[rank], [self.offers[slot.process].host for slot in self.slots]
-        with devices.taken(slot.gpu, slot.cores, hosts.count(hosts[rank])) as device:
+        choices = placement.gpu_choices(self.offers, self.slots, slot)
+        with devices.taken(choices, slot.cores, hosts.count(hosts[rank])) as device:
             if len(self.slots) == 1:
                 yield Worker(device, listener)
                 return
