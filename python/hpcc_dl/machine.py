@@ -9,6 +9,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import product
 from pathlib import Path
 
@@ -37,13 +38,17 @@ def cores() -> int:
 
 def allowed_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     """The cores that this process may run on, or fewer where its container has a quota."""
-    usable = len(os.sched_getaffinity(0))
+    return min(len(os.sched_getaffinity(0)), _quota(cgroup))
+
+
+@cache  # reading it would take a twentieth of a Roxie request
+def _quota(cgroup: Path) -> int:
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         with suppress(OSError, ValueError):  # the other version of cgroups, or no quota
             quota, period = map(int, " ".join((cgroup / f).read_text() for f in files).split())
             if quota > 0:
-                return min(usable, math.ceil(quota / period))
-    return usable
+                return math.ceil(quota / period)
+    return sys.maxsize
 
 
 def free_memory(root: Path = Path("/")) -> int:

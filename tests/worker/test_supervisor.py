@@ -13,7 +13,6 @@ from collections import namedtuple
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
-from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -22,8 +21,10 @@ from ecl.harness.workunits import wait_for
 from hpcc_dl import __version__
 from hpcc_dl.embed import activities, answering, job
 from hpcc_dl.errors import DeepLearningError, WorkerError
+from hpcc_dl.models import model as stored
 from hpcc_dl.worker import pool
-from hpcc_dl.worker.process import Call
+from hpcc_dl.worker.process import Call, Process
+from making import mlp, weights
 
 Block = namedtuple("Block", "ordinal sizes bytes")
 Part = namedtuple("Part", "part bytes")
@@ -135,10 +136,26 @@ def test_a_published_model_goes_on_loading_after_its_request_has_timed_out(parts
     assert processes("dl-score") == [loading]
 
 
+def test_a_spare_loads_a_published_model_without_a_request(parts):
+    answers = score(parts, published=True)
+    (first,) = processes("dl-score")
+    blocks = [*BLOCKS, *(BLOCKS[1]._replace(ordinal=n) for n in range(101, 1_000, 100))]
+    under_way = answering.score(request("score", published=True), parts[:2], blocks)
+    assert next(row for row in under_way if row[0]) == answers[0]
+
+    # These parts have only the version, so a process that asked for the model would fail.
+    assert score(parts[:2], published=True) == answers
+    assert len(processes("dl-score")) == 2
+    first.kill()
+    wait_for(lambda: not first.is_running(), "the supervisor to notice")
+    assert score(parts[:2], published=True) == answers
+
+
 def held(minutes, model, publisher=None, **state):
-    state = {"caller": None, "is_busy": False, "is_loading": False} | state
-    since = time.monotonic() - 60 * minutes
-    return SimpleNamespace(job="score", since=since, model=model, publisher=publisher, **state)
+    state = {"caller": None, "is_busy": False, "is_loading": False, "copy": None} | state
+    process, since = object.__new__(Process), time.monotonic() - 60 * minutes
+    vars(process).update(job="score", since=since, model=model, publisher=publisher, **state)
+    return process
 
 
 def test_one_process_of_a_published_model_outlasts_the_rest_while_roxie_runs():
@@ -164,6 +181,8 @@ def test_published_requests_wait_their_turn_but_never_for_long(monkeypatch):
     assert not pool.may_load(call(waited=2), [loading])
     assert pool.may_load(call(publisher=None), [loading, busy])
     assert pool.free_for(call(), [held(0, "another query's", 1)]) is None
+    assert pool.free_for(call(publisher=None), [held(0, "a", 1)]) is None
+    assert pool.free_for(call(), [held(0, "a", 1, is_busy=True, copy=1), held(0, "b")]) is None
 
 
 def test_jobs_run_side_by_side_and_each_ends_when_its_caller_goes():
@@ -176,6 +195,24 @@ def test_jobs_run_side_by_side_and_each_ends_when_its_caller_goes():
     wait_for(lambda: len(processes("dl-fit")) == 1, "one job to end")
     del second
     wait_for(lambda: not processes("dl-fit"), "the other job to end")
+
+
+@pytest.mark.long
+def test_a_seed_gives_the_same_weights_while_another_job_shares_the_cores(monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    wide = json.dumps(json.loads(request("fit", epochs=2)) | {"network": mlp(1024, 1024)})
+
+    def trained():
+        events = activities.run(0, 1, wide, [], [], [], BLOCKS)
+        model = stored.from_bytes(b"".join(part for kind, _, _, part in events if kind == "part"))
+        return model.provenance.device, weights(model).tobytes()
+
+    alone, other = trained(), fit(epochs=10**6)
+    until_training(other)
+
+    assert alone[0] == "cpu (2 threads)"
+    assert trained() == alone
 
 
 def test_an_error_reaches_a_caller_that_is_still_sending():

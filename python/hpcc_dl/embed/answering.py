@@ -91,8 +91,9 @@ class _Scoring:
         claim = {
             "model": self._version().decode("latin-1"),
             "allows_code": any(row.part == 0 for row in self._parts),
+            "is_published": self._is_published,
         }
-        self._job = Job(self._request | claim, self._seconds, self._is_published)
+        self._job = Job(self._request | claim, self._seconds)
         yield from self._job.start(_NO_ANSWER)
         self._is_loaded = json.loads((yield from self._job.receive(_NO_ANSWER)).payload)[
             "is_loaded"

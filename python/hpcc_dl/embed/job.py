@@ -29,10 +29,8 @@ class Job:
     The platform notices an abort only between rows, so every wait yields `tick` each second.
     """
 
-    def __init__(
-        self, request: dict[str, Any], seconds: float | None = None, is_published: bool = False
-    ) -> None:
-        """The job fails after `seconds`. A published Roxie query's model stays loaded for long."""
+    def __init__(self, request: dict[str, Any], seconds: float | None = None) -> None:
+        """The job fails after `seconds`."""
         self._request, self._abort, self._seconds = request, AbortWatch(), seconds
         self._deadline = time.monotonic() + (seconds or math.inf)
         self._control = launch.connect()
@@ -44,8 +42,8 @@ class Job:
             for option in (socket.SO_SNDTIMEO, socket.SO_RCVTIMEO):
                 limit = struct.pack("ll", math.ceil(seconds), 0)
                 self._line.setsockopt(socket.SOL_SOCKET, option, limit)
-        hello = {"version": __version__, "job": request["job"], "model": request.get("model")}
-        text = json.dumps(hello | {"is_published": is_published}).encode()
+        hello = {name: request.get(name) for name in ("job", "model", "is_published")}
+        text = json.dumps(hello | {"version": __version__}).encode()
         with theirs:
             socket.send_fds(self._control, [wire.encode(Kind.HELLO, text)], [theirs.fileno()])
 

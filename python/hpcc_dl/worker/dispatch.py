@@ -21,7 +21,8 @@ from hpcc_dl.worker.process import process_at
 _CELLS_A_PART = 4_096
 
 
-def serve(line: socket.socket, running_jobs: Callable[[], int]) -> None:
+def serve(line: socket.socket, running_jobs: Callable[[], int]) -> list[int]:
+    """Gives the file of any published model that the job has loaded, for `scoring.load_copy`."""
     caller = Caller(line)
     with suppress(ConnectionError):  # the workunit has ended, and nobody is left to tell
         try:
@@ -41,6 +42,7 @@ def serve(line: socket.socket, running_jobs: Callable[[], int]) -> None:
             caller.say(Kind.ERROR, str(error))
         except Exception:
             caller.say(Kind.ERROR, f"The job failed unexpectedly.\n{traceback.format_exc()}")
+    return [scoring.unsent_copies.pop()] if scoring.unsent_copies else []
 
 
 def _take_the_callers_cores(line: socket.socket) -> None:

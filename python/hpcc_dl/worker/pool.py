@@ -1,7 +1,7 @@
 """Decides which process takes a job, when another starts, and when one has stayed long enough.
 
 Loading a model takes far longer than answering a request. So the requests of a published query wait
-their turn at the processes that have its model, and those grow in number one at a time.
+their turn at the processes that have its model, while spares load it, one at a time.
 """
 
 import time
@@ -21,15 +21,21 @@ _ABANDONED_SECONDS, _ABANDONED_LOADING_SECONDS = 1.0, 600.0
 def free_for(call: Call, processes: list[Process]) -> Process | None:
     """The one that last had this model, so that those which a burst has left can expire."""
     free = [process for process in processes if process.job == call.job and not process.is_busy]
-    if own := [process for process in free if process.model == call.model]:
+    if own := [process for process in free if process.is_for(call)]:
         return max(own, key=lambda process: process.since)
-    spare = (process for process in free if not process.publisher)
-    return next(spare, None) if may_load(call, processes) else None
+    if to_copy(call, processes) or not may_load(call, processes):
+        return None
+    return next((process for process in free if not process.publisher), None)
+
+
+def to_copy(call: Call, processes: list[Process]) -> Process | None:
+    """One that has loaded the call's published model, so that the call need not."""
+    return next((process for process in processes if process.copy and process.is_for(call)), None)
 
 
 def may_load(call: Call, processes: list[Process]) -> bool:
     """Whether another process should load the call's model, when those that have it are busy."""
-    own, now = [process for process in processes if process.model == call.model], time.monotonic()
+    own, now = [process for process in processes if process.is_for(call)], time.monotonic()
     if not call.publisher:
         return True
     if any(p.is_loading and now - p.since < _WAIT_FOR_LOADING_SECONDS for p in own):
@@ -43,8 +49,8 @@ def expired(processes: list[Process]) -> list[Process]:
     def patience(process: Process) -> float:
         if process.is_busy:
             return _ABANDONED_LOADING_SECONDS if process.is_loading else _ABANDONED_SECONDS
-        latest = max(other.since for other in processes if other.model == process.model)
-        is_kept = process.since == latest and process.publisher
+        served = [p.since for p in processes if p.model == process.model and p.publisher]
+        is_kept = process.publisher and process.since == max(served)
         is_served = is_kept and Path(f"/proc/{process.publisher}").exists()
         return _PUBLISHED_IDLE_SECONDS if is_served else _IDLE_SECONDS
 

@@ -8,6 +8,7 @@ import struct
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from io import FileIO
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
@@ -37,31 +38,56 @@ class Call(NamedTuple):
     arrived: float
 
 
+class Work(NamedTuple):
+    """What a process runs. The supervisor imports these only once it is listening."""
+
+    serve: Callable[[socket.socket], list[int]]
+    load_copy: Callable[[int], None]
+
+
 class Process:
     """A fork of the supervisor, which runs a job for each socket that it is handed."""
 
     def __init__(
-        self, job: str, serve: Callable[[socket.socket], None], not_its_own: Iterable[socket.socket]
+        self,
+        job: str,
+        work: Work,
+        not_its_own: Iterable[socket.socket | FileIO],
+        like: "Process | None" = None,
     ) -> None:
+        """A spare is `like` another process, and loads that one's model before it takes a job."""
         self.job = job
         self.caller: socket.socket | None = None  # the control socket of the job in progress
-        self.is_busy = self.is_loading = False  # it is loading until it has once used its model
+        self.is_busy = self.is_loading = bool(like)  # it is loading until it has used its model
         self.since = time.monotonic()  # when it last got a caller, or lost one
-        self.model: str | None = None
-        self.publisher: int | None = None
+        self.model: str | None = like.model if like else None
+        self.publisher: int | None = like.publisher if like else None
+        self.copy: FileIO | None = like.copy if like else None  # of a published model
         # The process writes a byte here after each job, and its end closes when it dies.
         self.channel, theirs = socket.socketpair()
         self.pid = os.fork()
         if self.pid == 0:
-            _live(job, serve, theirs, [self.channel, *not_its_own])
+            _live(job, work, theirs, [self.channel, *not_its_own], self.copy)
         theirs.close()
 
     def hand(self, call: Call) -> None:
+        self.is_loading = not self.is_for(call)
         self.caller, self.is_busy, self.since = call.caller, True, time.monotonic()
-        self.is_loading, self.model = call.model != self.model, call.model
-        self.publisher = call.publisher or self.publisher
+        self.model, self.publisher = call.model, call.publisher
         with call.line, suppress(ConnectionError):  # it has just died, which the channel will show
             socket.send_fds(self.channel, [b"."], [call.line.fileno()])
+
+    def is_for(self, call: Call) -> bool:
+        """A workunit never takes a published query's process, where it could stay for hours."""
+        return self.model == call.model and bool(self.publisher) == bool(call.publisher)
+
+    def has_finished(self) -> bool:
+        """Reads the channel. If it has not, it has died."""
+        with suppress(ConnectionError):
+            word, copies, _, _ = socket.recv_fds(self.channel, 1, 1)
+            self.copy = FileIO(copies[0]) if copies else self.copy
+            return bool(word)
+        return False
 
     def part_from_caller(self) -> None:
         if self.caller:
@@ -84,9 +110,10 @@ class Process:
 
 def _live(
     job: str,
-    serve: Callable[[socket.socket], None],
+    work: Work,
     channel: socket.socket,
-    not_its_own: list[socket.socket],
+    not_its_own: list[socket.socket | FileIO],
+    copy: FileIO | None,
 ) -> NoReturn:
     try:
         machine.die_with_parent()
@@ -94,10 +121,17 @@ def _live(
         with suppress(OSError):  # so that the system, short of memory, kills this and not Thor
             Path("/proc/self/oom_score_adj").write_text("1000")
         for inherited in not_its_own:
-            inherited.close()
+            if inherited is not copy:
+                inherited.close()
+        if copy:
+            with copy:
+                work.load_copy(copy.fileno())
+            channel.sendall(b".")
         while descriptors := socket.recv_fds(channel, 1, 1)[1]:
             with socket.socket(fileno=descriptors[0]) as line:
-                serve(line)
-            channel.sendall(b".")
+                copies = work.serve(line)
+            socket.send_fds(channel, [b"."], copies)
+            for sent in copies:
+                os.close(sent)
     finally:
         os._exit(1)

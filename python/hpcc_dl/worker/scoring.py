@@ -1,10 +1,12 @@
 """Answers rows for the platform, with a model that stays loaded."""
 
 import json
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +22,7 @@ from hpcc_dl.options import COUNT, TEXT, one_of, option
 from hpcc_dl.records.ecl import packed
 from hpcc_dl.records.ecl.layout import Layout
 from hpcc_dl.records.source import Chunk
-from hpcc_dl.worker.caller import Caller
+from hpcc_dl.worker.caller import Caller, SentModel
 
 
 @dataclass(frozen=True)
@@ -32,20 +34,29 @@ class _Options(ScoreOptions):
     most: int = option(5, COUNT, "reasons: how many a row")
 
 
+class _Key(NamedTuple):
+    version: str
+    allows_code: bool
+    device: str
+    is_published: bool
+
+
 @dataclass(frozen=True)
 class _Loaded:
-    key: tuple[str, bool, str]  # the version, the leave to run its source, and the device
+    key: _Key
     overview: str
     scorer: Scorer
 
 
 _loaded: list[_Loaded] = []  # the last model, once there is one
+unsent_copies: list[int] = []  # a published model that has just been loaded, as a file in memory
 
 
 def answer(caller: Caller, request: dict[str, Any], running_jobs: Callable[[], int]) -> None:
     """Asks for the model if it is another, then answers each group of blocks until an empty one."""
     options = _Options.of(request["options"])
-    loaded = _load(caller, (request["model"], request["allows_code"], options.device))
+    key = _Key(request["model"], request["allows_code"], options.device, request["is_published"])
+    loaded = _ready(caller, key)
     if options.wanted == "overview":
         caller.say(Kind.RESULT, loaded.overview)
         return
@@ -70,20 +81,33 @@ def _chunks(caller: Caller) -> Iterator[Chunk]:
         group = list(caller.blocks())
 
 
-def _load(caller: Caller, key: tuple[str, bool, str]) -> _Loaded:
+def load_copy(descriptor: int) -> None:
+    """Readies a spare process, from the copy that another has made of its model."""
+    with Path(f"/proc/self/fd/{descriptor}").open("rb") as copy:  # at a position of its own
+        _load(_Key(*json.loads(copy.readline())), copy.read())
+
+
+def _ready(caller: Caller, key: _Key) -> _Loaded:
     is_loaded = bool(_loaded) and _loaded[0].key == key
     caller.say(Kind.RESULT, json.dumps({"is_loaded": is_loaded}))
     if not is_loaded:
         _loaded.clear()
-        sent, device = caller.model(), key[-1]
-        model = sent.open()
-        # The caller only claims a version. This one has been checked.
-        version = stored.version(sent.content)
-        brief: dict[str, Any] = {"history": [], "layers": []}  # each request may parse it
-        overview = results.for_ecl(results.overview(model) | brief)
-        scorer = Scorer(model, EvaluateOptions(device=device))
-        _loaded.append(_Loaded((version, sent.allows_code, device), overview, scorer))
+        content, allows_code = caller.model()
+        _load(key._replace(allows_code=allows_code), content)
+        if key.is_published:
+            unsent_copies.append(os.memfd_create("model"))
+            with os.fdopen(unsent_copies[-1], "wb", closefd=False) as copy:
+                copy.writelines([json.dumps(_loaded[0].key).encode(), b"\n", content])
     return _loaded[0]
+
+
+def _load(key: _Key, content: bytes) -> None:
+    model = SentModel(content, key.allows_code).open()
+    brief: dict[str, Any] = {"history": [], "layers": []}  # each request may parse it
+    overview = results.for_ecl(results.overview(model) | brief)
+    scorer = Scorer(model, EvaluateOptions(device=key.device))
+    # The caller only claims a version. This one has been checked.
+    _loaded.append(_Loaded(key._replace(version=stored.version(content)), overview, scorer))
 
 
 @lru_cache(maxsize=16)

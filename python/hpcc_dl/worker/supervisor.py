@@ -9,13 +9,14 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from io import FileIO
 from pathlib import Path
 
 from hpcc_dl import __version__
 from hpcc_dl.embed import launch, wire
 from hpcc_dl.embed.wire import Kind
 from hpcc_dl.worker import pool
-from hpcc_dl.worker.process import Call, Process, name_this_process, process_at
+from hpcc_dl.worker.process import Call, Process, Work, name_this_process, process_at
 
 _WARM_JOB = "score"
 _HELLO_SECONDS = 5.0
@@ -28,7 +29,7 @@ class Supervisor:
         self._processes: list[Process] = []
         self._waiting: list[Call] = []
         self._busy = mmap.mmap(-1, 1)  # how many jobs are running, for them all to read
-        self._serve: Callable[[socket.socket], None] | None = None
+        self._work: Work | None = None
         self._fault = ""
 
     def serve(self) -> None:
@@ -49,11 +50,12 @@ class Supervisor:
 
     def _import_jobs(self) -> None:
         try:
-            from hpcc_dl.worker import dispatch
+            from hpcc_dl.worker import dispatch, scoring
         except Exception as error:  # whatever it is, the callers who are waiting must be told
             self._fault = f"The DeepLearning runtime cannot start: {error!r}. {launch.REINSTALL}"
             return
-        self._serve = partial(dispatch.serve, running_jobs=lambda: self._busy[0])
+        serve = partial(dispatch.serve, running_jobs=lambda: self._busy[0])
+        self._work = Work(serve, scoring.load_copy)
         gc.freeze()  # or each fork's first collection would copy every page of every module
 
     def _handle_next(self) -> bool:
@@ -76,7 +78,7 @@ class Supervisor:
             message, (descriptor,), _, _ = socket.recv_fds(caller, 4096, 1)
             with socket.socket(fileno=descriptor) as line:
                 hello = json.loads(wire.decode(message).payload)
-                if self._serve is None:
+                if self._work is None:
                     raise OSError(self._fault)
                 wire.send(caller, Kind.HELLO, json.dumps({"version": __version__}).encode())
                 if hello["version"] != __version__:
@@ -97,31 +99,31 @@ class Supervisor:
                     raise OSError("The caller has gone.")
                 if process := pool.free_for(call, self._processes):
                     process.hand(call)
-                elif pool.may_load(call, self._processes):
-                    self._fork(call.job).hand(call)
-                else:
+                elif not pool.may_load(call, self._processes):
                     continue
+                elif loaded := pool.to_copy(call, self._processes):
+                    self._fork(call.job, like=loaded)
+                    continue  # the call goes to whichever is free first
+                else:
+                    self._fork(call.job).hand(call)
             except OSError as error:
                 _part_with(call.caller, str(error))
                 call.line.close()
             self._waiting.remove(call)
 
-    def _fork(self, job: str) -> Process:
-        assert self._serve
-        held = [
+    def _fork(self, job: str, like: Process | None = None) -> Process:
+        assert self._work
+        held: list[socket.socket | FileIO] = [
             self._listener,
             *(end for call in self._waiting for end in (call.caller, call.line)),
         ]
         for process in self._processes:
-            held += [process.channel, process.caller] if process.caller else [process.channel]
-        self._processes.append(Process(job, self._serve, held))
+            held += [own for own in (process.channel, process.caller, process.copy) if own]
+        self._processes.append(Process(job, self._work, held, like))
         return self._processes[-1]
 
     def _hear(self, process: Process) -> None:
-        has_finished = False
-        with suppress(ConnectionError):
-            has_finished = bool(process.channel.recv(1))
-        if has_finished and process.job == _WARM_JOB:
+        if process.has_finished() and process.job == _WARM_JOB:
             process.is_busy = process.is_loading = False
             process.part_from_caller()
         else:
