@@ -55,7 +55,20 @@ EXPORT scoring := MODULE
         return served.overview(version)
     ENDEMBED;
 
-    EXPORT BOOLEAN isKept(DATA version) := LENGTH(keptOverview(version)) > 0;
+    /** The kept version that a source of models was seen to have in this second, or ''. */
+    EXPORT STRING currentVersion(STRING source, STRING missing = requests.missing) := EMBED(Python3)
+        try:
+            from hpcc_dl.embed import served
+        except ModuleNotFoundError:
+            raise RuntimeError(missing) from None
+        return served.current(source)
+    ENDEMBED;
+
+    /** Notes the version that a source has now, and says whether it is kept. */
+    EXPORT BOOLEAN isKept(STRING source, DATA version) := EMBED(Python3)
+        from hpcc_dl.embed import served
+        return served.see(source, version)
+    ENDEMBED;
 
     /** Checks and loads a model, and keeps it in this process. */
     EXPORT DATASET({STRING version}) keepModel(DATASET(types.modelPart) parts) :=

@@ -1,4 +1,6 @@
+IMPORT Python3;
 IMPORT Std;
+IMPORT $.requests;
 IMPORT $.runtime;
 IMPORT $.^.Datasets.data_types AS types;
 
@@ -6,8 +8,9 @@ IMPORT $.^.Datasets.data_types AS types;
  * Keeps models in logical files.
  *
  * OUTPUT's OVERWRITE, and renaming too, delete the old file before the new one is there. So a
- * model's name is a superfile, and its one subfile is swapped in a transaction. The last part is
- * written first, so that a Roxie request reads one row to learn the version.
+ * model's name is a superfile, and its one subfile is swapped in a transaction, which moves the
+ * old one to NAME::previous. The last part is written first, so that Roxie reads one row to learn
+ * the version.
  */
 EXPORT storage := MODULE
     /** Leave to run a model's source travels with it as part 0, and is never taken from a file. */
@@ -23,7 +26,24 @@ EXPORT storage := MODULE
         RETURN NOFOLD(CHOOSEN(endings, 1))[1].ending;  // or Roxie's agents would read on to the end
     END;
 
-    SHARED STRING subfile(STRING name) := Std.File.GetSuperFileSubName(name, 1);
+    // The transaction must hold the queue open for the first, and the files for the second.
+    SHARED awaitTurn(STRING dali, STRING wuid, STRING queue, STRING file, STRING missing) := EMBED(Python3)
+        try:
+            from hpcc_dl.embed import locks
+        except ModuleNotFoundError:
+            raise RuntimeError(missing) from None
+        locks.await_turn(dali, wuid, queue, file)
+    ENDEMBED;
+
+    SHARED awaitReaders(STRING dali, STRING wuid, SET OF STRING names, STRING file) := EMBED(Python3)
+        from hpcc_dl.embed import locks
+        locks.await_readers(dali, wuid, names, file)
+    ENDEMBED;
+
+    SHARED STRING full(STRING name) := Std.System.Thorlib.getExpandLogicalName(name);
+
+    /** A superfile's subfile, or '' if it has none. */
+    SHARED STRING subfile(STRING name) := IF(Std.File.SuperFileExists(name), Std.File.GetSuperFileSubName(name, 1), '');
 
     SHARED BOOLEAN mayReplace(STRING name) := MAP(
         NOT Std.File.FileExists(name) => TRUE,
@@ -32,20 +52,43 @@ EXPORT storage := MODULE
         Std.File.GetSuperFileSubCount(name) = 1 AND
             REGEXFIND('::model_w[0-9]{8}-[0-9]{6}[^:]*_[0-9]+$', subfile(name), NOCASE));
 
-    EXPORT write(DATASET(types.modelPart) parts, STRING name) := FUNCTION
-        ending := '::model_' + WORKUNIT + '_' + (STRING)SUM(parts, HASH32(bytes));
-        swapIn := SEQUENTIAL(
-            OUTPUT(SORT(DISTRIBUTE(parts(part > 0), 0), -part, LOCAL), , name + ending, OVERWRITE),
+    /** Makes `file` the model of `name`. Until a transaction ends, it sees the files as they were. */
+    SHARED commit(STRING name, STRING file) := FUNCTION
+        previous := name + '::previous';
+        queue := name + '::save_queue';
+        replaced := subfile(name);
+        dropped := subfile(previous);
+        isUnused := dropped != full(file) AND COUNT(Std.File.LogicalFileSuperOwners('~' + dropped)) = 1;
+        dali := Std.System.Job.DaliServer();
+        swap := SEQUENTIAL(
+            IF(replaced != '', SEQUENTIAL(
+                IF(dropped != '', Std.File.RemoveSuperFile(previous, '~' + dropped, del := isUnused)),
+                // If Dali puts this transaction off and another save lands meanwhile, this step fails it.
+                Std.File.AddSuperFile(previous, '~' + replaced),
+                Std.File.RemoveSuperFile(name, '~' + replaced))),
+            Std.File.AddSuperFile(name, file),
+            awaitReaders(dali, WORKUNIT, [full(name), full(previous), dropped], full(file)));
+        RETURN NOTHOR(SEQUENTIAL(
+            Std.File.CreateSuperFile(queue, allowExist := TRUE),
             Std.File.StartSuperFileTransaction(),
-            Std.File.ClearSuperFile(name, del := TRUE),
-            Std.File.AddSuperFile(name, name + ending),
-            Std.File.FinishSuperFileTransaction());
+            Std.File.CreateSuperFile(queue, allowExist := TRUE),  // which only opens it
+            awaitTurn(dali, WORKUNIT, full(queue), full(file), requests.missing),
+            IF(replaced != full(file), swap),  // a resubmitted workunit may have saved this very model
+            Std.File.FinishSuperFileTransaction()));
+    END;
+
+    EXPORT write(DATASET(types.modelPart) parts, STRING name) := FUNCTION
+        previous := name + '::previous';
+        inspected := runtime.resultOf(runtime.run('inspect', parts := parts));
+        STRING ending := '::model_' + WORKUNIT + '_' + (STRING)HASH64(inspected) : INDEPENDENT;
         RETURN SEQUENTIAL(
             IF(NOT mayReplace(name),
                FAIL('model.save: expected "' + name + '" to be free or a saved model, but it holds other data.')),
-            EVALUATE(runtime.resultOf(runtime.run('inspect', parts := parts))),
-            Std.File.CreateSuperFile(name, allowExist := TRUE),
-            // A resubmitted workunit may have saved this very model already.
-            IF(NOT REGEXFIND(ending + '$', subfile(name), NOCASE), swapIn));
+            IF(NOT mayReplace(previous) OR Std.Str.StartsWith(subfile(previous), full(previous) + '::'),
+               FAIL('model.save: expected "' + previous + '" to be free for the model that is replaced, ' +
+                    'but it holds other data.')),
+            IF(NOT Std.File.FileExists(name + ending),
+               OUTPUT(SORT(DISTRIBUTE(parts(part > 0), 0), -part, LOCAL), , name + ending, OVERWRITE)),
+            commit(name, name + ending));
     END;
 END;

@@ -1,10 +1,11 @@
+IMPORT Std;
 IMPORT $.^.Datasets.data_types AS types;
 IMPORT $.^.Internal.scoring;
 IMPORT $.^.Internal.storage;
 
 /**
- * model.load for a Roxie query. The first request reads and checks the model, and later ones read
- * only its version.
+ * model.load for a Roxie query. The first request reads and checks the model. After that, the query
+ * reads only its version, once a second.
  *
  * @param name       The model's logical file name, or one that a package map defines.
  * @param allowCode  Lets a model from model.custom run the Python source that it carries.
@@ -14,8 +15,14 @@ IMPORT $.^.Internal.storage;
 EXPORT serve(STRING name, BOOLEAN allowCode = FALSE) := MODULE
 #IF(__TARGET_PLATFORM__ = 'roxie')
     claimed := storage.version(name);
-    SHARED STRING checked := IF(scoring.isKept(claimed), DATASET([{(STRING)claimed}], {STRING version}),
-                                scoring.keepModel(storage.read(name, allowCode)))[1].version : INDEPENDENT;
+    // Package maps can give one name another meaning in each query of each target.
+    source := Std.System.Job.Target() + ' ' + Std.System.Job.Name() + ' ' + WORKUNIT + ' ' + name;
+    current := scoring.currentVersion(source);
+    // A choice between datasets reads only the one that it takes. One between scalars reads both.
+    SHARED STRING checked := MAP(
+        current != '' => DATASET([{current}], {STRING version}),
+        scoring.isKept(source, claimed) => DATASET([{(STRING)claimed}], {STRING version}),
+        scoring.keepModel(storage.read(name, allowCode)))[1].version : INDEPENDENT;
     SHARED trained := FROMJSON(types.trainedModel - parts, scoring.keptOverview((DATA)checked));
     EXPORT STRING version := checked;
     EXPORT DATASET(types.modelPart) parts := DATASET([{1, (DATA)checked}], types.modelPart) + storage.leave(allowCode);

@@ -186,7 +186,7 @@ def test_a_damaged_model_is_refused_and_a_failed_save_leaves_the_earlier_one(sit
         OUTPUT(COUNT(Std.File.LogicalFileList('tests::kept::*')), NAMED('files'));""",
         "hthor",
     )
-    assert (replaced.trainings, after["cut"], after["files"]) == (0, 0.25, 1)
+    assert (replaced.trainings, after["cut"], after["files"]) == (0, 0.25, 2)
 
 
 @pytest.mark.parametrize("name", ["~tests::other::model_weights_2", "~tests::other::all"])

@@ -1,15 +1,14 @@
 """Finds out whether hThor's workunit has been aborted.
 
 Thor and Roxie stop reading an embed's rows when it is. hThor lets the graph run on for five
-minutes, and nothing that ECL can call tells of it, so the platform's own tool is asked.
+minutes, and nothing that ECL can call tells of it, so Dali is asked.
 """
 
-import subprocess
 import time
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from hpcc_dl.embed import dali
 from hpcc_dl.errors import WorkerError
 
 _SECONDS_BETWEEN = 4.0
@@ -17,31 +16,22 @@ _SECONDS_BETWEEN = 4.0
 
 class AbortWatch:
     def __init__(self) -> None:
-        self._command, self._asked = _command(), time.monotonic()
+        self._question, self._asked = _question(), time.monotonic()
 
     def check(self) -> None:
         """Raises if the workunit has been aborted. It is cheap enough to call for every row."""
-        if not self._command or time.monotonic() - self._asked < _SECONDS_BETWEEN:
+        if not self._question or time.monotonic() - self._asked < _SECONDS_BETWEEN:
             return
-        with suppress(OSError, subprocess.TimeoutExpired):  # hThor's own deadline still stands
-            answer = subprocess.run(
-                self._command, capture_output=True, timeout=_SECONDS_BETWEEN, check=False
-            )
-            if answer.stdout.rstrip().endswith(b"is: 1"):
-                raise WorkerError("The workunit was aborted.")
+        if dali.ask(*self._question).rstrip().endswith("is: 1"):
+            raise WorkerError("The workunit was aborted.")
         self._asked = time.monotonic()
 
 
 @cache
-def _command() -> list[str]:
+def _question() -> list[str]:
     program = Path("/proc/self/exe").resolve()
     words = Path("/proc/self/cmdline").read_text(errors="replace").split("\0")
     flags = {name: value for name, _, value in (word.partition("=") for word in words)}
     if program.name != "hthor" or not {"--workunit", "--daliServers"} <= flags.keys():
         return []
-    return [
-        str(program.with_name("daliadmin")),
-        f"server={flags['--daliServers']}",
-        "count",
-        f"/WorkUnitAborts/{flags['--workunit']}",
-    ]
+    return [flags["--daliServers"], "count", f"/WorkUnitAborts/{flags['--workunit']}"]

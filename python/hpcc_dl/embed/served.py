@@ -1,6 +1,10 @@
 """Keeps the models of Roxie's queries in its process, so that a request need not read the file.
 
 ECL's ONCE is meant for this, but Roxie fails each request that arrives while a ONCE is computed.
+
+A request holds a file for as long as the graph that reads it, and overlapping requests would never
+let model.save in. So a query looks at its model's version only in the first request of each second
+of the clock, and a save commits in the middle of one.
 """
 
 import hashlib
@@ -24,6 +28,23 @@ class _Kept:
 
 
 _kept: dict[bytes, _Kept] = {}  # by version
+_seen: dict[str, tuple[int, bytes]] = {}  # by query and name: the second, and the version then
+
+
+def see(source: str, version: bytes) -> bool:
+    """Notes the version that a source has now, and says whether that model is here."""
+    _seen[source] = int(time.time()), bytes(version)
+    return bool(overview(version))
+
+
+def current(source: str) -> str:
+    """The version that was seen in this second, or '' if none was or its model is not here."""
+    second, version = _seen.get(source, (0, b""))
+    return version.decode() if second == int(time.time()) and overview(version) else ""
+
+
+def is_between_looks() -> bool:
+    return 0.4 < time.time() % 1 < 0.8
 
 
 def overview(version: bytes) -> str:

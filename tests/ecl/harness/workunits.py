@@ -88,6 +88,10 @@ class Site:
         path.write_bytes(content)
         return "~file::127.0.0.1" + re.sub("[A-Z]", r"^\g<0>", str(path)).replace("/", "::").lower()
 
+    def logged(self, text: str) -> bool:
+        """Whether any of the platform's logs has this."""
+        return any(text.encode() in log.read_bytes() for log in self.cluster.logs.rglob("*.log"))
+
     def processes(self, name: str) -> list[psutil.Process]:
         found = []
         for process in self.cluster.processes():

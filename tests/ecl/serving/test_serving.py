@@ -1,5 +1,6 @@
 """The published example on Roxie, and what else is done with trained models from ECL."""
 
+import re
 import sys
 import threading
 from collections import Counter
@@ -12,10 +13,11 @@ import pyarrow as pa
 import pytest
 
 from ecl.harness import roxie
-from ecl.harness.workunits import wait_for
+from ecl.harness.workunits import CHECKOUT, wait_for
 from hpcc_dl.models import model as stored
-from making import fit, mlp, records, score
+from making import fit, mlp, network, records, score
 
+MANUAL = CHECKOUT / "docs/serving.md"
 CUSTOMERS = [
     {
         "id": n,
@@ -72,8 +74,13 @@ def client(site, churns):
     roxie.publish(site, roxie.EXAMPLES / "serving.ecl", "churn")
     with closing(roxie.Client(site)) as opened:
         yield opened
+    kill_scorers(site)
+
+
+def kill_scorers(site):
     for process in site.processes("dl-score"):
         process.kill()
+    wait_for(lambda: not site.processes("dl-score"), "the processes to die")
 
 
 def under_load(site, churns, *steps):
@@ -125,6 +132,19 @@ def test_eight_clients_get_right_answers_through_a_change_of_model_and_back(site
     assert len(counts) == 16
 
 
+def test_a_name_that_eight_clients_are_using_is_saved_over_and_goes_back(site, churns, client):
+    old, new = churns
+    (way_back,) = re.findall(r"`(model.save\(model.load.*?)`", MANUAL.read_text())
+    steps = [
+        (lambda: None, old),
+        (lambda: models(site, "put", new.file, old.name), new),
+        (lambda: site.run(way_back.replace("~models::churn", old.name), "hthor"), old),
+    ]
+
+    assert len(under_load(site, churns, *steps)) == 16
+    assert not site.logged(f"lock timed out on {old.name[1:]}")
+
+
 def test_the_model_stays_loaded_comes_back_after_a_crash_and_is_timed_out(site, churns, client):
     def value():
         return client.ask("churn", customers=CUSTOMERS[:1])["scored"][0]["value"]
@@ -132,9 +152,7 @@ def test_the_model_stays_loaded_comes_back_after_a_crash_and_is_timed_out(site, 
     def ids():
         return {process.pid for process in site.processes("dl-score")}
 
-    for process in site.processes("dl-score"):
-        process.kill()
-    wait_for(lambda: not ids(), "the processes to die")
+    kill_scorers(site)
     expected = pytest.approx(churns[0].values[0], abs=1e-5)
     assert value() == expected
     (warm,) = site.processes("dl-score")
@@ -224,6 +242,39 @@ def test_a_republished_query_changes_its_model_and_drops_no_request(site, churns
 
 
 @pytest.mark.long
+def test_no_request_fails_while_a_spare_takes_longer_to_load_than_a_request_may(site, client):
+    loads, program = site.temporary / "loads", site.cluster.folder / "slow.ecl"
+    source = f"""
+        import os, time, torch
+        if os.path.exists("{loads}"):
+            time.sleep(6)
+            open("{loads}/" + str(os.getpid()), "w").close()
+        def build(shape, outputs):
+            return torch.nn.Linear(shape[0], outputs)"""
+    data = records(COLUMNS, target="complaints", features="monthlybill")
+    model = fit(data, network({"type": "custom", "source": source}), epochs=1)
+    (file := site.cluster.folder / "slow.model").write_bytes(stored.to_bytes(model))
+    models(site, "put", file, "tests::slow")
+    example = (roxie.EXAMPLES / "serving.ecl").read_text()
+    program.write_text(example.replace("'~live::churn'", "'~tests::slow', allowCode := TRUE"))
+    roxie.publish(site, program, "slow")
+    loads.mkdir()
+
+    def ask_until_a_spare_has_loaded():
+        with closing(roxie.Client(site)) as own:
+            for _ in range(20_000):
+                assert own.ask("slow", customers=CUSTOMERS[:1])["scored"] == first
+                if len(list(loads.iterdir())) > 1:
+                    return
+        pytest.fail("No spare was started.")
+
+    first = client.ask("slow", customers=CUSTOMERS[:1])["scored"]
+    with ThreadPoolExecutor(4) as pool:
+        for asking in [pool.submit(ask_until_a_spare_has_loaded) for _ in range(4)]:
+            asking.result()
+
+
+@pytest.mark.long
 def test_a_put_that_fails_loses_nothing_and_leaves_nothing(site, churns, tmp_path):
     old, new = churns
     name, cut, got = "tests::put", tmp_path / "cut", tmp_path / "got"
@@ -241,7 +292,7 @@ def test_a_put_that_fails_loses_nothing_and_leaves_nothing(site, churns, tmp_pat
     models(site, "put", new.file, name)
     assert new.version in models(site, "get", name, got)
     listed = site.check("dfuplus", "action=list", "server=.", "name=*")
-    assert (listed.count("tests::put::"), listed.count("staged")) == (1, 0)
+    assert (listed.count("tests::put::model_"), listed.count("staged")) == (2, 0)
     assert list(site.cluster.drop_zone.glob("despray*")) == []
 
 

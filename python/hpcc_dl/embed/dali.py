@@ -1,0 +1,18 @@
+"""Asks Dali what ECL has no call for, through the platform's own tool."""
+
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+_ANSWER_SECONDS = 4.0
+
+
+def ask(server: str, *question: str) -> str:
+    """Gives '' if there is no answer. The platform's own slower ways then still hold."""
+    command = [str(Path("/proc/self/exe").resolve().with_name("daliadmin")), f"server={server}"]
+    with suppress(OSError, subprocess.TimeoutExpired):
+        answer = subprocess.run(
+            [*command, *question], capture_output=True, timeout=_ANSWER_SECONDS, check=False
+        )
+        return answer.stdout.decode(errors="replace")
+    return ""

@@ -1,0 +1,91 @@
+"""Lets model.save wait for a name, by reading Dali's list of locks.
+
+A superfile transaction that finds a file in use sleeps for 30 to 90 seconds, in silence, and tries
+again for ever. So a save ends its transaction only once nothing else has its files open.
+"""
+
+import re
+import time
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, NoReturn
+
+from hpcc_dl.embed import dali, served
+from hpcc_dl.errors import ModelError
+
+_PATIENCE_SECONDS = 15.0
+# The columns are the process, session, connection, mode, time, age and path.
+_LINE = re.compile(r"^(\S+) *\|\w+ *\|(\w+) *\|[^|]*\|[^|]*\|(-?\d+) *\|(.*)$", re.MULTILINE)
+
+
+class _Lock(NamedTuple):
+    age: int  # which comes first, so that an older lock is the greater
+    connection: str
+    process: str  # its address
+    path: str
+
+    @property
+    def file(self) -> str:
+        is_file = re.match(r'/?Files/.*File\[@name="[^"]*"\]/?$', self.path)
+        return "::".join(re.findall(r'\[@name="([^"]*)"\]', self.path)) if is_file else ""
+
+    @property
+    def workunit(self) -> str:
+        return found[1] if (found := re.match(r"/?WorkUnits/(W[\w-]+)/?$", self.path)) else ""
+
+
+def await_turn(server: str, workunit: str, queue: str, file: str) -> None:
+    """Each save holds the superfile `queue` open, and waits for those that opened it earlier."""
+    place, ahead = "", []
+    for locks, own in _watched(server, workunit):
+        queued = sorted(lock for lock in locks if lock.file == queue)  # the latest first
+        place = place or next((lock.connection for lock in queued if lock.process in own), "")
+        ours = [lock for lock in queued if lock.connection == place]
+        if not (ahead := [lock for lock in queued if ours and lock > ours[0]]):
+            return
+    if ahead:
+        _refuse(server, queue.rpartition("::")[0], ahead, locks, file)
+
+
+def await_readers(server: str, workunit: str, names: Sequence[str], file: str) -> None:
+    """Waits until only this workunit's transaction has these files open."""
+    others: list[_Lock] = []
+    for locks, own in _watched(server, workunit):
+        others = []
+        for name in filter(None, names):
+            held = [lock for lock in locks if lock.file == name]
+            ours = next((lock for lock in held if lock.process in own), None)
+            others += [lock for lock in held if lock is not ours]
+        if not others and served.is_between_looks():
+            return
+    if others:
+        _refuse(server, others[0].file, others, locks, file)
+
+
+def _watched(server: str, workunit: str) -> Iterator[tuple[list[_Lock], set[str]]]:
+    """Dali's locks, and the workunit's own processes. It gives nothing where Dali does not tell."""
+    deadline, has_told = time.monotonic() + _PATIENCE_SECONDS, False
+    while time.monotonic() < deadline:
+        lines = _LINE.findall(dali.ask(server, "dalilocks"))
+        locks = [_Lock(int(age), number, process, path) for process, number, age, path in lines]
+        if own := {lock.process for lock in locks if lock.workunit == workunit}:
+            has_told = True
+            yield locks, own
+        elif not has_told:
+            return
+        time.sleep(0.05)
+
+
+def _refuse(server: str, name: str, held: list[_Lock], locks: list[_Lock], file: str) -> NoReturn:
+    def holder(process: str) -> str:
+        if workunits := sorted({lock.workunit for lock in locks if lock.process == process} - {""}):
+            return f"workunit {' or '.join(workunits)}"
+        node, _, port = process.rpartition(":")
+        path = f'/Status/Servers/Server[@node="{node}"][@mpport="{port}"]/@name'
+        role = re.search(r"is: '(.+)'", dali.ask(server, "get", path))
+        return f"the {role[1] if role else 'process'} at {process}"
+
+    holders = ", and ".join(sorted({holder(lock.process) for lock in held}))
+    raise ModelError(
+        f'model.save waited {_PATIENCE_SECONDS:g} s for "~{name}", which is held by {holders}. '
+        f'Nothing was replaced. The new model is kept as "~{file}", for model.load.'
+    )
