@@ -16,6 +16,7 @@ def report(site: Site, rounds: int) -> None:
     site.run(
         churn[: churn.index("OUTPUT(")]
         + """model.save(model.fit(model.mlp([64, 32]), known, epochs := 2), '~models::small');
+        model.save(model.fit(model.init(), known, epochs := 2), '~models::tabular');
         model.save(model.fit(model.mlp([1600, 1600]), known, epochs := 1, batchSize := 512),
                    '~models::large');"""
     )
@@ -28,6 +29,8 @@ def report(site: Site, rounds: int) -> None:
         _measure(client, rounds, "score 1 row, MLP 64-32", customers=[CUSTOMER])
         _measure(client, rounds, "score 100 rows", customers=[CUSTOMER] * 100)
         _measure(client, rounds, "explain 1 row", customers=[CUSTOMER], why=True)
+        roxie.add_package(site, "~models::tabular")
+        _measure(client, rounds, "score 1 row, model.tabular", customers=[CUSTOMER])
         roxie.add_package(site, "~models::large")
         _measure(client, rounds, "score 1 row, a model of 10 MB", customers=[CUSTOMER])
 
