@@ -14,6 +14,7 @@ from hpcc_dl.config import FitOptions
 from hpcc_dl.errors import OptionError, TrainingError
 from hpcc_dl.jobs import search as search_job
 from hpcc_dl.models.model import from_bytes
+from hpcc_dl.networks import build
 from hpcc_dl.tuning.sampler import Suggestion
 from hpcc_dl.tuning.settings import SearchOptions
 from hpcc_dl.tuning.space import Space
@@ -21,7 +22,7 @@ from hpcc_dl.tuning.trials import Trial, TrialStore
 from making import Log, evaluate, fit, mlp, network, own, records, weights
 from processes import attempt, together
 
-FIXTURE = Path(__file__).parents[1] / "fixtures/search-1.json"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def ring(seed=0):
@@ -195,13 +196,24 @@ def test_an_interrupted_search_resumes(tmp_path, monkeypatch):
         search(GRID[::-1], options=options)
 
 
-def test_a_stored_search_of_format_1_still_resumes(tmp_path, monkeypatch):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_search_still_resumes(version, tmp_path, monkeypatch):
     monkeypatch.setenv("HPCC_DL_CHECKPOINTS", str(tmp_path))
     (tmp_path / "hunt").mkdir()
-    (tmp_path / "hunt/search.json").write_bytes(FIXTURE.read_bytes())
+    (tmp_path / "hunt/search.json").write_bytes((FIXTURES / f"search-{version}.json").read_bytes())
     log = Log()
     best = search(GRID, log=log, options={"checkpoint": "hunt"})
     assert (log.notes[0][-14:], column(best, "trial")) == ("after 4 trials", [1, 2, 3, 4])
+
+
+def test_a_search_that_began_with_an_mlp_for_no_network_keeps_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("HPCC_DL_CHECKPOINTS", str(tmp_path))
+    rates, options = [choice("learningRate", "0.003")], {"checkpoint": "hunt"}
+    with monkeypatch.context() as patch:
+        patch.setattr(build, "is_table", lambda *_: False)
+        first = search(rates, options=options)
+
+    assert weights(search(rates, options=options)) == pytest.approx(weights(first), abs=1e-6)
 
 
 TWO_INPUTS = network({"type": "input", "fields": "a"}, {"type": "Dense", "units": 2})

@@ -123,6 +123,16 @@ def test_a_category_that_says_nothing_keeps_a_small_embedding(trained):
     assert np.abs(table_of_shops).mean() < 0.02
 
 
+def test_a_category_of_many_values_is_learnt_from_few_rows():
+    def shops(seed):
+        rng = np.random.default_rng(seed)
+        shop = rng.integers(100, size=500)
+        columns = {"shop": shop, "noise": rng.normal(size=500), "y": shop % 2 == 0}
+        return records(columns, target="y", roles="shop: category")
+
+    assert evaluate(fit(shops(0)), shops(1))["accuracy"] > 0.95
+
+
 def test_it_carries_on_with_new_categories_and_classes(trained):
     more = table(seed=2)
     more["colour"] = np.where(np.arange(600) % 4, more["colour"], "pink")
@@ -207,7 +217,15 @@ def test_the_recipe_gives_way_to_what_the_user_says():
     assert (own.warmup, own.weight_average) == (0, 0)
     assert (plain.optimizer, plain.learning_rate, plain.weight_decay) == ("adam", 0.001, 0)
     assert recipe(strategy="server").weight_average == 0
-    assert recipe(backend="tensorflow").optimizer == recipe(amsgrad=True).optimizer == "adam"
+    assert recipe(backend="tensorflow").optimizer == recipe(amsgrad=False).optimizer == "adam"
+
+
+@pytest.mark.parametrize(
+    "own", [{"learning_rate": 1e-3}, {"batch_size": 400}, {"optimizer": "sgd"}]
+)
+def test_at_the_user_s_own_pace_it_has_as_many_epochs_as_any_network(own):
+    assert recipe(400).epochs < 50
+    assert recipe(400, **own).epochs == FitOptions(**own).settled(400, True).epochs > 100
 
 
 def test_two_workers_reach_the_answers_of_one():
@@ -292,6 +310,10 @@ def test_a_small_table_trains_again_with_its_validation_rows():
     assert history(refitted, "validation_loss") == history(first, "validation_loss")
     assert f"Training again up to epoch {first.provenance.kept_epoch}," in log.notes[-1]
     assert errors[0][held_out].mean() < errors[1][held_out].mean() / 2
+    assert (first.provenance.training_rows, refitted.provenance.training_rows) == (90, 100)
+    for earlier in (first, refitted):
+        later = fit(records(columns, target="y"), start_from=earlier, epochs=1)
+        assert ("will flatter it" in str(later.provenance.warnings)) == (earlier is refitted)
 
 
 @pytest.mark.parametrize(

@@ -38,8 +38,7 @@ class Checkpointing:
         self.resumed: State | None = None
         if found := replication.latest(self._folder, comm, listener):
             # Encoders that are fitted to a sample could differ on another number of workers.
-            statistics = dataclasses.replace(spec.statistics, preprocessing=found.preprocessing)
-            spec, self.resumed = dataclasses.replace(spec, statistics=statistics), found.state
+            spec, self.resumed = spec.with_preprocessing(found.preprocessing), found.state
         self.spec, self._identity = spec, identity(spec, data, chunks, comm)
         if spec.blueprint.has("members"):  # for which to name adam is to ask for another run
             self._identity.options["optimizer"] = spec.options.optimizer

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -59,7 +58,7 @@ class Held:
     validation: Loader
     storage: str  # where they are kept and why, in words for the user
     skipped: Skipped
-    unsplit: Callable[[], list[Loader]]  # the two loaders, were no row held out
+    unsplit: Callable[[], tuple[Loader, Loader]]  # the two loaders, were no row held out
 
     def warnings(self, comm: Communicator) -> list[str]:
         """Tells of the bad rows met since the last call. Every worker calls this together."""
@@ -140,14 +139,16 @@ def hold(
             is_bad = arrays[IS_BAD][whole.rows[part]] if IS_BAD in arrays else np.False_
             yield np.isin(held_out[part], sides) & ~is_bad
 
-    def loaders(*both: list[bool]) -> list[Loader]:
-        return [whole.only(join(good_rows(sides), bool)) for sides in both]
+    def loader(held_out_is: list[bool]) -> Loader:
+        return whole.only(join(good_rows(held_out_is), bool))
 
-    training, validation = loaders([False], [True])
+    def unsplit() -> tuple[Loader, Loader]:
+        return loader(held_out_is=[False, True]), loader(held_out_is=[])
+
+    training, validation = loader(held_out_is=[False]), loader(held_out_is=[True])
     trained_on = len(whole) - int(np.count_nonzero(held_out))
     skipped.check_some_are_good(len(whole), len(whole) - len(training) - len(validation), comm)
     skipped.check_some_are_good(trained_on, trained_on - len(training), comm)
-    unsplit = partial(loaders, [False, True], [])
     return Held(training, validation, f"{mode}: {how} ({reason})", skipped, unsplit)
 
 

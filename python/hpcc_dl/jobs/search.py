@@ -77,6 +77,10 @@ def search(
         workers = spawn.for_independent_runs(options, count, comm)
     if earlier:
         reporter.note(f'Resuming the search "{options.checkpoint}" after {len(earlier)} trials')
+        if not earlier[0].has_bins:
+            spec = spec.with_preprocessing(
+                dataclasses.replace(spec.statistics.preprocessing, edges=None)
+            )
 
     def work(worker: Worker) -> Model:
         store = worker.comm.store if isinstance(worker.comm, ProcessGroup) else HashStore()
@@ -155,7 +159,8 @@ class _Searcher:
         except Exception as error:  # whatever one network does, the other trials are still wanted
             state, reason = "failed", f"{type(error).__name__}: {error}"
         seconds, worker = time.monotonic() - started, self._worker.comm.rank + 1
-        trial = Trial(number, suggestion.point, state, costs, seconds, worker, reason)
+        has_bins = self._base.statistics.preprocessing.edges is not None
+        trial = Trial(number, suggestion.point, state, costs, seconds, worker, reason, has_bins)
         if model and (self._best is None or _rank(trial) < _rank(self._best[0])):
             self._best = trial, model
         return trial

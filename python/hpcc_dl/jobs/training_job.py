@@ -23,6 +23,10 @@ from hpcc_dl.training.statistics import compute_statistics, validation_shard
 from hpcc_dl.training.trainer import Loaders, RunSpec, Worker
 
 _COPIED_ROWS, _COPIED_BYTES = 1_000_000, 2**33
+_SEEN_BEFORE = (
+    "The starting model was trained on just as many rows. If these are the same ones, it knows the "
+    "validation rows, whose figures will flatter it. Give it other rows to validate on."
+)
 
 
 class Received:
@@ -77,6 +81,8 @@ class TrainingJob:
         blueprint = description.read(self._network_text)
         earlier = start_from.member if start_from else None
         found = compute_statistics(own.chunks, own.selection, asked, blueprint, earlier, comm)
+        if start_from and found.training_rows < found.rows == start_from.provenance.training_rows:
+            found = replace(found, warnings=[*found.warnings, _SEEN_BEFORE])
         for warning in found.warnings:
             listener.warn(warning)
         Augmentation.parse(options.augment).images_among(found.preprocessing.feeds)
@@ -173,7 +179,8 @@ class TrainingJob:
             replace(worker, listener=SilentListener(worker.listener.abandon)),
             goes_on=lambda epoch: epoch.epoch < kept,
         )
-        return replace(model, members=again.members)
+        rows = again.provenance.training_rows
+        return with_provenance(replace(model, members=again.members), training_rows=rows)
 
     def _new_warnings(self, worker: Worker) -> list[str]:
         warnings = [warning for held in self._held for warning in held.warnings(worker.comm)]

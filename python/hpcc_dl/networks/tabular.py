@@ -27,6 +27,7 @@ SPACE: list[dict[str, Any]] = [
 _WIDTH = 8  # of a number's or a category's embedding
 _MOST_BINS_A_ROW, _MOST_VALUES_A_ROW = 4_096, 512  # a wide table has less for each number
 _CATEGORY_PRIOR = 30.0  # against the sum of all the rows' losses
+_STRONGEST_PRIOR = 0.005  # against their mean: more, and embeddings vanish before they are of use
 _FEW_ROWS, _ROWS_TO_SPARE, _MANY_ROWS = 2_000, 10_000, 200_000
 
 
@@ -58,19 +59,17 @@ def with_recipe(options: FitOptions, scale: Scale, is_validated: bool) -> FitOpt
     root = math.sqrt(scale.rows)
     batch_size = min(2_048 if scale.for_gpu else 512, 2 ** round(math.log2(4 * root)))
     steps = 10 * root
-    epochs = options.epochs or min(50, math.ceil(steps * batch_size / scale.rows))
-    stops_early = is_validated and not options.epochs
-    options = options.with_defaults(
-        batch_size=batch_size,
-        epochs=epochs,
-        patience=max(3, epochs // 4) if stops_early else None,
-        warmup=0.03,
-    )
-    if options.backend == "tensorflow":  # which has none of the rest
-        return options
-    if options.strategy != "server":
+    is_muon = options.optimizer in ("auto", "muon") and options.amsgrad is None
+    is_muon = is_muon and options.backend != "tensorflow"
+    # So few steps are enough only at this recipe's own pace.
+    if is_muon and not (options.epochs or options.batch_size or options.learning_rate):
+        epochs = min(50, math.ceil(steps * batch_size / scale.rows))
+        patience = max(3, epochs // 4) if is_validated else None
+        options = options.with_defaults(epochs=epochs, patience=patience)
+    options = options.with_defaults(batch_size=batch_size, warmup=0.03)
+    if options.backend != "tensorflow" and options.strategy != "server":
         options = options.with_defaults(weight_average=0.97)
-    if options.optimizer not in ("auto", "muon") or options.amsgrad:
+    if not is_muon:
         return options
     # Over a long run, the same decay would make the network forget its earlier batches.
     decay = min(0.1, 200 / steps)
@@ -119,7 +118,7 @@ class Bins:
 
     def of_categories(self, ids: KerasTensor, name: str, codes: int) -> KerasTensor:
         """Every step draws a value's embedding towards 0, and only its own rows hold it away."""
-        prior = regularizers.L2(_CATEGORY_PRIOR / self.rows)
+        prior = regularizers.L2(min(_CATEGORY_PRIOR / self.rows, _STRONGEST_PRIOR))
         embed = layers.Embedding(
             codes, self.width or _WIDTH, embeddings_regularizer=prior, name=f"{name}_embedding"
         )

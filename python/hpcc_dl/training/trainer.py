@@ -20,6 +20,7 @@ from hpcc_dl.inference.objective import objective_of
 from hpcc_dl.models.model import Member, Model, Provenance
 from hpcc_dl.networks import build, description, frameworks, lone_rows, tabular
 from hpcc_dl.networks.frameworks import Built
+from hpcc_dl.preprocessing.pipeline import Preprocessing
 from hpcc_dl.progress import Epoch, Listener, SilentListener
 from hpcc_dl.tasks.base import Task
 from hpcc_dl.training import calibration, memory, warm_start, weights
@@ -66,6 +67,10 @@ class RunSpec:
     def refits(self) -> bool:
         """Whether a second run is to train on the validation rows too."""
         return self.blueprint.has("members") and tabular.refits(self.options, self.scale)
+
+    def with_preprocessing(self, preprocessing: Preprocessing) -> "RunSpec":
+        statistics = dataclasses.replace(self.statistics, preprocessing=preprocessing)
+        return dataclasses.replace(self, statistics=statistics)
 
     def settled(self, training_rows: int, is_validated: bool) -> FitOptions:
         """The options, with every default filled in."""

@@ -12,7 +12,7 @@ from hpcc_dl.training.checkpoints import Identity
 from hpcc_dl.training.checkpoints.folder import CheckpointFolder
 from hpcc_dl.tuning.space import Point
 
-FORMAT = 1
+FORMAT = 2
 _FILE = "search.json"
 
 
@@ -25,6 +25,7 @@ class Trial:
     seconds: float
     worker: int
     reason: str = ""
+    has_bins: bool = False  # which decides what an empty network stands for
 
 
 class TrialStore:
