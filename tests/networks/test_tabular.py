@@ -225,7 +225,7 @@ def test_the_recipe_gives_way_to_what_the_user_says():
 )
 def test_at_the_user_s_own_pace_it_has_as_many_epochs_as_any_network(own):
     assert recipe(400).epochs < 50
-    assert recipe(400, **own).epochs == FitOptions(**own).settled(400, True).epochs > 100
+    assert recipe(400, **own).epochs == 200
 
 
 def test_two_workers_reach_the_answers_of_one():
