@@ -14,21 +14,21 @@ class LimitError(ValueError):
     """Its message goes on from the name of what was being read."""
 
 
-def load_json(text: str | bytes, decoder: json.JSONDecoder = _PLAIN) -> Any:
+def load_json(text: str | bytes, decoder: json.JSONDecoder = _PLAIN, deepest: int = NESTING) -> Any:
     """Gives only what a recursive function can safely walk."""
     text = text if isinstance(text, str) else text.decode()
     try:
         value = decoder.decode(text)
-        if text.count("[") + text.count("{") <= NESTING or not _is_too_deep(value):
+        if text.count("[") + text.count("{") <= deepest or not _is_too_deep(value, deepest):
             return value
     except RecursionError:
         pass
-    raise LimitError(f"expected JSON that is nested at most {NESTING} deep, received deeper.")
+    raise LimitError(f"expected JSON that is nested at most {deepest} deep, received deeper.")
 
 
-def _is_too_deep(value: Any) -> bool:
+def _is_too_deep(value: Any, deepest: int) -> bool:
     level = [[value]]
-    for _ in range(NESTING + 1):
+    for _ in range(deepest + 1):
         parts = (one.values() if isinstance(one, dict) else one for one in level)
         if not (level := [one for part in parts for one in part if type(one) in _CONTAINERS]):
             return False

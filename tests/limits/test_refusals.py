@@ -24,9 +24,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from hpcc_dl.cli.main import main
+from hpcc_dl.errors import DataError
 from hpcc_dl.models import model as stored
 from hpcc_dl.networks import assembly, description
 from hpcc_dl.records import files
+from hpcc_dl.records.files.text import decoding
 from making import mlp, network
 
 MIB, GB = 2**20, 10**9
@@ -206,7 +208,7 @@ CASES = {
     ),
     "a manifest": (model(), 33 * MIB, 3_000 * MIB, "to unpack to at most"),
     "a manifest that hides its size": (model(stated=99), MIB, 3_000 * MIB, "Bad CRC"),
-    "a manifest's nesting": (model(piece=b"["), MIB, 30 * MIB, DEEP_JSON),
+    "a manifest's nesting": (model(piece=b"["), MIB, 30 * MIB, "nested at most 200 deep"),
     "another file as the model": (blank("score x rows.csv"), MIB, 50 * GB, "Expected a trained"),
     "a Keras file's JSON": (
         archive_with("x.keras", "config.json", "import x.keras --out out.model"),
@@ -273,6 +275,29 @@ def test_the_deepest_network_trains_and_scores(capsys):
     capsys.readouterr()
     assert main(["score", "out.model", "rows.csv"]) == 0
     assert capsys.readouterr().out.count("\n") == 41
+
+
+def test_the_model_of_the_most_nested_network_opens(capsys):
+    inner = keras.layers.Dense(1)
+    for _ in range(17):  # each is three levels of JSON
+        inner = keras.Model(values := keras.Input([1]), inner(values))
+    Path("x.json").write_text(inner.to_json())
+    assert main(f"{TRAIN} --network x.json --epochs 1 --task regression".split()) == 0
+    capsys.readouterr()
+    assert main(["score", "out.model", "rows.csv"]) == 0
+    assert capsys.readouterr().out.count("\n") == 41
+
+
+@pytest.mark.parametrize(("name", "pack"), [("x.csv", bytes), ("x.csv.gz", gzip.compress)])
+def test_lines_are_measured_where_their_encoding_ends_them(name, pack, monkeypatch):
+    monkeypatch.setattr(decoding, "ROW_BYTES", 100)
+    ebcdic = files.Hints(encoding="cp037")  # whose line feed is not ASCII's
+    Path(name).write_bytes(pack(("a,b\n" + "1,x\n" * 50).encode("cp037")))
+    (batch,) = files.read(Path(name), ebcdic)
+    assert batch.to_pylist() == [{"a": 1, "b": "x"}] * 50
+    Path(name).write_bytes(pack(("a" * 101).encode("cp037")))
+    with pytest.raises(DataError, match="Line 1: expected at most"):
+        list(files.read(Path(name), ebcdic))
 
 
 @pytest.mark.parametrize("separator", ",\t")

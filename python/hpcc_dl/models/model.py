@@ -25,6 +25,7 @@ from hpcc_dl.records.columns import Array
 
 FORMAT = 2
 _MANIFEST = "manifest.json"
+_MANIFEST_NESTING = 200  # so that it holds any network's JSON, with the levels that we add
 _CHECKSUM_BYTES, _PART_BYTES = 64, 2**20
 
 
@@ -137,7 +138,7 @@ def _read(stored: bytes) -> Model:
     try:
         with zipfile.ZipFile(io.BytesIO(stored)) as packed:
             archive = bounded.Archive(packed, len(stored))
-            manifest = bounded.load_json(archive.read(_MANIFEST))
+            manifest = bounded.load_json(archive.read(_MANIFEST), deepest=_MANIFEST_NESTING)
             check_format("The model", manifest["format"], FORMAT)
             members = [
                 Member(

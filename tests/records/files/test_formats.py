@@ -134,6 +134,12 @@ def test_a_long_value_that_parquet_stores_once_makes_batches_short(tmp_path):
         assert parquet_reader._step(file) == 16
 
 
+def test_a_column_of_many_categories_leaves_batches_long(tmp_path):
+    frame = pd.DataFrame({"x": pd.Categorical([f"customer {n}" for n in range(20_000)])})
+    frame.to_parquet(path := tmp_path / "data.parquet")
+    assert [batch.num_rows for batch in read(path, Hints())] == [20_000]
+
+
 def test_the_row_numbers_of_pandas_are_dropped(load):
     frame = pd.DataFrame({"a": [1, 2, 3]}, index=[7, 3, 4])
     assert load(frame.to_parquet(), "data.parquet").to_pydict() == {"a": [1, 2, 3]}

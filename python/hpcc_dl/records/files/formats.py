@@ -43,7 +43,8 @@ def read_batches(path: Path, hints: Hints) -> Iterator[Batch]:
             path.stat()  # so that a missing file is reported as missing
             raise DataError(_UNKNOWN)
         with tempfile.TemporaryDirectory(prefix="hpcc-dl-") as scratch:
-            source = decoding.decompressed(path, Path(scratch), kind in _TEXT_READERS)
+            is_utf8 = kind in _TEXT_READERS and not hints.encoding
+            source = decoding.decompressed(path, Path(scratch), is_utf8)
             if not source.stat().st_size:
                 raise DataError("The file is empty.")
             if kind in _TEXT_READERS:

@@ -11,6 +11,7 @@ from hpcc_dl.bounded import NESTING
 from hpcc_dl.errors import DataError
 from hpcc_dl.records.files.hints import Hints
 from hpcc_dl.records.files.limits import BATCH_BYTES, Batch, check_row, check_width, rows_per_batch
+from hpcc_dl.records.files.simple_types import simplified
 from hpcc_dl.records.files.typed import tidied
 from hpcc_dl.records.limits import COLUMNS
 
@@ -64,7 +65,9 @@ def _step(file: pq.ParquetFile) -> int:
     # The size of a small group is mostly that of its headers.
     step = min(_fitting(*one) for one in [whole, *(one for one in sizes if one[1] > BATCH_BYTES)])
     for first in file.iter_batches(min(step, _GLANCE)):
-        return min(step, _fitting(first.num_rows, first.nbytes))
+        # A column of categories holds all of them, however few its rows.
+        size = sum(simplified(column, lambda same: same).nbytes for column in first.columns)
+        return min(step, _fitting(first.num_rows, size))
     raise pa.ArrowInvalid("its rows are missing")
 
 

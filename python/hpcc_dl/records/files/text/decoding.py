@@ -25,7 +25,7 @@ DECOMPRESSORS: dict[str, Callable[[Path], BufferedIOBase]] = {
 _BLOCK_BYTES = 1 << 20
 
 
-def decompressed(path: Path, scratch: Path, is_text: bool) -> Path:
+def decompressed(path: Path, scratch: Path, is_utf8: bool) -> Path:
     """The file itself, or a copy in `scratch` if it is compressed or is a pipe."""
     decompress = DECOMPRESSORS.get(path.suffix.lower())
     if not decompress and path.is_file():
@@ -33,7 +33,7 @@ def decompressed(path: Path, scratch: Path, is_text: bool) -> Path:
     with decompress(path) if decompress else path.open("rb") as source:
         blocks = _blocks(source)
         try:
-            return _saved(_of_short_lines(blocks) if is_text else blocks, scratch / "decompressed")
+            return _saved(_of_short_lines(blocks) if is_utf8 else blocks, scratch / "decompressed")
         except (EOFError, gzip.BadGzipFile, lzma.LZMAError, zlib.error) as error:
             raise DataError(
                 f"The file cannot be unpacked. Was it cut short or damaged? ({error})"
@@ -48,13 +48,13 @@ def in_utf8(path: Path, encoding: str | None, scratch: Path) -> Path:
     codec = encoding or "UTF-8"
     try:
         with path.open("rb") as source:
-            texts = codecs.iterdecode(_of_short_lines(_blocks(source)), codec)
+            blocks = _of_short_lines(map(str.encode, codecs.iterdecode(_blocks(source), codec)))
             # UTF-16 can pass for UTF-8 or for a code page, with a NUL beside each letter.
-            if "\0" in (first := next(texts, ""))[:4]:
+            if "\0" in (first := next(blocks, b"")).decode()[:4]:
                 raise _undecodable(1, codec)
             if encoding:
-                return _saved(map(str.encode, chain([first], texts)), scratch / "utf-8")
-            for _ in texts:
+                return _saved(chain([first], blocks), scratch / "utf-8")
+            for _ in blocks:
                 pass
     except UnicodeError as error:
         raise _undecodable(_first_bad_line(path, codec), codec) from error
@@ -66,7 +66,7 @@ def _blocks(source: BufferedIOBase) -> Iterator[bytes]:
 
 
 def _of_short_lines(blocks: Iterable[bytes]) -> Iterator[bytes]:
-    """Stops at a line that is too long, so that whatever reads the file next can hold a line."""
+    """Stops at a line of UTF-8 that is too long, so that the next reader can hold any line."""
     line, length = 1, 0
     for block in blocks:
         end = b"\n" if b"\n" in block else b"\r"
