@@ -10,8 +10,11 @@ import pyarrow as pa
 import pytest
 import torch
 
+from hpcc_dl.data import samples
 from hpcc_dl.data.fingerprint import fingerprint
+from hpcc_dl.data.store import Held
 from hpcc_dl.errors import OptionError, TrainingError
+from hpcc_dl.records import serialization
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.training import checkpoints
 from hpcc_dl.training.checkpoints.folder import CheckpointFolder
@@ -208,6 +211,32 @@ def test_a_stored_checkpoint_still_resumes(training, checkpoint_root, version, f
     assert history(model, "loss")[0] == pytest.approx(first_loss)
     for name, weight in checkpoints.from_bytes(stored).state.best_weights.items():
         assert model.member.weights[name] == pytest.approx(weight.numpy(), abs=0.02)
+
+
+@pytest.mark.parametrize("split", [{"split": s, "split_by": "a"} for s in ("grouped", "time")])
+def test_many_rows_that_resume_from_format_1_keep_their_split(training, monkeypatch, split):
+    """That release split any number of rows as this one splits few."""
+    options, held_out = {**SAVING, **split, "patience": None, "schedule": "constant"}, []
+    monkeypatch.setattr(
+        Held, "warnings", lambda held, _: held_out.append(list(held.validation.ordinals)) or []
+    )
+    of_arrays = serialization.of_arrays
+
+    def in_format_1(arrays, facts):
+        del facts["state"]["pools_targets"]
+        return of_arrays(arrays, facts | {"format": 1})
+
+    with monkeypatch.context() as release:
+        release.setattr(serialization, "of_arrays", in_format_1)
+        training.alone(mlp(4), **options | {"epochs": 1})
+    monkeypatch.setattr(samples, "MOST_ROWS", 30)
+
+    training.alone(mlp(4), **options | {"epochs": 2})
+    training.alone(mlp(4), **options | {"epochs": 3})  # from one that this release has written
+    training.alone(mlp(4), **options | {"epochs": 1, "checkpoint": "new"})
+
+    first, second, third, new = held_out[::2]
+    assert first == second == third != new
 
 
 def test_a_fingerprint_sees_every_value_and_no_chunking():

@@ -18,6 +18,7 @@ from hpcc_dl.preprocessing.encoders import base
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.training import statistics
+from making import network
 from processes import attempt, together
 
 ROWS = 3_000
@@ -116,10 +117,10 @@ def test_several_workers_refuse_in_the_words_of_one(target, is_carried_on, optio
 
 @pytest.fixture
 def sampling(monkeypatch):
-    """From its call on, a hundred rows are all that may be pooled."""
+    """From its call on, so many rows are all that may be pooled."""
 
-    def start():
-        monkeypatch.setattr(samples, "MOST_ROWS", 100)
+    def start(rows=100):
+        monkeypatch.setattr(samples, "MOST_ROWS", rows)
         monkeypatch.setattr(pooling, "_ROWS_AT_ONCE", 100)
 
     return start
@@ -175,6 +176,35 @@ def test_too_many_categories_to_count_leave_the_common_ones_in_their_order(sampl
     )
 
     assert found.features[0].encoder.vocabulary == ["z", "y", "x"]
+
+
+def test_a_sample_misses_no_category_of_data_or_of_fields_that_share_a_layer(sampling):
+    home, away = np.arange(ROWS) // 10, np.arange(ROWS, dtype="int16") // -10
+    columns = {"home": home, "away": away, "code": [b"%03d" % n for n in home], "y": home % 2}
+    inputs = [{"type": "input", "fields": name} for name in ("home", "away", "code")]
+    label, again = ({"type": kind, "name": "tower"} for kind in ("label", "again"))
+    towers = network(inputs[0], {"type": "Dense", "units": 2}, label, inputs[1], again, inputs[2])
+    selection = Selection(target="y", roles="home, away, code: category")
+    chunks = [Chunk.at(1, pa.record_batch(columns))]
+    sampling(1_000)
+
+    found = statistics.compute_statistics(
+        chunks, selection, FitOptions(), read(towers), None, SINGLE_PROCESS
+    )
+
+    home, away, code = (feature.encoder.vocabulary for feature in found.preprocessing.features)
+    assert home == away
+    assert (sorted(map(int, home)), len(code)) == (list(range(-300, 300)), 300)
+
+
+def test_an_outlier_is_found_in_a_set_whose_other_values_are_larger(sampling):
+    targets = np.random.default_rng(0).normal(size=(ROWS, 2)) * [1e6, 1]
+    targets[1_233] = [0, 1e4]
+    rows = Chunk.at(1, pa.record_batch({"x": np.zeros(ROWS), "y": targets.tolist()}))
+    sampling()
+
+    with pytest.raises(DeepLearningError, match=r"row 1,234: expected a target like the others"):
+        statistics_of([rows], SINGLE_PROCESS, Selection(target="y"))
 
 
 @pytest.mark.parametrize("split", ["grouped", "time"])

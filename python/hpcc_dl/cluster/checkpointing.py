@@ -26,6 +26,7 @@ class Checkpointing:
     def __init__(
         self,
         spec: RunSpec,
+        found: Checkpoint | None,
         data: Records,
         chunks: list[list[Chunk]],
         comm: Communicator,
@@ -36,7 +37,7 @@ class Checkpointing:
         self._folder, self._is_writer = CheckpointFolder.named(name), False
         self._replicator: replication.Replicator | None = None
         self.resumed: State | None = None
-        if found := replication.latest(self._folder, comm, listener):
+        if found:
             # Encoders that are fitted to a sample could differ on another number of workers.
             spec, self.resumed = spec.with_preprocessing(found.preprocessing), found.state
         self.spec, self._identity = spec, identity(spec, data, chunks, comm)

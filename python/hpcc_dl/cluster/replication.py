@@ -16,9 +16,8 @@ from hpcc_dl.training import checkpoints
 from hpcc_dl.training.checkpoints.folder import CheckpointFolder
 
 
-def latest(
-    folder: CheckpointFolder, comm: Communicator, listener: Listener
-) -> checkpoints.Checkpoint | None:
+def latest(name: str, comm: Communicator, listener: Listener) -> checkpoints.Checkpoint | None:
+    folder = CheckpointFolder.named(name)
     step, damaged = folder.newest()
     for path in damaged:
         listener.warn(f"The checkpoint {path} is damaged, and is passed over.")

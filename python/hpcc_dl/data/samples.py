@@ -3,7 +3,7 @@
 Whether a row is drawn follows from its ordinal, so it does not matter which worker has it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -17,12 +17,13 @@ from hpcc_dl.data import pooling
 from hpcc_dl.data.streaming import size_of
 from hpcc_dl.preprocessing.splits import random_keys
 from hpcc_dl.records import limits, spool
-from hpcc_dl.records.columns import SCALARS, Array, elements, kind_of, owners
+from hpcc_dl.records.columns import SCALARS, Array, elements, kind_of, owners, places
 from hpcc_dl.records.source import Chunk
 
 MOST_ROWS = 200_000  # that a worker keeps anything about, beside its own
 _MOST_BYTES = 256 * 2**20
 _ROWS_A_VALUE, _EXTREMES = 10, 1_000
+_PLACES = 16  # of a set of amounts; any further ones are watched together with these
 
 
 class Sample(NamedTuple):
@@ -52,12 +53,16 @@ def of_rows(chunks: list[Chunk], comm: Communicator) -> tuple[list[Chunk], bool]
 
 
 def of_fields(
-    chunks: list[Chunk], watched: Sequence[str], comm: Communicator, also: Sequence[str] = ()
+    chunks: list[Chunk],
+    watched: Sequence[str],
+    comm: Communicator,
+    also: Sequence[str] = (),
+    is_whole: bool = False,
 ) -> Sample:
     """Gives every worker the same sample. It misses no class or extreme of a `watched` field."""
     chunks = [_with_a_field(pooling.narrowed(chunk, [*watched, *also])) for chunk in chunks]
     rows, sizes = _sizes(chunks, comm)
-    share = _share(rows, sum(sizes), _MOST_BYTES)
+    share = 1.0 if is_whole else _share(rows, sum(sizes), _MOST_BYTES)
     found = pooling.broadcast(_drawn(chunks, share, comm), comm)
     counts = np.full(sum(map(len, found)), 1 / share)
     if share < 1 and watched:
@@ -101,17 +106,11 @@ def _with_a_field(chunk: Chunk) -> Chunk:
 def _telling(watched: Sequence[str], rows: Chunk) -> Chunk:
     """The first few rows that have each value. Of too many values, those at both ends are kept."""
     is_kept = np.zeros(len(rows), bool)
-    for number, name in enumerate(watched):
-        values, holders = rows.column(name), np.arange(len(rows))
-        can_be_classes = number == 0
-        if kind_of(values.type).startswith("set"):
-            values, lengths = elements(values)
-            holders, can_be_classes = owners(lengths), not pa.types.is_floating(values.type)
+    for values, holders, each_end in _watched(watched, rows):
         if kind_of(values.type) not in SCALARS:
             continue
         coded = values.dictionary_encode(null_encoding="encode")
         codes, distinct = coded.indices.to_numpy(), len(coded.dictionary)
-        each_end = limits.CLASSES // 2 + 1 if can_be_classes else _EXTREMES
         if distinct > 2 * each_end:
             is_end = np.zeros(distinct, bool)
             is_end[pc.sort_indices(coded.dictionary).to_numpy()[np.r_[-each_end:each_end]]] = True
@@ -121,3 +120,21 @@ def _telling(watched: Sequence[str], rows: Chunk) -> Chunk:
         is_kept[holders[:_ROWS_A_VALUE]] = True
         is_kept[holders[_ROWS_A_VALUE:][codes[_ROWS_A_VALUE:] != codes[:-_ROWS_A_VALUE]]] = True
     return rows.filter(is_kept)
+
+
+def _watched(names: Sequence[str], rows: Chunk) -> Iterator[tuple[pa.Array, Array, int]]:
+    """Values that are ranked together, the row of each, and how many to keep at either end."""
+    every_class = limits.CLASSES // 2 + 1
+    for number, column in enumerate(map(rows.column, names)):
+        if not kind_of(column.type).startswith("set"):
+            yield column, np.arange(len(rows)), _EXTREMES if number else every_class
+            continue
+        values, lengths = elements(column)
+        holders = owners(lengths)
+        if not pa.types.is_floating(values.type):
+            yield values, holders, every_class
+            continue
+        # Each place may have a scale of its own, as a price and a rate do.
+        groups = places(lengths) % _PLACES
+        for is_own in (groups == place for place in range(_PLACES)):
+            yield values.filter(is_own), holders[is_own], _EXTREMES // 4

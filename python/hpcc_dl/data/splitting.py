@@ -67,8 +67,8 @@ def held_out(
         is_held = splits.last_share(name, splits.ranks(splits.times(name, rows)), share)
     else:
         is_held = splits.last_share(name, splits.group_ranks(name, rows.column(name), seed), share)
-    training = rows.ordinals[~is_held]
-    return lambda chunk: ~np.isin(chunk.ordinals, training)
+    ordinals = rows.ordinals
+    return lambda chunk: np.asarray(is_held[ordinals.searchsorted(chunk.ordinals)])
 
 
 def sampled(

@@ -9,6 +9,7 @@ from hpcc_dl import devices
 from hpcc_dl.cluster import sharding, spawn, world_size
 from hpcc_dl.cluster.checkpointing import Checkpointing
 from hpcc_dl.cluster.rendezvous import World
+from hpcc_dl.cluster.replication import latest
 from hpcc_dl.cluster.spawn import Workers
 from hpcc_dl.communicator import SINGLE_PROCESS
 from hpcc_dl.config import FitOptions
@@ -43,9 +44,11 @@ def fit(
     # cores and GPUs, and is given a slot for each worker that it is to run: none, one or several.
     with spawn.connected(world, options, listener) as comm:
         reporter = only_first(listener, comm.rank)
-        spec = job.fit_preprocessing(reporter, comm)
+        saved = latest(options.checkpoint, comm, reporter) if options.checkpoint else None
+        pools_targets = saved is not None and saved.state.pools_targets
+        spec = job.fit_preprocessing(reporter, comm, pools_targets=pools_targets)
         if options.checkpoint:
-            checkpointing = Checkpointing(spec, data, job.chunks, comm, reporter)
+            checkpointing = Checkpointing(spec, saved, data, job.chunks, comm, reporter)
             spec = replace(checkpointing.spec, for_gpu=(checkpointing.resumed or spec).for_gpu)
 
         offers = spawn.offers(comm)

@@ -70,7 +70,11 @@ class TrainingJob:
         return [rows.chunks for rows in self.received]
 
     def fit_preprocessing(
-        self, listener: Listener, comm: Communicator = SINGLE_PROCESS, split: bool = True
+        self,
+        listener: Listener,
+        comm: Communicator = SINGLE_PROCESS,
+        split: bool = True,
+        pools_targets: bool = False,
     ) -> RunSpec:
         """Finds the task, the split and the encoders, from the rows of all of `comm`."""
         skips = [warning for rows in self.received for warning in rows.skipped.warnings(comm)]
@@ -80,7 +84,9 @@ class TrainingJob:
         asked = options if split and not given else replace(options, validation_share=0)
         blueprint = description.read(self._network_text)
         earlier = start_from.member if start_from else None
-        found = compute_statistics(own.chunks, own.selection, asked, blueprint, earlier, comm)
+        found = compute_statistics(
+            own.chunks, own.selection, asked, blueprint, earlier, comm, pools_targets
+        )
         if start_from and found.training_rows < found.rows == start_from.provenance.training_rows:
             found = replace(found, warnings=[*found.warnings, _SEEN_BEFORE])
         for warning in found.warnings:

@@ -97,7 +97,7 @@ class Feature:
         if isinstance(encoder := self.encoder, Number | Date):
             is_key = self.is_constant and keys.is_key(seen)
             return not (is_key or (encoder.spread and encoder.marks_missing))
-        return isinstance(encoder, Category) and seen.kind != "data"
+        return isinstance(encoder, Category)
 
     def to_tally(self, column: pa.Array) -> pa.Array:
         """Of a number that varies, a sample can miss only that it is sometimes missing."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from hpcc_dl.preprocessing.encoders.base import Seen
+from hpcc_dl.preprocessing.encoders.base import Seen, Tally
 from hpcc_dl.preprocessing.features import Feature, Wishes
 from hpcc_dl.records.selection import Role, resolve
 from hpcc_dl.records.subset import Subset
@@ -47,4 +47,8 @@ def _end_to_end(fields: list[Seen]) -> Seen:
     table, first = pa.concat_tables(tables, promote_options="permissive"), fields[0]
     rows = np.tile(first.training.positions, len(fields))
     targets = None if first.targets is None else first.targets[rows]
-    return Seen(table.field(0), table[0], Subset.whole(len(table)), [], targets)
+    joint = Seen(table.field(0), table[0], Subset.whole(len(table)), [], targets)
+    if len(tallies := [seen.tally for seen in fields if seen.tally]) < len(fields):
+        return joint
+    values = pa.concat_arrays([tally.values.cast(joint.field.type) for tally in tallies])
+    return replace(joint, tally=Tally(values, np.concatenate([tally.counts for tally in tallies])))

@@ -74,7 +74,7 @@ def fit_inputs(
         for place, (feature, seen) in enumerate(fitted):
             if tally := tallies.get(feature.name):
                 whole = replace(seen, tally=tally)
-                fitted[place] = feature.refitted(whole, roles.get(feature.name)), seen
+                fitted[place] = feature.refitted(replace(whole), roles.get(feature.name)), whole
         features = with_shared_vocabularies(fitted, blueprint.twins, roles)
         found = arrange(features, task, blueprint.inputs)
         if blueprint.has("bins") or (blueprint.is_empty and build.is_table(found.feeds, task)):

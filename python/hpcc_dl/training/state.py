@@ -59,6 +59,7 @@ class State:
     stale_epochs: int = 0  # since the monitored metric last improved
     best_epoch: int = 0
     for_gpu: bool = False  # whether the run was sized for one, wherever it may resume
+    pools_targets: bool = False  # whether its split came from a table of every row, however many
     best_weights: dict[str, Tensor] = field(default_factory=dict)
 
     @property

@@ -63,8 +63,12 @@ def compute_statistics(
     blueprint: Blueprint,
     earlier: Member | None,
     comm: Communicator,
+    pools_targets: bool = False,
 ) -> Statistics:
-    """`earlier` is a trained network, to start from. Skipped outliers leave `chunks`."""
+    """`earlier` is a trained network, to start from. Skipped outliers leave `chunks`.
+
+    With `pools_targets`, many rows are split as few are, at the price of a table of them all.
+    """
     if not any(comm.all_gather(sum(map(len, chunks)))):
         raise no_rows("train on")
     known, skipped = earlier.preprocessing.task if earlier else None, Skipped()
@@ -73,7 +77,8 @@ def compute_statistics(
     warnings = skipped.warnings(comm)
 
     schema = pooling.schema_of(chunks, comm)
-    sample = _targets(chunks, schema, selection, options, earlier, comm)
+    watched, also = _sampled_fields(schema, selection, options, earlier)
+    sample = samples.of_fields(chunks, watched, comm, also, is_whole=pools_targets)
     rows, narrow = sample.rows, _of_targets(selection, schema)
     if earlier is None:
         fields = target_fields(schema, selection)
@@ -124,15 +129,10 @@ def validation_shard(chunks: list[Chunk], selection: Selection, comm: Communicat
     return Shard(chunks, selection, splitting.everything, mean_weight, is_screened=False)
 
 
-def _targets(
-    chunks: list[Chunk],
-    schema: pa.Schema,
-    selection: Selection,
-    options: FitOptions,
-    earlier: Member | None,
-    comm: Communicator,
-) -> samples.Sample:
-    """The fields to predict, to weigh by and to split by."""
+def _sampled_fields(
+    schema: pa.Schema, selection: Selection, options: FitOptions, earlier: Member | None
+) -> tuple[list[str], list[str]]:
+    """The fields to predict, and those to weigh by and to split by."""
     names = schema.names
     if earlier:
         earlier.preprocessing.task.check_target(selection)
@@ -143,7 +143,7 @@ def _targets(
         wanted = selection.target_fields(names)
     also = [selection.weight_field(names) or ""]
     also += [one_field("split by", options.split_by, names)] if options.split_by else []
-    return samples.of_fields(chunks, wanted, comm, also)
+    return wanted, also
 
 
 def _totals(

@@ -116,7 +116,8 @@ def from_bytes(stored: bytes) -> Checkpoint:
         optimizer=OptimizerState(slots=slots, **facts["optimizer"]),
         history=[Epoch(**epoch) for epoch in facts["history"]],
         totals=EpochTotals(**facts["tally"]),
-        **facts["state"],
+        # Such a run must go on holding out the rows that it did, or it would validate on others.
+        **{"pools_targets": facts["format"] == 1} | facts["state"],
     )
     preprocessing = Preprocessing.from_json(facts["preprocessing"])
     return Checkpoint(Identity(**facts["identity"]), preprocessing, state)
