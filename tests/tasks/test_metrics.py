@@ -6,6 +6,7 @@ from sklearn import metrics
 
 from hpcc_dl.errors import DataError
 from hpcc_dl.records import serialization
+from hpcc_dl.tasks import areas
 from hpcc_dl.tasks.binary import Binary
 from hpcc_dl.tasks.metrics import Confusion, MetricSet, Outcomes
 from hpcc_dl.tasks.multiclass import Multiclass
@@ -176,7 +177,6 @@ def test_the_areas_of_many_rows_are_near_the_exact_ones(shape, rows, order, work
 
     roc = metrics.roc_auc_score(truth, scores, sample_weight=weights)
     pr = metrics.average_precision_score(truth, scores, sample_weight=weights)
-    print(f"{found['roc_auc'] - roc:.1e} {found['pr_auc'] - pr:.1e}")
     assert [found["roc_auc"], found["pr_auc"]] == pytest.approx([roc, pr], abs=1e-5)
 
 
@@ -196,9 +196,29 @@ def test_the_areas_of_two_thousand_classes_are_near_the_exact_ones(spread):
     for name, exact in (("roc", metrics.roc_auc_score), ("pr", metrics.average_precision_score)):
         each = [exact(truth == n, outputs[:, n]) for n in range(0, classes, 5)]
         errors = np.array([row[f"{name}_auc"] for row in found["classes"][::5]]) - each
-        print(name, errors.mean(), abs(errors).max())
         assert abs(errors.mean()) < 1e-4
         assert abs(errors).max() < 1e-3
+
+
+@pytest.mark.parametrize("shape", ["ties", "groups", "groups in turn"])
+def test_the_bins_that_two_thousand_classes_get_follow_ties_and_groups(monkeypatch, shape):
+    monkeypatch.setattr(areas, "_ROWS_KEPT", [areas._SCORES_KEPT // 2_000] * 2)
+    monkeypatch.setattr(areas, "_BINS_OF_A_CLASS", [areas._BINS // 2_000] * 2)
+    random, rows = np.random.default_rng(0), 200_000
+    truth = (random.random(rows) < 0.05).astype(int)
+    lean, groups = random.normal(size=rows) + 2 * truth, random.normal(size=40).repeat(rows // 40)
+    logits = {
+        "ties": lean.round(2),
+        "groups": random.permutation(groups) + lean / 1_000,
+        "groups in turn": groups + lean / 1_000,
+    }[shape]
+    scores = SHAPES["even"](logits, random).astype(np.float32)
+    outputs, task = np.column_stack([1 - scores, scores]), Binary([], ["a", "b"], [1.0, 1.0])
+
+    found = merged(in_shares(task, outputs, truth, np.ones(rows), 2))
+
+    exact = [metrics.roc_auc_score(truth, scores), metrics.average_precision_score(truth, scores)]
+    assert [found["roc_auc"], found["pr_auc"]] == pytest.approx(exact, abs=1e-4)
 
 
 def test_a_state_stops_growing_with_the_rows():

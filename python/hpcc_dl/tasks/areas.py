@@ -4,7 +4,7 @@ A score's *rank* is its place among all float32 values, counted from the highest
 only if their ranks do, and a cluster of scores, however tight, is a range of whole numbers.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -14,7 +14,7 @@ from hpcc_dl.tasks.metrics import Metric, Metrics, Outcomes, State
 
 # For all the classes together, and then the least and the most for one.
 _SCORES_KEPT, _ROWS_KEPT = 2**24, (2**10, 2**18)
-_BINS, _BINS_OF_A_CLASS = 2**21, (2**8, 2**16)
+_BINS, _BINS_OF_A_CLASS = 2**22, (2**8, 2**17)
 
 
 class _Scores(NamedTuple):
@@ -55,20 +55,6 @@ class _Histogram(NamedTuple):
     def edges_of(ranks: Array) -> list[Array]:
         return [ranks]
 
-    def plus(self, other: "_Scores | _Histogram", bins: int) -> "_Histogram":
-        if not other.totals[-1:].any():
-            return self
-        first, last = other.ranks[:1], other.edges_of(other.ranks[-1:])[-1]
-        edges = _union(self.ranks, first, last)
-        totals = self.before(edges) + other.before(edges)
-        is_heavy = np.diff(_levels(totals, bins)) > 2
-        starts, ends = other.ranks.searchsorted([edges[:-1][is_heavy], edges[1:][is_heavy]])
-        if inside := [other.ranks[a:b] for a, b in zip(starts, ends, strict=True) if a < b]:
-            edges = _union(edges, *other.edges_of(np.concatenate(inside)))
-            totals = self.before(edges) + other.before(edges)
-        kept = _worth_keeping(_levels(totals, bins))
-        return _Histogram(edges[kept], totals[kept])
-
 
 class Areas(Metric):
     """Each class's ROC AUC and average precision.
@@ -106,7 +92,7 @@ class Areas(Metric):
         self._keep(ranks, truth, weights)
         theirs = map(_Histogram, *(np.split(part, ends[:-1]) for part in parts))
         for pair in self._histograms:
-            pair[:] = [ours.plus(next(theirs), self._bins) for ours in pair]
+            pair[:] = _plus(pair, [next(theirs), next(theirs)], self._bins)
 
     def result(self) -> Metrics:
         classes = list(map(_areas, self._histograms, self._kept()))
@@ -129,7 +115,7 @@ class Areas(Metric):
 
     def _make_room(self) -> None:
         for pair, kept in zip(self._histograms, self._kept(), strict=True):
-            pair[:] = map(_Histogram.plus, pair, kept, [self._bins] * 2)
+            pair[:] = _plus(pair, kept, self._bins)
         self._rows = 0
 
     def _kept(self) -> Iterator[list[_Scores]]:
@@ -141,13 +127,34 @@ class Areas(Metric):
             yield [_Scores.of(ranks[side], common or weights[side]) for side in (truth, ~truth)]
 
 
+def _plus(
+    ours: list[_Histogram], theirs: Sequence[_Scores | _Histogram], bins: int
+) -> list[_Histogram]:
+    """The two share their edges, or a light bin of one could span most of the other's rows."""
+    if not any(other.totals.any() for other in theirs):
+        return ours
+    extremes = [end for other in theirs for end in (other.ranks[:1], other.ranks[-1:])]
+    edges = _union(ours[0].ranks, *theirs[0].edges_of(np.concatenate(extremes)))
+    totals = _before(edges, ours, theirs)
+    is_heavy = np.diff(_levels(edges, totals, bins)) > 2
+    spans = [edges[:-1][is_heavy], edges[1:][is_heavy]]
+    if inside := [o.ranks[a:b] for o in theirs for a, b in o.ranks.searchsorted(spans).T if a < b]:
+        edges = _union(edges, *theirs[0].edges_of(np.concatenate(inside)))
+        totals = _before(edges, ours, theirs)
+    kept = _worth_keeping(_levels(edges, totals, bins))
+    edges = edges[kept]
+    return [_Histogram(edges, side[kept]) for side in totals]
+
+
+def _before(edges: Array, ours: list[_Histogram], theirs: Sequence[_Scores | _Histogram]) -> Array:
+    """The weight before each edge: of a class's own rows, and of the others."""
+    return np.array([a.before(edges) + b.before(edges) for a, b in zip(ours, theirs, strict=True)])
+
+
 def _areas(histograms: list[_Histogram], kept: list[_Scores]) -> Metrics:
     ranks = np.concatenate([scores.ranks for scores in kept])
-    edges = _union(*(histogram.ranks for histogram in histograms), *_Scores.edges_of(ranks))
-    positives, negatives = (
-        earlier.before(edges) + later.before(edges)
-        for earlier, later in zip(histograms, kept, strict=True)
-    )
+    edges = _union(histograms[0].ranks, *_Scores.edges_of(ranks))
+    positives, negatives = _before(edges, histograms, kept)
     if not positives.any():
         return {"roc_auc": None, "pr_auc": None}
     # Rows that tie are all chosen at once. Those of a wider bin are chosen one after another.
@@ -163,10 +170,11 @@ def _areas(histograms: list[_Histogram], kept: list[_Scores]) -> Metrics:
     }
 
 
-def _levels(totals: Array, bins: int) -> Array:
-    """How many bins are due before each edge."""
-    shares = totals / totals[-1]
-    return (shares + np.sqrt(np.sqrt(shares))) * (bins / 2)
+def _levels(edges: Array, totals: Array, bins: int) -> Array:
+    """How many bins are due before each edge. Width counts too, so that no bin bridges a gap."""
+    shares = totals / np.maximum(totals[:, -1:], np.finfo(float).tiny)
+    width = np.interp(edges, edges[[0, -1]], [0, 1])
+    return ((shares + np.sqrt(np.sqrt(shares))).sum(axis=0) + width) * (bins / 5)
 
 
 def _worth_keeping(levels: Array) -> Array:
