@@ -40,7 +40,9 @@ EXPORT storage := MODULE
         locks.await_readers(dali, wuid, names, file)
     ENDEMBED;
 
-    SHARED STRING full(STRING name) := Std.System.Thorlib.getExpandLogicalName(name);
+    /** A name as Dali spells it: with the user's scope, in lower case, and with no spaces round its parts. */
+    SHARED STRING full(STRING name) :=
+        TRIM(REGEXREPLACE(' *:: *', Std.System.Thorlib.getExpandLogicalName(name), '::'), LEFT, RIGHT);
 
     /** A superfile's subfile, or '' if it has none. */
     SHARED STRING subfile(STRING name) := IF(Std.File.SuperFileExists(name), Std.File.GetSuperFileSubName(name, 1), '');
@@ -74,7 +76,12 @@ EXPORT storage := MODULE
             Std.File.CreateSuperFile(queue, allowExist := TRUE),  // which only opens it
             awaitTurn(dali, WORKUNIT, full(queue), full(file), requests.missing),
             IF(replaced != full(file), swap),  // a resubmitted workunit may have saved this very model
-            Std.File.FinishSuperFileTransaction()));
+            Std.File.FinishSuperFileTransaction(),
+            // A save that found the name empty has no step that another's landing would fail.
+            IF(Std.File.GetSuperFileSubCount(name) > 1, SEQUENTIAL(
+                Std.File.RemoveSuperFile(name, file),
+                FAIL('model.save: another save took "' + name + '" while this one was put off. ' +
+                     'The new model is kept as "~' + full(file) + '", for model.load.')))));
     END;
 
     EXPORT write(DATASET(types.modelPart) parts, STRING name) := FUNCTION

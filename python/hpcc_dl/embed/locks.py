@@ -26,7 +26,8 @@ class _Lock(NamedTuple):
     @property
     def file(self) -> str:
         is_file = re.match(r'/?Files/.*File\[@name="[^"]*"\]/?$', self.path)
-        return "::".join(re.findall(r'\[@name="([^"]*)"\]', self.path)) if is_file else ""
+        parts = re.findall(r'\[@name="([^"]*)"\]', self.path) if is_file else []
+        return "::".join(parts).removeprefix(".::")  # the scope of a name that has none
 
     @property
     def workunit(self) -> str:

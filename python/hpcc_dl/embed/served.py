@@ -11,6 +11,7 @@ import hashlib
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from hpcc_dl.errors import ModelError
@@ -28,19 +29,24 @@ class _Kept:
 
 
 _kept: dict[bytes, _Kept] = {}  # by version
-_seen: dict[str, tuple[int, bytes]] = {}  # by query and name: the second, and the version then
+
+
+@lru_cache(maxsize=1)
+def _seen_in(second: int) -> dict[str, bytes]:
+    """Versions, by query and name. Earlier seconds are forgotten."""
+    return {}
 
 
 def see(source: str, version: bytes) -> bool:
     """Notes the version that a source has now, and says whether that model is here."""
-    _seen[source] = int(time.time()), bytes(version)
+    _seen_in(int(time.time()))[source] = bytes(version)
     return bool(overview(version))
 
 
 def current(source: str) -> str:
     """The version that was seen in this second, or '' if none was or its model is not here."""
-    second, version = _seen.get(source, (0, b""))
-    return version.decode() if second == int(time.time()) and overview(version) else ""
+    version = _seen_in(int(time.time())).get(source, b"")
+    return version.decode() if overview(version) else ""
 
 
 def is_between_looks() -> bool:

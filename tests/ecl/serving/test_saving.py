@@ -96,20 +96,22 @@ def test_saves_land_in_their_order_and_the_one_before_the_last_is_kept(site, sav
 
 @pytest.mark.long
 def test_a_save_fails_by_the_holders_name_and_keeps_both_models(site, save):
-    name = "tests::held"
+    name = "held"  # Dali lists it in the scope "."
     site.run(save(name, 0.1) + ";", "hthor")
 
     with held(site, name) as holder:
-        error = site.attempt(save(name, 0.2) + ";").error
+        error = site.attempt(save("Held   ", 0.2) + ";").error
 
     assert f'waited 15 s for "~{name}", which is held by workunit {holder}.' in error
     assert thresholds(site, name, re.search('kept as "~(.*?)"', error)[1]) == [0.1, 0.2]
 
 
 @pytest.mark.long
-def test_a_save_that_dali_puts_off_never_lands_over_a_later_one(site, save):
-    name = "tests::put_off"
-    site.run(save(name, 0.1) + ";", "hthor")
+@pytest.mark.parametrize("is_first", [False, True])
+def test_a_save_that_dali_puts_off_never_lands_over_a_later_one(site, save, is_first):
+    name = f"tests::put_off_{is_first:d}"
+    before = f"Std.File.CreateSuperFile('~{name}')" if is_first else save(name, 0.1)
+    site.run(f"{PRELUDE} {before};", "hthor")
     # As when a reader arrives in the instant between the last look at the locks and the commit.
     unlucky = f"""{PRELUDE}
         blind() := EMBED(Python3)
@@ -125,8 +127,25 @@ def test_a_save_that_dali_puts_off_never_lands_over_a_later_one(site, save):
     flag.unlink()
 
     assert not ended(later).failed
-    assert "is already a subfile" in ended(earlier).error
-    assert thresholds(site, name, f"{name}::previous") == [0.3, 0.1]
+    error = ended(earlier).error
+    if is_first:
+        assert thresholds(site, name, re.search('kept as "~(.*?)"', error)[1]) == [0.3, 0.2]
+    else:
+        assert "is already a subfile" in error
+        assert thresholds(site, name, f"{name}::previous") == [0.3, 0.1]
+
+
+@pytest.mark.long
+def test_a_users_own_model_named_previous_is_not_deleted_however_the_name_is_padded(site, save):
+    name = "tests::own"
+    padded = save("Tests :: Own   ", 0.3)  # as a STRING20 pads it
+
+    error = site.attempt(
+        f"SEQUENTIAL({save(name, 0.1)}, {save(f'{name}::previous', 0.2)}, {padded});", "hthor"
+    ).error
+
+    assert "to be free for the model that is replaced" in error
+    assert thresholds(site, name, f"{name}::previous") == [0.1, 0.2]
 
 
 @pytest.mark.long
