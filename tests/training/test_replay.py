@@ -48,6 +48,7 @@ PENALTIES = {"kernel_regularizer": "l2", "activity_regularizer": "l1", "bias_con
 CNN = network({"type": "cnn", "filters": [4, 4], "hidden": [8]})
 NETWORKS = {
     "mlp": (table, mlp(8, 8)),
+    "tabular": (table, network({"type": "tabular", "hidden": [8, 8]})),
     "mlp of words": (texts, mlp(8)),
     "batch normalisation": (table, NORMALISED),
     "unscaled": (table, network({"type": "BatchNormalization", "scale": False}, HEAD)),
