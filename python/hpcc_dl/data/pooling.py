@@ -1,7 +1,7 @@
 """Brings together what the workers know of their rows, in memory that does not grow with them."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -52,16 +52,29 @@ def reduced(
     however they are grouped.
     """
     held: list[Chunk] = []
+
+    def compacted() -> list[Chunk]:
+        return list(map(compact, joined(held)))
+
     for part in spool.skimmed(parts):
         held.append(part)
         if len(held) > _PARTS_AT_ONCE or sum(map(len, held)) > _ROWS_AT_ONCE + len(held[0]):
-            held = list(map(compact, joined(held)))
+            held = compacted()
+    for message in up_a_tree(lambda: serialization.of_chunks(compacted()), comm):
+        held = compacted() + serialization.chunks_in([message])
+    return [] if comm.rank else compacted()
+
+
+def up_a_tree(packed: Callable[[], bytes], comm: Communicator) -> Iterator[bytes]:
+    """Gives the states that this worker is to merge into its own, which it then sends on, `packed`.
+
+    They meet in pairs, and then pairs of pairs, so the first ends with all and none holds three.
+    """
     for step in (2**level for level in range((comm.size - 1).bit_length())):
-        held, leaving = list(map(compact, joined(held))), [b""] * comm.size
+        leaving = [b""] * comm.size
         if comm.rank % (2 * step) == step:
-            leaving[comm.rank - step], held = serialization.of_chunks(held), []
-        held += serialization.chunks_in(comm.all_to_all(leaving))
-    return list(map(compact, joined(held)))
+            leaving[comm.rank - step] = packed()
+        yield from filter(None, comm.all_to_all(leaving))
 
 
 def summed(values: Array, comm: Communicator) -> Array:

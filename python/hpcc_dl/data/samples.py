@@ -44,7 +44,7 @@ class Sample(NamedTuple):
 
 def of_rows(chunks: list[Chunk], comm: Communicator) -> tuple[list[Chunk], bool]:
     """Gives the first worker whole rows, in any order, and everybody whether they are all."""
-    rows, sizes = _sizes(chunks, comm)
+    rows, sizes = sizes_of(chunks, comm)
     # A power of two, so that the encoders do not depend on the very moment's free memory.
     limit = min(_MOST_BYTES, 2 ** comm.all_gather(machine.free_memory())[0].bit_length() // 16)
     if rows <= MOST_ROWS and (sum(sizes) <= limit or not any(sizes[1:])):
@@ -61,7 +61,7 @@ def of_fields(
 ) -> Sample:
     """Gives every worker the same sample. It misses no class or extreme of a `watched` field."""
     chunks = [_with_a_field(pooling.narrowed(chunk, [*watched, *also])) for chunk in chunks]
-    rows, sizes = _sizes(chunks, comm)
+    rows, sizes = sizes_of(chunks, comm)
     share = 1.0 if is_whole else _share(rows, sum(sizes), _MOST_BYTES)
     found = pooling.broadcast(_drawn(chunks, share, comm), comm)
     counts = np.full(sum(map(len, found)), 1 / share)
@@ -75,7 +75,7 @@ def of_fields(
     return Sample(whole.take(order), counts[order], share)
 
 
-def _sizes(chunks: list[Chunk], comm: Communicator) -> tuple[int, list[int]]:
+def sizes_of(chunks: list[Chunk], comm: Communicator) -> tuple[int, list[int]]:
     """All the workers' rows, and each one's bytes."""
     rows, sizes = zip(*comm.all_gather([sum(map(len, chunks)), size_of(chunks)]), strict=True)
     return sum(rows), list(sizes)

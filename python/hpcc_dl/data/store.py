@@ -32,7 +32,7 @@ from hpcc_dl.preprocessing.splits import random_keys
 from hpcc_dl.records import spool
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.selection import Selection
-from hpcc_dl.records.source import Chunk, Records
+from hpcc_dl.records.source import Chunk, Records, drained
 
 # Of free memory. The rest is for fitting the encoders, and for the network.
 _SHARE_TO_RECEIVE, _SHARE_TO_HOLD = 1 / 4, 1 / 2
@@ -86,7 +86,7 @@ def receive(data: Records, options: FitOptions, skipped: Skipped | None = None) 
         coming = filter(len, (skipped.screen(chunk, data.selection) for chunk in coming))
     chunks: list[Chunk] = []
     if options.hold in ("stream", "shared") or not _take_what_fits(coming, chunks):
-        chunks = spool.spooled(chain((chunks.pop(0) for _ in range(len(chunks))), coming))
+        chunks = spool.spooled(chain(drained(chunks), coming))
         release_freed_memory()
     return sorted(chunks, key=lambda chunk: chunk.ordinals[0])
 
@@ -100,8 +100,7 @@ def screen(
 ) -> None:
     """Takes any outliers out of the list. Every worker calls this together."""
     if len(bad := screening.bad_ordinals(chunks, skipped, comm)):
-        every = (chunks.pop(0) for _ in range(len(chunks)))
-        left = (chunk.filter(~np.isin(chunk.ordinals, bad)) for chunk in every)
+        left = (chunk.filter(~np.isin(chunk.ordinals, bad)) for chunk in drained(chunks))
         chunks[:] = receive(Records(screening.selection, left), options)
 
 

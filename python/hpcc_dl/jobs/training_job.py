@@ -8,15 +8,14 @@ from hpcc_dl import devices
 from hpcc_dl.cluster import sharding
 from hpcc_dl.communicator import SINGLE_PROCESS, Communicator
 from hpcc_dl.config import FitOptions, loss_name
-from hpcc_dl.data import splitting, store
+from hpcc_dl.data import samples, splitting, store
 from hpcc_dl.data.augmentation import Augmentation
 from hpcc_dl.data.skipping import Skipped
-from hpcc_dl.data.streaming import size_of
 from hpcc_dl.errors import DataError, OptionError
 from hpcc_dl.models.model import Model, with_provenance
 from hpcc_dl.networks import description, frameworks, keras_json
 from hpcc_dl.progress import Listener, SilentListener
-from hpcc_dl.records.source import Chunk, Records
+from hpcc_dl.records.source import Chunk, Records, drained
 from hpcc_dl.training import tensorflow_fit, trainer, warm_start
 from hpcc_dl.training.state import State
 from hpcc_dl.training.statistics import compute_statistics, validation_shard
@@ -106,11 +105,10 @@ class TrainingJob:
         """Gives every process everybody's rows, or a sample if they are more than `most`."""
         found = spec.statistics
         for rows, task in zip(self.received, (found.preprocessing.task, None), strict=False):
-            own = [sum(map(len, rows.chunks)), size_of(rows.chunks)]
-            count, size = map(sum, zip(*comm.all_gather(own), strict=True))
+            count, sizes = samples.sizes_of(rows.chunks, comm)
             # By powers of two, so that the few bytes which each chunk adds do not change the rows.
             wanted = most or min(
-                _COPIED_ROWS, _COPIED_BYTES >> (size // max(1, count)).bit_length()
+                _COPIED_ROWS, _COPIED_BYTES >> (sum(sizes) // max(1, count)).bit_length()
             )
             is_kept: splitting.Rule = splitting.everything
             if count > wanted:
@@ -118,7 +116,8 @@ class TrainingJob:
                     rows.chunks, task, wanted / count, self.options.seed, comm
                 )
             if count > wanted or comm.size > 1:
-                rows.take(sharding.copied(_drained(rows.chunks, is_kept), comm))
+                kept = (chunk.filter(is_kept(chunk)) for chunk in drained(rows.chunks))
+                rows.take(sharding.copied(kept, comm))
             if count > wanted:
                 warning = (
                     f"Using a sample of {sum(map(len, rows.chunks)):,} of the {count:,} "
@@ -217,12 +216,6 @@ def check_request(
         framework = frameworks.on_backend(member.framework, member.network, backend)
         start_from = replace(start_from, members=[replace(member, framework=framework)])
     return options, start_from
-
-
-def _drained(chunks: list[Chunk], is_kept: splitting.Rule) -> Iterator[Chunk]:
-    while chunks:
-        chunk = chunks.pop(0)
-        yield chunk.filter(is_kept(chunk))
 
 
 @contextmanager

@@ -82,5 +82,11 @@ def numbered(batches: Iterable[pa.RecordBatch]) -> Iterator[Chunk]:
         first += batch.num_rows
 
 
+def drained(chunks: list[Chunk]) -> Iterator[Chunk]:
+    """Empties the list as it goes, so that each chunk can be freed once it has been used."""
+    while chunks:
+        yield chunks.pop(0)
+
+
 def ordinals_of(chunks: list[Chunk]) -> Array:
     return np.concatenate([np.zeros(0, np.int64), *(chunk.ordinals for chunk in chunks)])

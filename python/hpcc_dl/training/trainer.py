@@ -66,7 +66,7 @@ class RunSpec:
     @property
     def refits(self) -> bool:
         """Whether a second run is to train on the validation rows too."""
-        return self.blueprint.has("members") and tabular.refits(self.options, self.scale)
+        return tabular.refits(self.options, self.scale) and self.blueprint.has("members")
 
     def with_preprocessing(self, preprocessing: Preprocessing) -> "RunSpec":
         statistics = dataclasses.replace(self.statistics, preprocessing=preprocessing)
@@ -75,7 +75,8 @@ class RunSpec:
     def settled(self, training_rows: int, is_validated: bool) -> FitOptions:
         """The options, with every default filled in."""
         _check_monitor(self.options.monitor, self.statistics.preprocessing.task)
-        options, encoder = self.options, description.read(self.description).foreign or {}
+        options, blueprint = self.options, self.blueprint
+        encoder = blueprint.foreign or {}
         if encoder.get("type") == "pretrained" and encoder.get("tune"):
             usual_rate = OPTIMIZERS[options.usual_optimizer]["learning_rate"]
             options = options.with_defaults(
@@ -83,7 +84,7 @@ class RunSpec:
                 epochs=_TUNING_EPOCHS,
                 batch_size=_TUNING_BATCH_SIZE,
             )
-        elif self.blueprint.has("members"):
+        elif blueprint.has("members"):
             options = tabular.with_recipe(options, self.scale, is_validated)
         return options.settled(training_rows, is_validated)
 
