@@ -218,6 +218,7 @@ def test_the_recipe_gives_way_to_what_the_user_says():
     assert (plain.optimizer, plain.learning_rate, plain.weight_decay) == ("adam", 0.001, 0)
     assert recipe(strategy="server").weight_average == 0
     assert recipe(backend="tensorflow").optimizer == recipe(amsgrad=False).optimizer == "adam"
+    assert recipe(amsgrad=True).optimizer == "adam"
 
 
 @pytest.mark.parametrize(
