@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from hpcc_dl.cli import inputs
-from hpcc_dl.cli.jobs import add_reading_flags
+from hpcc_dl.cli.commands.jobs import add_reading_flags
 from hpcc_dl.cli.main import main
 from hpcc_dl.errors import DataError
 from hpcc_dl.preprocessing.features import Feature

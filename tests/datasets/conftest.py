@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from hpcc_dl.cli import datasets
+from hpcc_dl.cli.commands import datasets
 from hpcc_dl.datasets import download
 
 

@@ -66,7 +66,7 @@ def test_mnist_comes_from_an_installed_wheel_without_a_framework(tmp_path):
     shutil.unpack_archive(wheel, tmp_path / "site", "zip")
     program = """
 import pathlib, sys
-from hpcc_dl.cli.datasets import catalog, store
+from hpcc_dl.cli.commands.datasets import catalog, store
 assert pathlib.Path(store.__file__).is_relative_to(pathlib.Path.cwd())
 store.get(*catalog.select(["mnist"]), origin=pathlib.Path("nowhere"), folder=pathlib.Path(".."))
 assert not {"keras", "torch"} & set(sys.modules)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from hpcc_dl import __version__, site_settings
-from hpcc_dl.cli import bundle, datasets, doctor, exchange, jobs, models, report, submit
+from hpcc_dl.cli.commands import bundle, datasets, doctor, exchange, jobs, models, report, submit
 from hpcc_dl.errors import DeepLearningError
 
 

@@ -71,7 +71,7 @@ def _command(commands: flags.Commands, name: str, meaning: str) -> argparse.Argu
     if name not in ("describe", "tune"):
         parser.add_argument("--allow-code", action="store_true", help="let a model's source run")
     add_reading_flags(parser)
-    module = "hpcc_dl.cli.tune" if name == "tune" else "hpcc_dl.cli.runs"
+    module = "hpcc_dl.cli.commands.tune" if name == "tune" else "hpcc_dl.cli.runs"
     parser.set_defaults(run=lambda given: getattr(importlib.import_module(module), name)(given))
     return parser
 

@@ -3,7 +3,8 @@
 import argparse
 from pathlib import Path
 
-from hpcc_dl.cli import flags, jobs, paths
+from hpcc_dl.cli import flags, paths
+from hpcc_dl.cli.commands import jobs
 from hpcc_dl.disk import write_whole
 from hpcc_dl.errors import ModelError, OptionError
 from hpcc_dl.records.selection import Selection
