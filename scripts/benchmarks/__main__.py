@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from benchmarks import rows, steps
+from benchmarks import accuracy, rows, steps
 
 _ALONE = ["epochs", "steps", "tables", "images", "holding", "rows", "workers", "search"]
 _ON_THE_PLATFORM = ["workunit", "records", "serving"]
@@ -16,7 +16,7 @@ _ON_THE_PLATFORM = ["workunit", "records", "serving"]
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
-    names = [*_ALONE, *_ON_THE_PLATFORM]
+    names = [*_ALONE, *accuracy.NAMES, *_ON_THE_PLATFORM]
     parser.add_argument("--only", choices=names, nargs="+", default=names, help="which to run")
     parser.add_argument("--rounds", type=int, default=3, help="figures are medians of this many")
     parser.add_argument("--json", type=Path, help="a file for every round's figures")
@@ -35,11 +35,14 @@ def main() -> None:
         "rows": (arguments.jobs, arguments.classes, arguments.rows),
     }
     for name in arguments.only:
-        report = importlib.import_module(f"benchmarks.{name}").report
+        package = "benchmarks.accuracy" if name in accuracy.NAMES else "benchmarks"
+        report = importlib.import_module(f"{package}.{name}").report
         print(f"\n# {name}", flush=True)
         with tempfile.TemporaryDirectory() as folder:
             if name in _ALONE:
                 found[name] = report(Path(folder), arguments.rounds, *chosen.get(name, ()))
+            elif name in accuracy.NAMES:
+                found[name] = _on_real_data(report, Path(folder), arguments.validate)
             else:
                 found[name] = _on_the_platform(report, Path(folder), arguments.rounds)
     if arguments.json:
@@ -64,6 +67,13 @@ def _add_flags_for_rows(parser: argparse.ArgumentParser) -> None:
     add("--jobs", choices=rows.JOBS, nargs="+", default=(), help=held)
     add("--classes", type=int, nargs="+", default=(), help="by default 2, and then 2,000")
     add("--rows", type=int, default=rows.ROWS, help="the smaller size; many classes get a third")
+
+
+def _on_real_data(report: Callable[..., Any], folder: Path, validate: bool) -> Any:
+    if not accuracy.data_folder():
+        print(f"Skipped: {accuracy.VARIABLE} names no folder of data.")
+        return None
+    return report(folder, validate)
 
 
 def _on_the_platform(report: Callable[..., Any], folder: Path, rounds: int) -> Any:

@@ -25,6 +25,7 @@ import pandas as pd
 from scipy.stats import gmean
 from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
 
+from benchmarks.accuracy import data_folder
 from benchmarks.table_trainers import TRAINERS, Split
 from hpcc_dl.errors import unknown
 from hpcc_dl.machine import cores
@@ -51,7 +52,7 @@ def report(
     trainers = _checked("--learners: the name", trainers, TRAINERS) or SIZES[size]
     if size == "large":
         reads = {"generated": partial(generated, MANY_ROWS)}
-    elif os.environ.get(VARIABLE):
+    elif os.environ.get(VARIABLE) or data_folder():
         rows = FEW_ROWS if size == "small" else None
         names = _checked("--tables: the name", names, _index()) or list(_index())
         reads = {name: partial(read, name, validate, rows) for name in names}
@@ -78,16 +79,18 @@ def report(
 
 
 def read(name: str, validate: bool = False, rows: int | None = None) -> Split:
-    """Holds out a fifth. To validate, it drops that fifth and holds out a fifth of the rest."""
     about = _index()[name]
-    path = Path(os.environ[VARIABLE], f"{name}.csv.xz")
+    path = _folder() / f"{name}.csv.xz"
     table = pd.read_csv(path, parse_dates=about["dates"], keep_default_na=False, na_values="")
-    table = table.take(np.random.default_rng(0).permutation(len(table)))
-    training, held_out = _less_a_fifth(table)
-    if validate:
-        training, held_out = _less_a_fifth(training)
+    training, held_out = shuffled_split(table, validate)
     fields = (about[key] for key in ("target", "task", "categorical", "dates"))
     return Split(training[:rows], held_out, *fields)
+
+
+def shuffled_split(table: pd.DataFrame, validate: bool) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Holds out a fifth. To validate, it drops that fifth and holds out a fifth of the rest."""
+    training, held_out = _less_a_fifth(table.take(np.random.default_rng(0).permutation(len(table))))
+    return _less_a_fifth(training) if validate else (training, held_out)
 
 
 def generated(rows: int) -> Split:
@@ -112,8 +115,12 @@ def error(split: Split, predicted: np.ndarray) -> float:
     return log_loss(truth, predicted, labels=split.classes)
 
 
+def _folder() -> Path:
+    return Path(os.environ.get(VARIABLE) or data_folder() / "tables")
+
+
 def _index() -> dict[str, dict[str, Any]]:
-    listed = json.loads(Path(os.environ[VARIABLE], "index.json").read_text())
+    listed = json.loads((_folder() / "index.json").read_text())
     return {about["name"]: about for about in listed}
 
 
