@@ -109,12 +109,16 @@ EXPORT runtime := MODULE
     SHARED DATASET(eventRec) measured(STRING job, UTF8 options, DATASET(types.modelPart) parts, DATASET(types.np) blocks) :=
         IF(__TARGET_PLATFORM__ IN ['thor', 'thorlcr'], merged(job, options, parts, blocks), gathered(job, options, parts, blocks));
 
-    /** Not being INDEPENDENT, it may depend on the row of a TRANSFORM or the pass of a LOOP, and may run again. */
-    EXPORT UTF8 evaluation(UTF8 options, DATASET(types.modelPart) parts, DATASET(types.np) blocks) :=
-        resultOf(GLOBAL(logged(measured('evaluate', options, parts, blocks)), OPT));
+    /**
+     * The result of one of the JOBS in worker/measuring.py. Not being INDEPENDENT, it may depend on the row
+     * of a TRANSFORM or the pass of a LOOP, and may run again.
+     */
+    EXPORT UTF8 measure(STRING job, UTF8 options, DATASET(types.modelPart) parts, DATASET(types.np) blocks) :=
+        resultOf(GLOBAL(logged(measured(job, options, parts, blocks)), OPT));
 
-    EXPORT UTF8 report(DATASET(types.modelPart) parts, DATASET(types.np) blocks) :=
-        resultOf(once(measured('report', U8'', parts, blocks)));
+    /** The same, run once however often it is used. */
+    EXPORT UTF8 measureOnce(STRING job, UTF8 options, DATASET(types.modelPart) parts, DATASET(types.np) blocks) :=
+        resultOf(once(measured(job, options, parts, blocks)));
 
     EXPORT types.trainedModel trained(DATASET(eventRec) events, DATASET(types.modelPart) parts) := FUNCTION
         // The compiler would make any other dataset in a transform a workunit result, of 10 MB at most.

@@ -19,5 +19,5 @@ EXPORT types.evaluation evaluate(types.trainedModel trained, DATASET(types.np) p
                                  STRING allowUnseen = '') := FUNCTION
     options := json.number('threshold', threshold) + json.text('device', device) +
                json.text('allow_unseen', allowUnseen);
-    RETURN FROMJSON(types.evaluation, runtime.evaluation(options, trained.parts, prepared));
+    RETURN FROMJSON(types.evaluation, runtime.measure('evaluate', options, trained.parts, prepared));
 END;

@@ -11,4 +11,4 @@ IMPORT $.^.Internal.runtime;
  * @return          The page's text.
  */
 EXPORT UTF8 report(types.trainedModel trained, DATASET(types.np) prepared = DATASET([], types.np)) :=
-    runtime.report(trained.parts, prepared);
+    runtime.measureOnce('report', U8'', trained.parts, prepared);

@@ -32,7 +32,7 @@ def serve(line: socket.socket, running_jobs: Callable[[], int]) -> list[int]:
                 scoring.answer(caller, request, running_jobs)
             elif request["job"] == "doctor":
                 doctor.answer(caller, request)
-            elif request["job"] in ("evaluate", "report"):
+            elif request["job"] in measuring.JOBS:
                 measuring.answer(caller, request)
             elif request["job"] in ("learn", "apply"):
                 _run_on_cells(caller, request)

@@ -1,21 +1,22 @@
-"""The jobs evaluate and report, which measure a model on rows wherever they lie.
+"""The jobs that measure a model on rows wherever they lie, by a state that can be merged.
 
 On Thor each runs twice. First every worker measures its own rows, and gives its state. Thor then
 takes those to one worker, which merges them. So the workers never wait for each other.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict
 from functools import partial
 from itertools import groupby
-from typing import Any
+from operator import methodcaller
+from typing import Any, NamedTuple, Protocol
 
 from hpcc_dl.config import EvaluateOptions
 from hpcc_dl.embed import wire
 from hpcc_dl.embed.wire import Kind
-from hpcc_dl.inference.evaluation import Evaluation
 from hpcc_dl.inference.scorer import Scorer
 from hpcc_dl.jobs import results
+from hpcc_dl.models.model import Model
 from hpcc_dl.records import serialization
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.ecl import packed
@@ -27,32 +28,73 @@ from hpcc_dl.worker.caller import Caller, SentModel
 _PART_BYTES, _PARTS_A_STATE = 2**20, 2**16
 
 
+class Mergeable(Protocol):
+    def to_arrays(self) -> dict[str, Array]: ...
+
+    def merge(self, arrays: Mapping[str, Array]) -> None: ...
+
+
+class Job(NamedTuple):
+    """Its result is text, or a dictionary for FROMJSON, whose `warnings` go to the workunit."""
+
+    measure: Callable[[Records], Mergeable]  # one worker's rows, which may be none
+    result: Callable[[Any], str | dict[str, Any]] = methodcaller("result")  # of the merged state
+    needs_rows: bool = True  # if not, `result` is given None where there is no prepared data
+
+
+def _evaluate(options: dict[str, Any], model: Model) -> Job:
+    scorer = Scorer(model, EvaluateOptions.of(options))
+    return Job(scorer.measure, lambda found: results.evaluation(found.result()))
+
+
+def _report(options: dict[str, Any], model: Model) -> Job:
+    scorer = Scorer(model, EvaluateOptions.of(options))
+
+    def render(found: Findings | None) -> str:
+        from hpcc_dl.report import page  # matplotlib is slow to load, and few jobs need it
+
+        return page.render(model, scorer, found)
+
+    return Job(partial(examine, scorer), render, needs_rows=False)
+
+
+# By the name that ECL gives to `runtime.measure`. Each takes the options, and then the models.
+JOBS: dict[str, Callable[..., Job]] = {
+    "evaluate": _evaluate,
+    "report": _report,
+}
+
+
 def answer(caller: Caller, request: dict[str, Any]) -> None:
-    stage, is_report = request["options"].pop("stage", "whole"), request["job"] == "report"
-    sent, *_ = caller.models() or [SentModel(b"", False)]
+    stage = request["options"].pop("stage", "whole")
+    sent = caller.models() or [SentModel(b"", False)]
     list(caller.blocks())  # there are no rows to validate on
     data = None if stage == "merge" else packed.read_blocks(caller.blocks())
     if data or stage != "share":
-        model = sent.open()
-        scorer = Scorer(model, EvaluateOptions.of(request["options"]))
-        measure = partial(examine, scorer) if is_report else scorer.measure
-        found: Evaluation | Findings | None = measure(data) if data else None
+        job = JOBS[request["job"]](request["options"], *(model.open() for model in sent))
+        found = job.measure(data) if data else None
         for arrays, selection in _states(caller.blocks()) if stage == "merge" else ():
-            found = found or measure(Records(Selection.of(selection), []))
+            if found is None:
+                found = job.measure(Records(Selection.of(selection), []))
             found.merge(arrays)
 
-        if stage == "share" and data and found:
+        if found is None and job.needs_rows:
+            raise no_rows("evaluate")
+        if stage == "share" and data and found is not None:
             state = serialization.of_arrays(found.to_arrays(), asdict(data.selection))
             _give(caller, state, request["rank"])
-        elif isinstance(found, Evaluation):
-            caller.result(results.evaluation(found.result()))
-        elif is_report:
-            from hpcc_dl.report import page  # matplotlib is slow to load, and few jobs need it
-
-            caller.say(Kind.RESULT, page.render(model, scorer, found))
         else:
-            raise no_rows("evaluate")
+            _tell(caller, job.result(found))
     wire.send(caller.line, Kind.END)
+
+
+def _tell(caller: Caller, result: str | dict[str, Any]) -> None:
+    if isinstance(result, str):
+        caller.say(Kind.RESULT, result)
+        return
+    for warning in result.get("warnings", ()):
+        caller.warn(warning)
+    caller.result(result)
 
 
 def _give(caller: Caller, state: bytes, rank: int) -> None:

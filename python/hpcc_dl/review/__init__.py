@@ -1,0 +1,1 @@
+"""What a reviewer asks of a trained model, each as a state that workers can merge."""
