@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Self
@@ -33,6 +33,7 @@ from hpcc_dl.tasks.base import Answers
 from hpcc_dl.tasks.metrics import Metric, Metrics, MetricSet, Outcomes
 
 Encoded = dict[str, Array]  # some rows, as one member's network takes them
+Observer = Callable[[Chunk, Outcomes], None]  # of some rows, and what the model made of each
 
 _OUTPUTS_AT_ONCE = 2**21
 _TOO_LARGE = "its values are too large for the network."
@@ -123,8 +124,13 @@ class Scorer:
     def evaluate(self, data: Records) -> Metrics:
         return self.measure(data).result()
 
-    def measure(self, data: Records, wanted: Collection[str] | None = None) -> Evaluation:
-        """One worker's rows, which may be none. `wanted` names the metrics, if not all are."""
+    def measure(
+        self, data: Records, wanted: Collection[str] | None = None, also: Sequence[Observer] = ()
+    ) -> Evaluation:
+        """One worker's rows, which may be none. `wanted` names the metrics, if not all are.
+
+        Other states can be given the same outcomes, through `also`.
+        """
         self.task.check_target(data.selection)
         alone = self.members[0] if len(self.members) == 1 else None
         metrics = MetricSet(self.task.metrics() + (alone.own_metrics() if alone else []), wanted)
@@ -133,11 +139,14 @@ class Scorer:
             found.watch(chunk)
             weight = data.selection.weight_field(chunk.columns.schema.names)
             for piece in self.pieces(chunk):
-                ordinals = piece.ordinals
+                ordinals, kept = piece.ordinals, []
                 for rows in (alone.outcomes if alone else self._joint_outcomes)(piece, weight):
                     own, ordinals = np.split(ordinals, [len(rows.losses)])
                     Problems(own).flag_rows(~np.isfinite(rows.losses), _TOO_LARGE)
                     metrics.add(rows)
+                    kept += [rows.at(np.arange(len(own)))] if also else []
+                for observe in also:
+                    observe(piece, Outcomes.joined(kept))
         return found
 
     def score(

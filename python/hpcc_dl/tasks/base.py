@@ -13,7 +13,7 @@ from hpcc_dl.records.columns import Array
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk
-from hpcc_dl.tasks.metrics import Errors, Metric
+from hpcc_dl.tasks.metrics import Errors, Metric, Outcomes, Pairs
 from hpcc_dl.tasks.targets import TargetField
 
 # Arithmetic on tensors is written once, in the functions of `keras.ops`. TensorFlow and exports
@@ -105,6 +105,11 @@ class Task(ABC):
     def classes(self) -> list[str]:
         """The name of each output, if they are classes."""
         return []
+
+    @property
+    def positive(self) -> int | None:
+        """The place in `classes` of the one that `value` and the metrics are about, if one is."""
+        return None
 
     def stating_classes(self, selection: Selection) -> Selection:
         """So that a model of only some of the rows has the same classes, in the same order."""
@@ -220,6 +225,19 @@ class Task(ABC):
     def value_columns(self, outputs: Array) -> Array:
         """Which of each row's outputs becomes the scored field `value`, and is explained."""
         return np.zeros(len(outputs), int)
+
+    def pairs(self, rows: Outcomes, output: int | None = None) -> Pairs:
+        """For segments and lift: each row's `value`, or else that output, beside the truth."""
+        outputs, each = self.restore(rows.outputs), np.arange(len(rows.outputs))
+        columns = self.value_columns(rows.outputs) if output is None else output
+        if rows.targets.ndim == 1:
+            actual = rows.targets == columns
+        else:
+            actual = self.restore(rows.targets)[each, columns]
+            # A target of 0 that was standardised in float32 does not quite come back as 0.
+            origin = self.restore(np.zeros_like(rows.outputs[:1]))[0, columns]
+            actual = np.where(abs(actual) < 2e-7 * abs(origin), 0, actual)
+        return Pairs(outputs[each, columns].astype(float), actual.astype(float), rows.weights)
 
     def one_hot(self, outputs: Array) -> Array:
         """A 1 for each row's class, or for each of its labels."""

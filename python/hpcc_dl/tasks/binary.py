@@ -20,6 +20,10 @@ class Binary(SingleLabel):
     name = "binary"
     meaning = "Each class's probability. The second is chosen if it reaches the threshold."
 
+    @property
+    def positive(self) -> int:
+        return 1
+
     def with_labels(self, labels: list[str]) -> SingleLabel:
         if len(labels) == 2:
             return self

@@ -1,7 +1,7 @@
 """Metrics as mergeable states, by scikit-learn's definitions. An undefined one is None."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import takewhile
@@ -27,6 +27,23 @@ class Outcomes(NamedTuple):
     losses: Array
     weights: Array
     raw: Array | None = None  # for a network that has metrics of its own
+
+    def at(self, rows: Array) -> "Outcomes":
+        """A copy of some of them."""
+        return self._make(None if part is None else part[rows] for part in self)
+
+    @classmethod
+    def joined(cls, batches: Sequence["Outcomes"]) -> "Outcomes":
+        fields = zip(*batches, strict=True)
+        return cls._make(None if own[0] is None else np.concatenate(own) for own in fields)
+
+
+class Pairs(NamedTuple):
+    """One number that was predicted of each row, and what that turned out to be."""
+
+    predicted: Array
+    actual: Array  # 1 or 0, where a probability was predicted
+    weights: Array
 
 
 @dataclass

@@ -1,0 +1,89 @@
+"""The mean predicted beside the mean actual in the segments of every field, in one pass."""
+
+import json
+from collections.abc import Mapping, Sequence
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from hpcc_dl.inference.scorer import Scorer
+from hpcc_dl.records.columns import SCALARS, Array, kind_of
+from hpcc_dl.records.selection import Selection
+from hpcc_dl.records.source import Chunk
+from hpcc_dl.review.cuts import Tally
+from hpcc_dl.review.fields import Field
+from hpcc_dl.review.means import WIDTH, Means, Sums
+from hpcc_dl.tasks.metrics import Outcomes
+
+_MOST_FIELDS = 500
+_FALSE_ALARMS = 0.01  # the chance that `worst` names any segment of a model that is right in all
+
+
+class Segments:
+    """Pass `add` to `Scorer.measure`. A field need not be a feature, though features come first."""
+
+    def __init__(self, scorer: Scorer, selection: Selection) -> None:
+        self._means, self._selection = Means(scorer.task), selection
+        self._features = [own for member in scorer.members for own in member.preprocessing.features]
+        self._fields: list[Field] = []
+        self._tallies: dict[str, Tally] = {}
+        self._whole = np.zeros(WIDTH)
+
+    def add(self, chunk: Chunk, rows: Outcomes) -> None:
+        schema = chunk.columns.schema
+        if not self._fields:
+            names = self._names(schema)
+            self._fields = list(Field.each(names, schema, self._selection, self._features))
+            self._tallies = {field.name: Tally(field.roles, WIDTH) for field in self._fields}
+        _, sums = self._means.of_rows(rows)
+        self._whole += sums.sum(axis=0)
+        for field in self._fields:
+            if not self._tallies[field.name].is_partial:
+                self._tallies[field.name].add(field, chunk, sums)
+
+    def to_arrays(self) -> dict[str, Array]:
+        roles = json.dumps({field.name: field.roles for field in self._fields})
+        arrays: dict[str, Array] = {"segments": np.frombuffer(roles.encode(), np.uint8)}
+        arrays["segments sums"] = self._whole
+        for place, tally in enumerate(self._tallies.values()):
+            arrays |= tally.to_arrays(f"segments {place}")
+        return arrays
+
+    def merge(self, arrays: Mapping[str, Array]) -> None:
+        self._whole += arrays["segments sums"]
+        for place, (name, roles) in enumerate(json.loads(arrays["segments"].tobytes()).items()):
+            self._tallies.setdefault(name, Tally(roles, WIDTH)).merge(arrays, f"segments {place}")
+
+    def result(self) -> list[dict[str, Any]]:
+        """A row for each segment of each field, but for fields whose values are too many to count.
+
+        `is_off` says that chance cannot explain the gap, even among so many segments. `severity` is
+        the gap in standard errors, roughly.
+        """
+        whole, found = Sums(*self._whole), list[tuple[dict[str, Any], Sums]]()
+        for name, tally in self._tallies.items():
+            cut, sums = tally.cut(whole.rows)
+            if not cut.is_partial and np.count_nonzero(sums[:, 0]) > 1:
+                pairs = zip(cut.segments, map(Sums._make, sums), strict=True)
+                found += [({"field": name, **s._asdict()}, own) for s, own in pairs if own.weight]
+        z = NormalDist().inv_cdf(1 - _FALSE_ALARMS / 2 / max(1, len(found)))
+        return [row | self._figures(own, whole, z) for row, own in found]
+
+    def worst(self, most: int = 8) -> list[dict[str, Any]]:
+        """The segments that are off, the worst first."""
+        off = (row for row in self.result() if row["is_off"])
+        return sorted(off, key=lambda row: -round(row["severity"], 6))[:most]
+
+    def _figures(self, own: Sums, whole: Sums, z: float) -> dict[str, Any]:
+        figures, severity = self._means.figures(own, whole), self._means.gap(own, whole)
+        size = {"rows": int(own.rows), "loss": float(own.loss / own.weight)}
+        return size | figures | {"severity": severity, "is_off": severity > z}
+
+    def _names(self, schema: pa.Schema) -> Sequence[str]:
+        left_out = [field.name for field in self._means.task.fields] + [self._selection.weight]
+        left_out, known = [n.lower() for n in left_out], {f.name.lower() for f in self._features}
+        names = [own.name for own in schema if kind_of(own.type) in SCALARS]
+        names = [name for name in names if name.lower() not in left_out]
+        return sorted(names, key=lambda name: name.lower() not in known)[:_MOST_FIELDS]
