@@ -97,7 +97,7 @@ def test_the_manual_names_every_command_and_flag():
 
 
 def test_only_pages_whose_commands_a_test_runs_show_a_console():
-    # cli/test_jobs.py runs those of the first, and exchange/test_import.py those of the second.
+    # They are run by cli/test_review.py, cli/test_jobs.py and exchange/test_import.py.
     shown = [name for name, text in PAGES.items() if "```console" in text]
 
-    assert shown == ["docs/reference.md", "docs/serving.md"]
+    assert shown == ["docs/evaluating.md", "docs/reference.md", "docs/serving.md"]

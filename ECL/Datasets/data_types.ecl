@@ -169,6 +169,72 @@ EXPORT data_types := MODULE
         DATASET(metricRec) metrics {XPATH('metrics')};
     END;
 
+    /** A row of model.evaluateBy's result. A figure that the task lacks, or the rows leave undefined, is 0. */
+    EXPORT segmentRec := RECORD
+        UTF8 segment;
+        STRING kind;      // value, band, period, other or missing
+        REAL8 minimum;    // of its numbers, or of its dates as 20240131
+        REAL8 maximum;
+        UNSIGNED8 rowCount;
+        REAL8 predicted;  // the mean
+        REAL8 actual;     // the mean, or the share of rows that are in the class
+        REAL8 low;        // a 95% interval of `actual`
+        REAL8 high;
+        REAL8 loss;
+        REAL8 accuracy;
+        REAL8 precision;
+        REAL8 recall;
+        REAL8 f1;
+        REAL8 rocAuc;
+        REAL8 prAuc;
+        REAL8 mae;
+        REAL8 rmse;
+        REAL8 r2;
+        REAL8 deviance;
+        REAL8 gini;
+    END;
+
+    /** A row of model.lift's result. A figure that the task lacks, or the rows leave undefined, is 0. */
+    EXPORT liftRec := RECORD
+        UNSIGNED4 decile;      // 1 has the highest scores
+        UNSIGNED8 rowCount;
+        REAL8 minimum;         // of its scores
+        REAL8 maximum;
+        REAL8 predicted;       // these four are as in segmentRec
+        REAL8 actual;
+        REAL8 low;
+        REAL8 high;
+        REAL8 lift;            // `actual`, over that of all the rows
+        REAL8 gain;            // the share of the positive rows, or of the total, down to here
+        REAL8 cumulativeLift;  // `gain`, over the share of the rows down to here
+        REAL8 ks;              // these two are of all the rows
+        REAL8 gini;
+    END;
+
+    /** What model.bestThreshold returns. */
+    EXPORT thresholdRec := RECORD
+        REAL8 threshold;
+        REAL8 precision;
+        REAL8 recall;
+        REAL8 f1;
+        REAL8 accuracy;
+        REAL8 balancedAccuracy;  // the mean of the two classes' recalls
+        REAL8 chosenShare;       // of the rows, that reach the threshold
+        REAL8 cost;              // the mean for a row, if costs were given
+    END;
+
+    /** A row of model.compare's result. */
+    EXPORT comparisonRec := RECORD
+        STRING metric;
+        REAL8 champion;
+        REAL8 challenger;
+        REAL8 difference;  // the challenger's, less the champion's
+        REAL8 low;         // a 95% interval of that; both are 0 if the rows are too few
+        REAL8 high;
+        STRING better;     // champion or challenger, or '' if these rows cannot tell
+        UNSIGNED8 rowCount;
+    END;
+
     /** A row of Datasets.describe's result. */
     EXPORT fieldRec := RECORD
         UTF8 field;

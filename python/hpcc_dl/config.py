@@ -49,6 +49,7 @@ METRICS = (
     "rmse",
     "r2",
 )
+LOWER_IS_BETTER = ("loss", "mae", "rmse")
 
 # What the option `loss` may name: those of Keras's losses that compare two arrays of one shape.
 CROSS_ENTROPIES = ("categorical_crossentropy", "sparse_categorical_crossentropy")

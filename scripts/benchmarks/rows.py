@@ -20,6 +20,9 @@ _TRAIN = "train {rows} --target y --mlp 16 --epochs 1 --batch-size 1024 --out {o
 JOBS = {
     "fit": (f"{_TRAIN} --hold stream", 1),
     "evaluate": ("evaluate {model} {rows}", 1),
+    "segments": ("evaluate {model} {rows} --by kind0", 1),
+    "lift": ("lift {model} {rows}", 1),
+    "compare": ("compare {model} {model} {rows}", 1),
     "report": ("report {model} {rows} --out {out}", 1),
     "describe": ("describe {rows} --target y", 1),
     "held-1": (f"{_TRAIN} --hold preload --workers 1", 1),

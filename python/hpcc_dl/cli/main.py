@@ -7,7 +7,17 @@ import sys
 from collections.abc import Sequence
 
 from hpcc_dl import __version__, site_settings
-from hpcc_dl.cli.commands import bundle, datasets, doctor, exchange, jobs, models, report, submit
+from hpcc_dl.cli.commands import (
+    bundle,
+    datasets,
+    doctor,
+    exchange,
+    jobs,
+    models,
+    report,
+    review,
+    submit,
+)
 from hpcc_dl.errors import DeepLearningError
 
 
@@ -17,7 +27,7 @@ def parser() -> argparse.ArgumentParser:
     )
     top.add_argument("--version", action="version", version=__version__)
     commands = top.add_subparsers(required=True, metavar="COMMAND")
-    for family in (jobs, report, submit, exchange, models, datasets, bundle, doctor):
+    for family in (jobs, review, report, submit, exchange, models, datasets, bundle, doctor):
         family.register(commands)
     return top
 

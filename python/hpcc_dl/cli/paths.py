@@ -3,9 +3,13 @@
 import argparse
 import io
 import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from hpcc_dl.errors import OptionError
+from hpcc_dl.errors import DataError, OptionError
 
 _MOST_TEXT_BYTES = 64 * 2**20
 
@@ -27,6 +31,21 @@ def read_text(path: Path) -> str:
         raise OptionError(
             f"{path}, line {line:,}: expected UTF-8 text, received other bytes. Save it as UTF-8."
         ) from None
+
+
+@contextmanager
+def rereadable(path: Path) -> Iterator[Path]:
+    """The file itself, or a copy of what comes through a pipe."""
+    if not path.is_fifo():
+        yield path
+        return
+    with tempfile.TemporaryDirectory(prefix="hpcc-dl-") as scratch:
+        with path.open("rb") as pipe, (copy := Path(scratch, path.name)).open("wb") as file:
+            shutil.copyfileobj(pipe, file)
+        try:
+            yield copy
+        except DataError as error:
+            raise DataError(str(error).replace(str(copy), str(path))) from error
 
 
 def check_writable(out: Path, inputs: list[Path | None]) -> None:

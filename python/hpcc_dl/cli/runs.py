@@ -5,7 +5,7 @@ import dataclasses
 import json
 import sys
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -14,11 +14,11 @@ import pyarrow as pa
 
 from hpcc_dl.cli import flags
 from hpcc_dl.cli.inputs import open_records, open_training, open_unlabelled
-from hpcc_dl.cli.paths import check_writable, read_text, training_inputs
+from hpcc_dl.cli.paths import check_writable, read_text, rereadable, training_inputs
 from hpcc_dl.cli.terminal import Terminal
 from hpcc_dl.cluster import environment, sharding
 from hpcc_dl.cluster.rendezvous import World
-from hpcc_dl.config import EvaluateOptions, FitOptions, ScoreOptions
+from hpcc_dl.config import FitOptions, ScoreOptions
 from hpcc_dl.disk import write_whole
 from hpcc_dl.errors import ModelError, OptionError
 from hpcc_dl.inference.scorer import Scored, Scorer
@@ -31,6 +31,8 @@ from hpcc_dl.records import files
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk, Records
+from hpcc_dl.review.by_segment import BySegment, Survey
+from hpcc_dl.review.settings import SegmentOptions
 
 _ADDED = ("prediction", "value", "confidence", "outputs", "problem")
 
@@ -51,17 +53,23 @@ def train(arguments: argparse.Namespace) -> None:
 
 
 def evaluate(arguments: argparse.Namespace) -> None:
-    model = load(arguments.model, arguments)
-    data = open_records(arguments.file, arguments, flags.read(arguments, Selection), model)
-    metrics = Scorer(model, flags.read(arguments, EvaluateOptions)).evaluate(data)
+    model, options = load(arguments.model, arguments), flags.read(arguments, SegmentOptions)
+    if options.by:
+        with rereadable(arguments.file) as path:
+            cut = Survey(model, options, labelled(path, arguments, model)).result()
+            metrics = BySegment(model, options, cut, labelled(path, arguments, model)).result()
+    else:
+        metrics = Scorer(model, options).evaluate(labelled(arguments.file, arguments, model))
+    for warning in metrics.get("warnings", ()):
+        Terminal().warn(warning)
     if arguments.json:
         print(json.dumps(metrics))
         return
     figures = [(name, value) for name, value in metrics.items() if not isinstance(value, list)]
     print_table(figures + [(own["name"], own["value"]) for own in metrics.get("metrics", [])])
-    if classes := metrics.get("classes"):
+    for rows in filter(None, map(metrics.get, ("classes", "segments"))):
         print()
-        print_table([list(classes[0]), *(list(row.values()) for row in classes)])
+        print_rows(rows, without=("kind", "minimum", "maximum"))
 
 
 def score(arguments: argparse.Namespace) -> None:
@@ -98,6 +106,10 @@ def describe(arguments: argparse.Namespace) -> None:
     )
     names = [field.name for field in dataclasses.fields(found[0])]
     print_table([names, *map(dataclasses.astuple, found)])
+
+
+def labelled(path: Path, arguments: argparse.Namespace, model: stored.Model) -> Records:
+    return open_records(path, arguments, flags.read(arguments, Selection), model)
 
 
 def own(records: Records, world: World | None) -> Records:
@@ -161,6 +173,11 @@ def _bad(scored: Scored) -> Array:
 def _lists(rows: Array, missing: Array) -> pa.Array:
     offsets = np.arange(len(rows) + 1, dtype=np.int32) * rows.shape[1]
     return pa.ListArray.from_arrays(offsets, rows.ravel(), mask=pa.array(missing))
+
+
+def print_rows(rows: Sequence[Mapping[str, object]], without: Collection[str] = ()) -> None:
+    names = [name for name in rows[0] if name not in without]
+    print_table([names, *([row[name] for name in names] for row in rows)])
 
 
 def print_table(rows: Sequence[Sequence[object]]) -> None:

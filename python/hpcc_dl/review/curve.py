@@ -1,15 +1,20 @@
 """The rows in the order of their scores: lift, gains, calibration, and ROC and precision-recall."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hpcc_dl.errors import OptionError
+from hpcc_dl.inference.evaluation import Evaluation
+from hpcc_dl.inference.scorer import Scorer
+from hpcc_dl.models.model import Model
 from hpcc_dl.records.columns import Array
-from hpcc_dl.records.source import Chunk
+from hpcc_dl.records.source import Chunk, Records
 from hpcc_dl.review.cells import Ranges
 from hpcc_dl.review.means import WIDTH, Means, Sums
+from hpcc_dl.review.settings import LiftOptions
 from hpcc_dl.tasks.base import Task
 from hpcc_dl.tasks.metrics import Outcomes
 
@@ -31,26 +36,21 @@ class Curve:
     def __init__(self, task: Task, label: str | None = None) -> None:
         if not task.fields:
             raise OptionError(f"Expected a model with a target, received a {task.name}.")
-        self.means = Means(task, label)
-        # The second has the same rows in a perfect model's order, for the Gini.
-        self._ranges = {"curve": Ranges(_CELLS, WIDTH), "curve of actuals": Ranges(_CELLS, 2)}
+        self.means, self._ranges = Means(task, label), Ranges(_CELLS, WIDTH)
 
     def add(self, chunk: Chunk, rows: Outcomes) -> None:
-        pairs, sums = self.means.of_rows(rows)
-        self._ranges["curve"].add(pairs.predicted, sums)
-        amounts = np.column_stack([pairs.weights, pairs.weights * pairs.actual])
-        self._ranges["curve of actuals"].add(pairs.actual, amounts)
+        self._ranges.add(*self.means.of_rows(rows))
 
     def to_arrays(self) -> dict[str, Array]:
-        return {k: v for name, own in self._ranges.items() for k, v in own.to_arrays(name).items()}
+        return self._ranges.to_arrays("curve")
 
     def merge(self, arrays: Mapping[str, Array]) -> None:
-        for name, ranges in self._ranges.items():
-            ranges.merge(arrays, name)
+        self._ranges.merge(arrays, "curve")
 
     def lift(self, groups: int = 10) -> list[dict[str, Any]]:
         """Groups of equal weight, the highest scores first. Rows that tie are shared out evenly."""
-        lows, highs, running = self._running()
+        lows, highs = self._ranges.lows[::-1], self._ranges.highs[::-1]
+        running = np.vstack([np.zeros(WIDTH), self._ranges.sums[::-1].cumsum(axis=0)])
         whole, weights = Sums(*running[-1]), Sums(*running.T).weight
         bounds = np.linspace(0, whole.weight, groups + 1)
         at = np.column_stack([np.interp(bounds, weights, column) for column in running.T])
@@ -72,11 +72,13 @@ class Curve:
         return found
 
     def gini(self) -> float | None:
-        """The area above the gains' diagonal, as a share of the most. For a class, 2 AUC - 1."""
-        sums, best = Sums(*self._ranges["curve"].sums.T), self._ranges["curve of actuals"].sums
-        if np.count_nonzero(best[:, 0]) < 2:
+        """Twice the area between the gains and their diagonal, or for a class 2 AUC - 1."""
+        cells, whole = Sums(*self._ranges.sums.T), Sums(*self._ranges.sums.sum(axis=0))
+        most = 1 - whole.actual / whole.weight if self.means.task.classes else 1
+        if whole.negatives or not (whole.actual and most):
             return None
-        return _concentration(sums.weight, sums.actual) / _concentration(*best.T)
+        ranks = (cells.weight.cumsum() - cells.weight / 2) / whole.weight
+        return float((2 * ranks - 1) @ cells.actual / whole.actual / most)
 
     def ks(self) -> float | None:
         """The most by which the shares of positive and of negative rows above a score differ."""
@@ -98,7 +100,7 @@ class Curve:
         return _thinned(hits / hits[-1], hits / (hits + alarms), most)
 
     def steps(self) -> Steps:
-        ranges = self._ranges["curve"]
+        ranges = self._ranges
         cells = Sums(*ranges.sums[::-1].T)
         counts = cells.weight > 0
         lows, highs = ranges.lows[::-1][counts], ranges.highs[::-1][counts]
@@ -106,17 +108,37 @@ class Curve:
         hits, alarms = (np.append(0, part[counts].cumsum()) for part in parts)
         return Steps(np.append(np.inf, lows), np.append(highs, -np.inf), hits, alarms)
 
-    def _running(self) -> tuple[Array, Array, Array]:
-        """Each cell's lowest and highest score, from the top, and the sums before it and of all."""
-        ranges = self._ranges["curve"]
-        running = np.vstack([np.zeros(WIDTH), ranges.sums[::-1].cumsum(axis=0)])
-        return ranges.lows[::-1], ranges.highs[::-1], running
+
+@dataclass(frozen=True)
+class Ranking:
+    """A job that answers from a curve, and checks the rows as `evaluate` does."""
+
+    curve: Curve
+    evaluation: Evaluation
+    answer: Callable[[], dict[str, Any]]
+
+    def to_arrays(self) -> dict[str, Array]:
+        return self.evaluation.to_arrays() | self.curve.to_arrays()
+
+    def merge(self, arrays: Mapping[str, Array]) -> None:
+        self.evaluation.merge(arrays)
+        self.curve.merge(arrays)
+
+    def result(self) -> dict[str, Any]:
+        self.evaluation.result()
+        return self.answer()
 
 
-def _concentration(weights: Array, amounts: Array) -> float:
-    """How the amounts go with their rank."""
-    ranks = (weights.cumsum() - weights / 2) / weights.sum() - 0.5
-    return float(ranks @ (amounts - weights * amounts.sum() / weights.sum()))
+def lift(model: Model, options: LiftOptions, data: Records) -> Ranking:
+    """One worker's rows, which may be none."""
+    scorer = Scorer(model, options)
+    curve = Curve(scorer.task, options.label)
+    evaluation = scorer.measure(data, wanted=(), also=[curve.add])
+
+    def answer() -> dict[str, Any]:
+        return {"ks": curve.ks(), "gini": curve.gini(), "deciles": curve.lift(options.groups)}
+
+    return Ranking(curve, evaluation, answer)
 
 
 def _thinned(x: Array, y: Array, most: int | None) -> tuple[Array, Array]:

@@ -1,9 +1,9 @@
 """Cuts a field into segments: its values, bands of a number, or periods of a date."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -14,8 +14,8 @@ from hpcc_dl.records.columns import Array
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.review.cells import Labels, Ranges, totals
 from hpcc_dl.review.fields import Field
+from hpcc_dl.review.settings import MOST_SEGMENTS
 
-MOST_SEGMENTS = 200
 _USUAL = {"category": 50, "number": 10, "date": 24}  # the most segments, by role
 _CELLS = 2_048
 _PLAUSIBLE_DATES = (1800_00_00, 2201_00_00)
@@ -39,6 +39,21 @@ class Cut:
     segments: list[Segment]
     is_partial: bool = False  # the values were too many to count, so only common ones are listed
 
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        return cls(
+            stored["role"], [Segment(*own) for own in stored["segments"]], stored["is_partial"]
+        )
+
+    def worth_listing(self, rows: Array, most: int | None) -> list[int]:
+        """The places of all but the last two. Given exact counts, a partial cut sheds the rare."""
+        places = list(range(len(self.segments) - 2))
+        if not self.is_partial:
+            return places
+        common = (place for place in places if rows[place] >= rows.sum() / MOST_SEGMENTS)
+        ranked = sorted(common, key=lambda place: (-rows[place], self.segments[place].segment))
+        return ranked[: most or _USUAL[self.role]]
+
     def places(self, field: Field, chunk: Chunk) -> Array:
         """Each row's segment."""
         listed, other = self.segments[:-2], len(self.segments) - 2
@@ -55,8 +70,8 @@ class Cut:
 class Tally:
     """Sums by the values of a field, in each role that it may yet turn out to have."""
 
-    def __init__(self, roles: Sequence[str], width: int, most_labels: int = _CELLS) -> None:
-        self._missing = {role: np.zeros(width) for role in roles}  # of those that still fit
+    def __init__(self, width: int, most_labels: int = _CELLS) -> None:
+        self._missing = {role: np.zeros(width) for role in _USUAL}  # of the roles that still fit
         self._labels = Labels(most_labels, width)
         self._ranges = {"number": Ranges(_CELLS, width), "date": Ranges(_CELLS, width, _date_keys)}
 
@@ -66,6 +81,7 @@ class Tally:
 
     def add(self, field: Field, chunk: Chunk, sums: Array) -> None:
         """The first of each row's sums must be 1."""
+        self._missing = {role: own for role, own in self._missing.items() if role in field.roles}
         for role in list(self._missing):
             try:
                 self._missing[role] += self._added(role, field, chunk, sums)

@@ -11,7 +11,7 @@ from hpcc_dl.errors import OptionError, unknown
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.labels import Vocabulary
 from hpcc_dl.tasks.base import Task
-from hpcc_dl.tasks.metrics import Outcomes, Pairs
+from hpcc_dl.tasks.metrics import Outcomes
 
 Z = NormalDist().inv_cdf(0.975)  # every interval is of 95%
 _FEWEST_ROWS = 5  # that say something of how numbers spread
@@ -53,15 +53,15 @@ class Means:
             if self.output < 0:
                 raise OptionError(unknown("label: the class or target", label, names))
 
-    def of_rows(self, rows: Outcomes) -> tuple[Pairs, Array]:
-        """Also gives the `Sums` of each row alone."""
-        predicted, actual, weights = pairs = self.task.pairs(rows, self.output)
+    def of_rows(self, rows: Outcomes) -> tuple[Array, Array]:
+        """What was predicted of each row, and the `Sums` of that row alone."""
+        predicted, actual, weights = self.task.pairs(rows, self.output)
         # What the model explains of a number's spread is no reason to doubt a gap in the means.
         deviations, squares = actual if self.task.classes else actual - predicted, weights**2
         weighted = (weights * part for part in (1, predicted, actual, rows.losses))
         spread = (squares * deviations**power for power in range(3))
         ones = np.ones(len(weights))
-        return pairs, np.column_stack([ones, *weighted, *spread, actual == 0, actual < 0])
+        return predicted, np.column_stack([ones, *weighted, *spread, actual == 0, actual < 0])
 
     def figures(self, own: Sums, whole: Sums) -> dict[str, float | None]:
         """`whole` is of all the rows, of which these are some. `low` and `high` are of `actual`."""

@@ -36,7 +36,7 @@ class Segments:
         if not self._fields:
             names = self._names(schema)
             self._fields = list(Field.each(names, schema, self._selection, self._features))
-            self._tallies = {field.name: Tally(field.roles, WIDTH) for field in self._fields}
+            self._tallies = {field.name: Tally(WIDTH) for field in self._fields}
         _, sums = self._means.of_rows(rows)
         self._whole += sums.sum(axis=0)
         for field in self._fields:
@@ -44,8 +44,8 @@ class Segments:
                 self._tallies[field.name].add(field, chunk, sums)
 
     def to_arrays(self) -> dict[str, Array]:
-        roles = json.dumps({field.name: field.roles for field in self._fields})
-        arrays: dict[str, Array] = {"segments": np.frombuffer(roles.encode(), np.uint8)}
+        names = json.dumps(list(self._tallies))
+        arrays: dict[str, Array] = {"segments": np.frombuffer(names.encode(), np.uint8)}
         arrays["segments sums"] = self._whole
         for place, tally in enumerate(self._tallies.values()):
             arrays |= tally.to_arrays(f"segments {place}")
@@ -53,8 +53,8 @@ class Segments:
 
     def merge(self, arrays: Mapping[str, Array]) -> None:
         self._whole += arrays["segments sums"]
-        for place, (name, roles) in enumerate(json.loads(arrays["segments"].tobytes()).items()):
-            self._tallies.setdefault(name, Tally(roles, WIDTH)).merge(arrays, f"segments {place}")
+        for place, name in enumerate(json.loads(arrays["segments"].tobytes())):
+            self._tallies.setdefault(name, Tally(WIDTH)).merge(arrays, f"segments {place}")
 
     def result(self) -> list[dict[str, Any]]:
         """A row for each segment of each field, but for fields whose values are too many to count.

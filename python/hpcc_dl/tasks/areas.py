@@ -65,13 +65,17 @@ class Areas(Metric):
 
     gives = ("roc_auc", "pr_auc")
 
-    def __init__(self, classes: int, averaged: Callable[[Array], Array]) -> None:
+    def __init__(self, classes: int, averaged: Callable[[Array], Array], among: int = 1) -> None:
         super().__init__()
-        self._averaged, self._bins = averaged, int(np.clip(_BINS // classes, *_BINS_OF_A_CLASS))
-        room, self._rows = int(np.clip(_SCORES_KEPT // classes, *_ROWS_KEPT)), 0
+        self._averaged, curves = averaged, classes * among
+        self._bins = int(np.clip(_BINS // curves, *_BINS_OF_A_CLASS))
+        room, self._rows = int(np.clip(_SCORES_KEPT // curves, *_ROWS_KEPT)), 0
         self._ranks = np.empty((classes, room), np.int32)
         self._truth, self._weights = np.empty((classes, room), bool), np.empty(room)
         self._histograms = [[_Histogram(), _Histogram()] for _ in range(classes)]
+
+    def among(self, count: int) -> "Areas":
+        return Areas(len(self._ranks), self._averaged, count)
 
     def add(self, rows: Outcomes) -> None:
         targets, classes = rows.targets, np.arange(len(self._ranks))

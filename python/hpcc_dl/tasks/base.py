@@ -247,6 +247,10 @@ class Task(ABC):
         """Its metrics, with no rows yet."""
         return [Errors(self.restore)]
 
+    def metrics_like(self, other: Any) -> list[str]:
+        """Those that mean the same for another task that has the same target."""
+        return [name for name in self.monitors if name in other.monitors]
+
     # Ensembles
 
     @property

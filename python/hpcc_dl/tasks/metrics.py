@@ -30,7 +30,7 @@ class Outcomes(NamedTuple):
 
     def at(self, rows: Array) -> "Outcomes":
         """A copy of some of them."""
-        return self._make(None if part is None else part[rows] for part in self)
+        return Outcomes._make(None if part is None else part[rows] for part in self)
 
     @classmethod
     def joined(cls, batches: Sequence["Outcomes"]) -> "Outcomes":
@@ -55,6 +55,10 @@ class Metric(ABC):
 
     @abstractmethod
     def add(self, rows: Outcomes) -> None: ...
+
+    def among(self, count: int) -> "Metric":
+        """Itself, with no rows yet, to be one of so many that share the memory of one."""
+        return self
 
     def packed(self) -> State:
         """What another worker's `merge` takes."""

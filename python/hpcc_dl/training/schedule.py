@@ -2,16 +2,15 @@
 
 import math
 
-from hpcc_dl.config import FitOptions
+from hpcc_dl.config import LOWER_IS_BETTER, FitOptions
 from hpcc_dl.errors import TrainingError
 from hpcc_dl.training.state import State
 
-_LOWER_IS_BETTER = ("loss", "mae", "rmse")
 _PLATEAU_EPOCHS, _PLATEAU_FACTOR = 2, 0.3
 
 
 def is_better_lower(monitor: str) -> bool:
-    return monitor in _LOWER_IS_BETTER
+    return monitor in LOWER_IS_BETTER
 
 
 class Schedule:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Protocol
 from hpcc_dl.config import EvaluateOptions
 from hpcc_dl.embed import wire
 from hpcc_dl.embed.wire import Kind
+from hpcc_dl.errors import ModelError
 from hpcc_dl.inference.scorer import Scorer
 from hpcc_dl.jobs import results
 from hpcc_dl.models.model import Model
@@ -23,6 +24,11 @@ from hpcc_dl.records.ecl import packed
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Records, no_rows
 from hpcc_dl.report.findings import Findings, examine
+from hpcc_dl.review.by_segment import BySegment, Survey
+from hpcc_dl.review.comparison import compare
+from hpcc_dl.review.curve import lift
+from hpcc_dl.review.settings import LiftOptions, SegmentOptions, ThresholdOptions
+from hpcc_dl.review.thresholds import best_threshold
 from hpcc_dl.worker.caller import Caller, SentModel
 
 _PART_BYTES, _PARTS_A_STATE = 2**20, 2**16
@@ -58,10 +64,38 @@ def _report(options: dict[str, Any], model: Model) -> Job:
     return Job(partial(examine, scorer), render, needs_rows=False)
 
 
+def _survey(options: dict[str, Any], model: Model) -> Job:
+    return Job(partial(Survey, model, SegmentOptions.of(options)))
+
+
+def _evaluate_by(options: dict[str, Any], model: Model) -> Job:
+    cut = options.pop("cut")
+    return Job(partial(BySegment, model, SegmentOptions.of(options), cut))
+
+
+def _lift(options: dict[str, Any], model: Model) -> Job:
+    return Job(partial(lift, model, LiftOptions.of(options)))
+
+
+def _best_threshold(options: dict[str, Any], model: Model) -> Job:
+    return Job(partial(best_threshold, model, ThresholdOptions.of(options)))
+
+
+def _compare(options: dict[str, Any], *models: Model) -> Job:
+    if len(models) != 2:
+        raise ModelError(f"Expected two models to compare, received {len(models)}.")
+    return Job(partial(compare, models, EvaluateOptions.of(options)))
+
+
 # By the name that ECL gives to `runtime.measure`. Each takes the options, and then the models.
 JOBS: dict[str, Callable[..., Job]] = {
     "evaluate": _evaluate,
     "report": _report,
+    "survey": _survey,
+    "evaluate by": _evaluate_by,
+    "lift": _lift,
+    "best threshold": _best_threshold,
+    "compare": _compare,
 }
 
 

@@ -6,8 +6,9 @@ from collections.abc import Collection
 from pathlib import Path
 
 from hpcc_dl.cli import flags
-from hpcc_dl.config import EvaluateOptions, FitOptions, ScoreOptions
+from hpcc_dl.config import FitOptions, ScoreOptions
 from hpcc_dl.records.selection import Selection
+from hpcc_dl.review.settings import SegmentOptions
 from hpcc_dl.tuning.settings import SearchOptions
 
 
@@ -33,7 +34,7 @@ def register(commands: flags.Commands) -> None:
     evaluate = _command(commands, "evaluate", "measure a model on labelled rows")
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")
     evaluate.add_argument("--weight", help="a field that says how much each row counts")
-    flags.add(evaluate, "evaluation", EvaluateOptions)
+    flags.add(evaluate, "evaluation", SegmentOptions)
 
     score = _command(commands, "score", "print rows with their predictions, as CSV")
     score.add_argument("--prefix", default="", help="put before the name of each added column")
