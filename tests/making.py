@@ -26,7 +26,8 @@ class Log:
 
     def __init__(self):
         self.notes, self.warnings = [], []
-        self.note, self.warn = self.notes.append, self.warnings.append
+        self.note = self.detail = self.notes.append
+        self.warn = self.warnings.append
 
     def step(self, done, total):
         pass

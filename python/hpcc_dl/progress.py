@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NoReturn, Protocol
 
+_NOTES = 10
+
 
 @dataclass(frozen=True)
 class Epoch:
@@ -45,6 +47,9 @@ class Listener(Protocol):
 
     def note(self, text: str) -> None: ...
 
+    def detail(self, text: str) -> None:
+        """A note that only a terminal has room for."""
+
     def warn(self, text: str) -> None: ...
 
     def abandon(self, fault: str) -> NoReturn:
@@ -63,10 +68,19 @@ class SilentListener:
     def note(self, text: str) -> None:
         pass
 
-    warn = note
+    detail = warn = note
 
     def abandon(self, fault: str) -> NoReturn:
         self._abandon(fault)
+
+
+def tell(listener: Listener, text: str, done: int, total: int, is_last: bool = False) -> None:
+    """Notes ten of a run's lines. They grow ever further apart, since it may well stop early."""
+    mark = 1
+    for left in range(_NOTES - 1, 0, -1):
+        if mark < done:
+            mark = max(mark + 1, round(mark * (total / mark) ** (1 / left))) if mark > 1 else 2
+    (listener.note if is_last or mark == done else listener.detail)(text)
 
 
 def only_first(listener: Listener, rank: int) -> Listener:

@@ -14,6 +14,7 @@ from hpcc_dl.cli.commands import (
     exchange,
     jobs,
     models,
+    monitoring,
     report,
     review,
     submit,
@@ -27,7 +28,18 @@ def parser() -> argparse.ArgumentParser:
     )
     top.add_argument("--version", action="version", version=__version__)
     commands = top.add_subparsers(required=True, metavar="COMMAND")
-    for family in (jobs, review, report, submit, exchange, models, datasets, bundle, doctor):
+    for family in (
+        jobs,
+        review,
+        report,
+        monitoring,
+        submit,
+        exchange,
+        models,
+        datasets,
+        bundle,
+        doctor,
+    ):
         family.register(commands)
     return top
 

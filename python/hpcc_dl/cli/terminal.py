@@ -24,6 +24,8 @@ class Terminal:
     def note(self, text: str) -> None:
         tqdm.write(text, file=sys.stderr)
 
+    detail = note
+
     def warn(self, text: str) -> None:
         self.note(f"Warning: {text}")
 

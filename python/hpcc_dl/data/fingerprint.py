@@ -1,11 +1,12 @@
 """A number that tells one set of rows from another, however the rows are chunked or sharded."""
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
 
+from hpcc_dl.communicator import Communicator
 from hpcc_dl.preprocessing.splits import random_keys
 from hpcc_dl.records.columns import Array, as_floats, as_seconds, kind_of, places
 from hpcc_dl.records.source import Chunk
@@ -18,6 +19,23 @@ def fingerprint(chunks: Iterable[Chunk]) -> int:
         rows = _chained(random_keys(chunk.ordinals, seed=0), chunk.columns.columns)
         total += int(rows.sum())
     return total % 2**64
+
+
+class Fingerprint:
+    """That of rows which pass by once."""
+
+    def __init__(self) -> None:
+        self._rows = self._total = 0
+
+    def taken_of(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+        for chunk in chunks:
+            self._rows, self._total = self._rows + len(chunk), self._total + fingerprint([chunk])
+            yield chunk
+
+    def of_all(self, comm: Communicator) -> tuple[int, str]:
+        """How many rows all the workers had, and their fingerprint in hexadecimal."""
+        rows, totals = zip(*comm.all_gather([self._rows, self._total]), strict=True)
+        return sum(rows), f"{sum(totals) % 2**64:016x}"
 
 
 def _chained(hashes: Array, columns: Iterable[pa.Array]) -> Array:
@@ -41,7 +59,16 @@ def _of_values(column: pa.Array) -> Array:
         hashes = np.nan_to_num(as_seconds(column)).view(np.uint64)
     elif kind_of(column.type) == "number":
         hashes = as_floats(column).view(np.uint64)
-    else:
-        values = (v if isinstance(v, bytes) else str(v).encode() for v in column.to_pylist())
-        hashes = np.fromiter(map(zlib.crc32, values), np.uint64, len(column))
+    elif kind_of(column.type) == "data":
+        hashes = _checksums(column)
+    else:  # values recur, so each is worked out once
+        coded = column.dictionary_encode(null_encoding="encode")
+        hashes = _checksums(coded.dictionary)[coded.indices.to_numpy()]
+    if not column.null_count:
+        return hashes
     return np.where(column.is_valid().to_numpy(zero_copy_only=False), hashes, np.uint64(2**63 + 1))
+
+
+def _checksums(column: pa.Array) -> Array:
+    values = (v if isinstance(v, bytes) else str(v).encode() for v in column.to_pylist())
+    return np.fromiter(map(zlib.crc32, values), np.uint64, len(column))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from hpcc_dl.config import FitOptions
-from hpcc_dl.models.model import Member, Model, Provenance
+from hpcc_dl.models.model import Member, Model, Provenance, made_now
 from hpcc_dl.networks.interface import Network
 from hpcc_dl.preprocessing.pipeline import Preprocessing
 
@@ -50,4 +50,4 @@ class Origin:
             workunit="",
             origin=f"the imported weights {mark:08x}",
         )
-        return Model([member], provenance)
+        return made_now(Model([member], provenance))

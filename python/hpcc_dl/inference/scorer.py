@@ -66,12 +66,12 @@ class ReadyMember:
     def __init__(self, member: Member, loss: str | None, device: torch.device) -> None:
         self.preprocessing, self._device = member.preprocessing, device
         self.network = predict.restore(member, device)
-        self._objective = objective_of(self.network, self.preprocessing, loss, device)
+        self.objective = objective_of(self.network, self.preprocessing, loss, device)
 
     def outputs(self, inputs: Encoded) -> Array:
         """As the task's `answer` takes them."""
         pairs = predict.raw_outputs(self.network, self._loader(Examples(inputs)))
-        return _gathered(self._objective.scored(raw, batch) for raw, batch in pairs)
+        return _gathered(self.objective.scored(raw, batch) for raw, batch in pairs)
 
     @torch.no_grad()
     def hidden(self, inputs: Encoded, layer: str) -> Array:
@@ -81,7 +81,7 @@ class ReadyMember:
 
     def outcomes(self, chunk: Chunk, weight: str | None) -> Iterator[Outcomes]:
         loader, network = self._loader(self.preprocessing.examples(chunk, weight)), self.network
-        return predict.outcomes(network, self._objective, loader, bool(network.own_metrics))
+        return predict.outcomes(network, self.objective, loader, bool(network.own_metrics))
 
     def own_metrics(self) -> list[Metric]:
         measures = self.network.own_metrics

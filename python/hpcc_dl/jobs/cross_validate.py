@@ -16,7 +16,7 @@ from hpcc_dl.inference.scorer import Scorer
 from hpcc_dl.jobs.training_job import Received, TrainingJob
 from hpcc_dl.preprocessing import folds, splits
 from hpcc_dl.preprocessing.folds import Fold
-from hpcc_dl.progress import Listener, only_first
+from hpcc_dl.progress import Listener, only_first, tell
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.selection import one_field
 from hpcc_dl.records.source import Chunk, Records, ordinals_of
@@ -50,13 +50,14 @@ def cross_validate(
 
     def work(worker: Worker) -> list[dict[str, Any]]:
         own, alone = [], worker.by_itself()
-        for index in range(worker.comm.rank, len(cuts), worker.comm.size):
+        for index in (turns := range(worker.comm.rank, len(cuts), worker.comm.size)):
             try:
                 metrics = _measured(network_text, whole, cuts[index], options, alone)
             except DataError as error:
                 raise DataError(f"In fold {index + 1}, whose rows count from 1: {error}") from error
             own.append({"fold": index + 1, **metrics})
-            worker.listener.note(f"Fold {index + 1}/{len(cuts)}: loss {metrics['loss']:.4f}")
+            line = f"Fold {index + 1}/{len(cuts)}: loss {metrics['loss']:.4f}"
+            tell(worker.listener, line, len(own), len(turns))
         every = [row for rows in worker.comm.all_gather(own) for row in rows]
         return sorted(every, key=lambda row: row["fold"])
 

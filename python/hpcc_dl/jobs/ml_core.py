@@ -17,7 +17,7 @@ from hpcc_dl.models import work_item
 from hpcc_dl.models.work_item import WorkItem
 from hpcc_dl.networks import description
 from hpcc_dl.preprocessing.encoders.arrays import Vector
-from hpcc_dl.progress import Listener, SilentListener
+from hpcc_dl.progress import Listener, SilentListener, tell
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.ecl import cells
 from hpcc_dl.records.selection import Selection
@@ -41,7 +41,9 @@ def learn(
     worker = Worker(devices.choose(options.device), SilentListener(listener.abandon))
     check_request(network_text, options)
     selection = Selection(_TARGET, roles=f"{_FEATURE}: vector", task=task)
-    for wi, inputs, targets in _paired(independents, dependents):
+    paired, done = _paired(independents, dependents), 0
+    total = sum(len(np.unique(targets["number"])) for _, _, targets in paired)
+    for wi, inputs, targets in paired:
         numbers, models = np.unique(inputs["number"]), {}
         for number in np.unique(targets["number"]).tolist():
             own, name = targets[targets["number"] == number], f"Work item {wi}, dependent {number}"
@@ -55,9 +57,8 @@ def learn(
             for warning in model.provenance.warnings:
                 listener.warn(f"{name}: {warning}")
             history = model.provenance.history
-            listener.note(
-                f"{name}: {len(own):,} rows, {len(history)} epochs, loss {history[-1]['loss']:.4f}"
-            )
+            line = f"{len(own):,} rows, {len(history)} epochs, loss {history[-1]['loss']:.4f}"
+            tell(listener, f"{name}: {line}", done := done + 1, total)
             models[number] = stored.to_bytes(model)
         values = work_item.to_values(WorkItem(numbers, models))
         yield cells.answers(wi, np.arange(len(values)) + 1, 1, values)

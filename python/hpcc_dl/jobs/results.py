@@ -2,9 +2,11 @@
 
 import dataclasses
 import json
+import re
 from typing import Any
 
 from hpcc_dl.models import combining
+from hpcc_dl.models.inspection import inspect
 from hpcc_dl.models.model import Model
 from hpcc_dl.tasks.metrics import Metrics
 
@@ -15,9 +17,22 @@ _RENAMED = {"rows": "rowcount", "workunit": "wuid"}
 def overview(model: Model) -> dict[str, Any]:
     task = combining.task_of(model)
     found = dataclasses.asdict(model.provenance)
+    del found["rows"], found["other_roles"], found["libraries"]  # which only `inspect` gives
     found |= {"performance_metrics": performance(model), "task": task.name}
     if task.classes:
         found |= {"classes": task.classes, "threshold": task.legend().get("threshold")}
+    return found
+
+
+def inspection(model: Model) -> dict[str, Any]:
+    """With a row for each option, under its name in ECL, and for each library."""
+    found = inspect(model)
+    options = {re.sub("_(.)", lambda m: m[1].upper(), k): v for k, v in found["options"].items()}
+    for key, values in (("options", options), ("libraries", found["libraries"])):
+        found[key] = [
+            {"name": name, "value": value if isinstance(value, str) else json.dumps(value)}
+            for name, value in values.items()
+        ]
     return found
 
 
@@ -32,6 +47,10 @@ def performance(model: Model) -> str:
 def evaluation(metrics: Metrics) -> Metrics:
     figures = {"Test Loss": "loss", "Test Accuracy": "accuracy", "Test MAE": "mae"}
     return {**metrics, "summary": _line({name: metrics.get(key) for name, key in figures.items()})}
+
+
+def drift(found: dict[str, Any]) -> dict[str, Any]:
+    return {"fields": [*found["fields"], found["prediction"]]}
 
 
 def for_ecl(found: Any) -> str:

@@ -17,11 +17,12 @@ from hpcc_dl.cluster.process_group import ProcessGroup
 from hpcc_dl.cluster.rendezvous import World
 from hpcc_dl.communicator import SINGLE_PROCESS
 from hpcc_dl.errors import DeepLearningError, OptionError, TrainingError
+from hpcc_dl.inference.scorer import ReadyMember
 from hpcc_dl.jobs.training_job import TrainingJob, check_request
 from hpcc_dl.models import model as stored
 from hpcc_dl.models.model import Model
 from hpcc_dl.networks import description
-from hpcc_dl.progress import Epoch, Listener, only_first
+from hpcc_dl.progress import Epoch, Listener, only_first, tell
 from hpcc_dl.records.source import Records
 from hpcc_dl.training import trainer
 from hpcc_dl.training.checkpoints.folder import CheckpointFolder
@@ -84,8 +85,14 @@ def search(
 
     def work(worker: Worker) -> Model:
         store = worker.comm.store if isinstance(worker.comm, ProcessGroup) else HashStore()
-        searcher = _Searcher(space, settings, spec, job.load(spec, worker), worker)
-        return job.with_warnings(searcher.search(TrialStore(store, earlier, count), log), worker)
+        summariser = job.summariser(spec, SINGLE_PROCESS)  # every worker has every row
+        searcher = _Searcher(space, settings, spec, rows := job.load(spec, worker), worker)
+        best = searcher.search(TrialStore(store, earlier, count), log)
+        if not worker.comm.rank:
+            own = ReadyMember(best.member, best.provenance.options["loss"], worker.device)
+            summariser.take_predictions(own.network, own.objective, rows.training, rows.validation)
+            best = dataclasses.replace(best, summaries=summariser.summaries(own.preprocessing))
+        return job.finished(best, worker)
 
     with log.folder.reserved() if log and 0 in workers.ranks else nullcontext():
         return workers.run(work, options, listener)
@@ -109,8 +116,8 @@ class _Searcher:
             if log:
                 log.write(trials)
             for trial in (trial for trial in trials if trial.number not in told):
-                self._worker.listener.note(self._line(trial))
                 told.add(trial.number)
+                tell(self._worker.listener, self._line(trial), len(told), trial_store.count)
             return trials
 
         for number in trial_store.claims(comm):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 from hpcc_dl import devices
 from hpcc_dl.cluster import sharding
@@ -10,16 +11,18 @@ from hpcc_dl.communicator import SINGLE_PROCESS, Communicator
 from hpcc_dl.config import FitOptions, loss_name
 from hpcc_dl.data import samples, splitting, store
 from hpcc_dl.data.augmentation import Augmentation
+from hpcc_dl.data.fingerprint import Fingerprint
 from hpcc_dl.data.skipping import Skipped
 from hpcc_dl.errors import DataError, OptionError
-from hpcc_dl.models.model import Model, with_provenance
+from hpcc_dl.models.model import Model, made_now, version_of, with_provenance
 from hpcc_dl.networks import description, frameworks, keras_json
 from hpcc_dl.progress import Listener, SilentListener
 from hpcc_dl.records.source import Chunk, Records, drained
+from hpcc_dl.review.summaries import Summariser
 from hpcc_dl.training import tensorflow_fit, trainer, warm_start
 from hpcc_dl.training.state import State
 from hpcc_dl.training.statistics import compute_statistics, validation_shard
-from hpcc_dl.training.trainer import Loaders, RunSpec, Worker
+from hpcc_dl.training.trainer import AtEnd, Loaders, RunSpec, Worker
 
 _COPIED_ROWS, _COPIED_BYTES = 1_000_000, 2**33
 _SEEN_BEFORE = (
@@ -57,6 +60,9 @@ class TrainingJob:
             )
         self.options, self._start_from = check_request(network_text, options, start_from)
         self._network_text, self._layout, self._workunit = network_text, data.layout, workunit
+        self._fingerprint = Fingerprint()
+        self._lineage: dict[str, Any] = {"parents": [version_of(start_from)] if start_from else []}
+        data = replace(data, chunks=self._fingerprint.taken_of(data.chunks))
         self.received = [Received(data, self.options)]  # and then any rows to validate on
         if validation is not None:
             with _in_validation():
@@ -94,6 +100,9 @@ class TrainingJob:
         for rows in given:
             found.preprocessing.task.check_target(rows.selection)
         found = replace(found, warnings=skips + found.warnings)
+        count, fingerprint = self._fingerprint.of_all(comm)
+        roles = {own.selection.weight.strip(): "weight"} if own.selection.weight else {}
+        self._lineage |= {"rows": count, "fingerprint": fingerprint, "other_roles": roles}
         for_gpu = options.device != "cpu" and any(comm.all_gather(devices.gpu_count()))
         return RunSpec(
             self._network_text, options, found, start_from, self._layout, self._workunit, for_gpu
@@ -149,9 +158,15 @@ class TrainingJob:
         self._warnings = found.warnings + self._new_warnings(worker)
         return Loaders(first.training, last.validation, first.storage)
 
-    def with_warnings(self, model: Model, worker: Worker) -> Model:
+    def summariser(self, spec: RunSpec, comm: Communicator) -> Summariser:
+        """It sets some rows aside, so it must be made before they are loaded."""
+        found = spec.statistics
+        return Summariser(self.chunks, found.held_out, found.rows - found.training_rows, comm)
+
+    def finished(self, model: Model, worker: Worker) -> Model:
         """Rows that are read as they are needed show their faults only in training."""
-        return with_provenance(model, warnings=self._warnings + self._new_warnings(worker))
+        warnings = self._warnings + self._new_warnings(worker)
+        return made_now(model, warnings=warnings, **self._lineage)
 
     def train(
         self,
@@ -159,19 +174,24 @@ class TrainingJob:
         worker: Worker,
         resumed: State | None = None,
         save: Callable[[State], None] | None = None,
+        summarises: bool = True,
     ) -> Model:
         """The last stages. Every worker calls this together."""
+        summariser = self.summariser(spec, worker.comm) if summarises else None
+        at_end = summariser.take_predictions if summariser else None
         built, rows = spec.build(worker.device), self.load(spec, worker)
-        model = trainer.train(spec, built, rows, worker, resumed=resumed, save=save)
+        model = trainer.train(spec, built, rows, worker, resumed=resumed, save=save, at_end=at_end)
         if spec.refits and model.provenance.validation_rows and len(self.received) == 1:
-            model = self._refitted(spec, model, worker)
-        return self.with_warnings(model, worker)
+            model = self._refitted(spec, model, worker, at_end)
+        if summariser:
+            model = replace(model, summaries=summariser.summaries(model.member.preprocessing))
+        return self.finished(model, worker)
 
     def train_alone(self, worker: Worker) -> Model:
-        """All the remaining stages, for a worker that has every row."""
-        return self.train(self.fit_preprocessing(worker.listener), worker)
+        """All the remaining stages, for a worker that has every row. It has no summaries."""
+        return self.train(self.fit_preprocessing(worker.listener), worker, summarises=False)
 
-    def _refitted(self, spec: RunSpec, model: Model, worker: Worker) -> Model:
+    def _refitted(self, spec: RunSpec, model: Model, worker: Worker, at_end: AtEnd | None) -> Model:
         """A small table cannot spare its validation rows, once they have said when to stop."""
         (held,), kept = self._held, model.provenance.kept_epoch
         worker.listener.note(f"Training again up to epoch {kept}, with the validation rows too")
@@ -183,6 +203,7 @@ class TrainingJob:
             Loaders(training, validation, held.storage),
             replace(worker, listener=SilentListener(worker.listener.abandon)),
             goes_on=lambda epoch: epoch.epoch < kept,
+            at_end=at_end,
         )
         rows = again.provenance.training_rows
         return with_provenance(replace(model, members=again.members), training_rows=rows)

@@ -2,11 +2,12 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from hpcc_dl.errors import ModelError, listing
-from hpcc_dl.models.model import Member, Model, Provenance
+from hpcc_dl.models.model import PREDICTION, Member, Model, made_now, version_of, with_provenance
 from hpcc_dl.records.columns import NUMERIC, Array
 from hpcc_dl.tasks.base import Task
 
@@ -22,7 +23,7 @@ def ensemble(models: Sequence[Model], workunit: str = "") -> Model:
                 raise ModelError(f"Model {number} cannot join model {earlier}: {why}")
     members = [member for model in models for member in model.members]
     _check_classes_meet([member.preprocessing.task for member in members])
-    return Model(members, dataclasses.replace(_provenance(models, workunit), layers=[]))
+    return with_provenance(_made_of(models, members, workunit), layers=[])
 
 
 def average(models: Sequence[Model], workunit: str = "") -> Model:
@@ -40,7 +41,9 @@ def average(models: Sequence[Model], workunit: str = "") -> Model:
     weights = {
         name: _mean([model.member.weights[name] for model in models]) for name in first.weights
     }
-    return Model([dataclasses.replace(first, weights=weights)], _provenance(models, workunit))
+    mean = _made_of(models, [dataclasses.replace(first, weights=weights)], workunit)
+    of_fields = [summary for summary in mean.summaries if summary["field"] != PREDICTION]
+    return dataclasses.replace(mean, summaries=of_fields)
 
 
 def task_of(model: Model) -> Task:
@@ -130,13 +133,29 @@ def _mean(weights: list[Array]) -> Array:
     return np.asarray(np.mean(weights, axis=0, dtype=np.float64), first.dtype)
 
 
-def _provenance(models: Sequence[Model], workunit: str) -> Provenance:
-    """The first model's, without the figures that were measured on it alone."""
-    return dataclasses.replace(
-        models[0].provenance,
+def _made_of(models: Sequence[Model], members: list[Member], workunit: str) -> Model:
+    """It has the first model's provenance, without the figures that were measured on that alone."""
+    first = models[0].provenance
+    has_same_rows = all(model.provenance.fingerprint == first.fingerprint for model in models)
+    return made_now(
+        Model(members, first, _summaries(models) if has_same_rows else []),
         history=[],
         kept_epoch=0,
         leaderboard=[],
         warnings=list(dict.fromkeys(w for model in models for w in model.provenance.warnings)),
         workunit=workunit,
+        parents=list(map(version_of, models)),
+        rows=first.rows if has_same_rows else 0,
+        fingerprint=first.fingerprint if has_same_rows else "",
     )
+
+
+def _summaries(models: Sequence[Model]) -> list[dict[str, Any]]:
+    """The first model's predictions, and each field as the first model that has it read it."""
+    if not all(model.summaries for model in models):
+        return []
+    found = list(models[0].summaries)
+    for model in models[1:]:
+        known = {PREDICTION, *(summary["field"] for summary in found)}
+        found += [summary for summary in model.summaries if summary["field"] not in known]
+    return found

@@ -8,10 +8,15 @@ import dataclasses
 import hashlib
 import io
 import json
+import platform
 import zipfile
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cache
+from importlib import metadata
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -24,9 +29,11 @@ from hpcc_dl.preprocessing.pipeline import Preprocessing
 from hpcc_dl.records.columns import Array
 
 FORMAT = 2
+PREDICTION = "(prediction)"  # in the place of a field's name, in a summary
 _MANIFEST = "manifest.json"
 _MANIFEST_NESTING = 200  # so that it holds any network's JSON, with the levels that we add
 _CHECKSUM_BYTES, _PART_BYTES = 64, 2**20
+_LIBRARIES = ("torch", "keras", "numpy", "pyarrow", "tensorflow", "tensorflow-cpu", "transformers")
 
 
 @dataclass(frozen=True)
@@ -64,12 +71,22 @@ class Provenance:
     precision: str = "float32"  # that it computed in
     origin: str = ""  # where its first weights came from
     leaderboard: list[dict[str, Any]] = field(default_factory=list)  # of the search that chose it
+    created: str = ""  # in UTC; the first release recorded neither this nor what follows
+    libraries: dict[str, str] = field(default_factory=dict)  # each one's version
+    parents: list[str] = field(default_factory=list)  # the versions that it continues or combines
+    rows: int = 0  # of the records that it was given, with any that were held out or skipped
+    fingerprint: str = ""  # of those records
+    other_roles: dict[str, str] = field(default_factory=dict)  # of fields such as the weight
 
 
 @dataclass(frozen=True)
 class Model:
     members: list[Member]
     provenance: Provenance
+    # Histograms of its training rows and of its predictions, which drift compares with.
+    summaries: list[dict[str, Any]] = field(default_factory=list)
+    # That of the bytes it was read from. A changed copy has none.
+    version: str = field(default="", init=False, compare=False)
 
     @property
     def member(self) -> Member:
@@ -84,6 +101,23 @@ class Model:
 
 def with_provenance(model: Model, **changes: Any) -> Model:
     return dataclasses.replace(model, provenance=dataclasses.replace(model.provenance, **changes))
+
+
+def made_now(model: Model, **changes: Any) -> Model:
+    """Stamps a new model with the time and the libraries."""
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return with_provenance(
+        model, created=now, runtime=__version__, libraries=_libraries(), **changes
+    )
+
+
+@cache
+def _libraries() -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for name in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
+    return found
 
 
 def to_bytes(model: Model) -> bytes:
@@ -107,6 +141,7 @@ def to_bytes(model: Model) -> bytes:
             "format": FORMAT,
             "members": members,
             "provenance": dataclasses.asdict(model.provenance),
+            "summaries": model.summaries,
         }
         text, size = json.dumps(manifest), buffer.tell()
         can_be_read = size + len(text) <= bounded.most_unpacked(size)  # however far it shrinks
@@ -124,8 +159,9 @@ def read_file(path: Path) -> bytes:
 
 
 def from_bytes(stored: bytes, allow_code: bool = False) -> Model:
-    verify(stored)
+    checksum = verify(stored)
     model = _read(stored)
+    object.__setattr__(model, "version", checksum)
     if model.carries_code and not allow_code:
         raise ModelError(
             "The model carries Python source, which would run with your rights. If you trust it, "
@@ -152,7 +188,8 @@ def _read(stored: bytes) -> Model:
             ]
             if not members:
                 raise ValueError("it has no network")
-            return Model(members, Provenance(**manifest["provenance"]))
+            provenance = Provenance(**manifest["provenance"])
+            return Model(members, provenance, list(manifest.get("summaries", [])))
     except bounded.LimitError as error:
         raise ModelError(f"The model: {error}") from error
     except (
@@ -187,6 +224,10 @@ def verify(stored: bytes) -> str:
 def version(stored: bytes) -> str:
     """That of a model which is known to be whole."""
     return stored[-_CHECKSUM_BYTES:].decode()
+
+
+def version_of(model: Model) -> str:
+    return model.version or version(to_bytes(model))
 
 
 def parts(stored: bytes) -> Iterator[tuple[int, bytes]]:

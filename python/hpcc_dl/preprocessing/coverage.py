@@ -137,8 +137,8 @@ def _blank_and_unseen(
     feature: Feature, chunk: Chunk, codes: Array | None = None
 ) -> tuple[Array, Array]:
     column = chunk.column(feature.name)
-    is_blank = _is_default if feature.role == "date" else _is_blank
-    blank, encoder = is_blank(blank_out(column, feature.unknown)), feature.encoder
+    holds_nothing = _is_default if feature.role == "date" else is_blank
+    blank, encoder = holds_nothing(blank_out(column, feature.unknown)), feature.encoder
     if not _can_be_unseen(feature):
         return blank, np.zeros(len(chunk), bool)
     if codes is None:
@@ -148,7 +148,7 @@ def _blank_and_unseen(
     return blank, codes.max(axis=1) <= (encoder.feed.kind == "tokens")
 
 
-def _is_blank(column: pa.Array) -> Array:
+def is_blank(column: pa.Array) -> Array:
     kind = kind_of(column.type)
     if kind == "string":
         return np.asarray(pc.equal(pc.utf8_trim(column.fill_null(""), PADDING), ""))
@@ -164,4 +164,4 @@ def _is_default(column: pa.Array) -> Array:
         return np.nan_to_num(as_floats(column)) == 0
     if pa.types.is_fixed_size_binary(column.type) and len(column) and not column.null_count:
         return ~elements(column)[0].to_numpy().reshape(len(column), -1).any(axis=1)
-    return _is_blank(column)
+    return is_blank(column)

@@ -15,7 +15,7 @@ from hpcc_dl.data.loader import Loader
 from hpcc_dl.data.sampler import Batches, Sampler
 from hpcc_dl.inference import predict
 from hpcc_dl.inference.validate import validate
-from hpcc_dl.progress import Epoch
+from hpcc_dl.progress import Epoch, tell
 from hpcc_dl.training.metrics import Sums
 from hpcc_dl.training.replica import Replica
 from hpcc_dl.training.state import EpochTotals, State
@@ -119,7 +119,10 @@ class Loop:
         state.history.append(epoch)
         state.totals = EpochTotals()
         self._schedule.end_epoch()
-        replica.listener.note(epoch.line(self._schedule.epochs))
+        epochs = self._schedule.epochs
+        tell(
+            replica.listener, epoch.line(epochs), epoch.epoch, epochs, self._schedule.is_finished()
+        )
 
     def _check_weights(self) -> None:
         total = sum(weight.detach().sum().item() for weight in self._replica.network.parameters())

@@ -16,10 +16,11 @@ from hpcc_dl.data.loader import Loader
 from hpcc_dl.data.sampler import Sampler
 from hpcc_dl.errors import OptionError
 from hpcc_dl.inference import fixed_features
-from hpcc_dl.inference.objective import objective_of
+from hpcc_dl.inference.objective import Objective, objective_of
 from hpcc_dl.models.model import Member, Model, Provenance
 from hpcc_dl.networks import build, description, frameworks, lone_rows, tabular
 from hpcc_dl.networks.frameworks import Built
+from hpcc_dl.networks.interface import Network
 from hpcc_dl.preprocessing.pipeline import Preprocessing
 from hpcc_dl.progress import Epoch, Listener, SilentListener
 from hpcc_dl.tasks.base import Task
@@ -35,6 +36,8 @@ from hpcc_dl.training.tensorflow_fit import TensorFlowStep
 
 # Fine-tuning's defaults. The usual rate would wipe out what a pretrained encoder knows.
 _TUNING_RATE_SHARE, _TUNING_EPOCHS, _TUNING_BATCH_SIZE = 0.02, 4, 16
+# Is shown the finished network, with the training rows and the validation rows.
+AtEnd = Callable[[Network, Objective, Loader, Loader], None]
 
 
 @dataclass(frozen=True)
@@ -132,6 +135,7 @@ def train(
     resumed: State | None = None,
     save: Callable[[State], None] | None = None,
     goes_on: Callable[[Epoch], bool] = lambda _: True,
+    at_end: AtEnd | None = None,
 ) -> Model:
     """Every worker calls this together. The first one's model is the run's."""
     network, preprocessing = built.network, spec.statistics.preprocessing
@@ -179,6 +183,9 @@ def train(
     gives_log_odds = not (options.loss or network.own_loss or has_two_sigmoids)
     if spec.statistics.calibrates and gives_log_odds:
         calibration.calibrate(network, objective, [training, validation], comm)
+
+    if at_end:
+        at_end(network, objective, training, validation)
 
     earlier = spec.start_from
     provenance = Provenance(

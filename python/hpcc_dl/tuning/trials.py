@@ -31,7 +31,7 @@ class Trial:
 class TrialStore:
     def __init__(self, store: Any, earlier: Sequence[Trial], trials: int) -> None:
         """`store` is one of torch.distributed's, whose annotations lack `append`."""
-        self._store, self._earlier = store, list(earlier)
+        self._store, self._earlier, self.count = store, list(earlier), trials
         self._pending = sorted(set(range(1, trials + 1)) - {trial.number for trial in earlier})
         store.append("trials", "\n")
 

@@ -68,6 +68,9 @@ class Caller:
     def note(self, text: str) -> None:
         self.say(Kind.NOTE, text)
 
+    def detail(self, text: str) -> None:
+        """A line for every epoch would bury the warnings."""
+
     def warn(self, text: str) -> None:
         self.say(Kind.WARNING, text)
 

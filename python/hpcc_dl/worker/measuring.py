@@ -27,6 +27,7 @@ from hpcc_dl.report.findings import Findings, examine
 from hpcc_dl.review.by_segment import BySegment, Survey
 from hpcc_dl.review.comparison import compare
 from hpcc_dl.review.curve import lift
+from hpcc_dl.review.drift import Drift
 from hpcc_dl.review.settings import LiftOptions, SegmentOptions, ThresholdOptions
 from hpcc_dl.review.thresholds import best_threshold
 from hpcc_dl.worker.caller import Caller, SentModel
@@ -87,6 +88,11 @@ def _compare(options: dict[str, Any], *models: Model) -> Job:
     return Job(partial(compare, models, EvaluateOptions.of(options)))
 
 
+def _drift(options: dict[str, Any], model: Model) -> Job:
+    drift = Drift(model, Scorer(model, EvaluateOptions.of(options)))
+    return Job(drift.of, lambda found: results.drift(found.result()))
+
+
 # By the name that ECL gives to `runtime.measure`. Each takes the options, and then the models.
 JOBS: dict[str, Callable[..., Job]] = {
     "evaluate": _evaluate,
@@ -96,6 +102,7 @@ JOBS: dict[str, Callable[..., Job]] = {
     "lift": _lift,
     "best threshold": _best_threshold,
     "compare": _compare,
+    "drift": _drift,
 }
 
 

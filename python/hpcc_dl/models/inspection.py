@@ -1,0 +1,47 @@
+"""What a model says of itself, for whoever must account for it. None of its code is run."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from hpcc_dl.models.combining import task_of
+from hpcc_dl.models.model import Model, version_of
+from hpcc_dl.preprocessing.features import Feature, Sequence
+
+
+def inspect(model: Model) -> dict[str, Any]:
+    """What the release that made a model did not record is None, or empty."""
+    task, provenance = task_of(model), model.provenance
+    threshold = task.legend().get("threshold")
+    features = [feature for member in model.members for feature in member.preprocessing.features]
+    roles = dict(pair for feature in features for pair in _roles(feature, feature.name))
+    roles |= {field.name: "target" for field in task.fields} | provenance.other_roles
+    # One that was imported or combined had no training of its own. A threshold can change later.
+    options = provenance.options | {"threshold": threshold} if provenance.history else {}
+    return {
+        "version": version_of(model),
+        "created": provenance.created or None,
+        "task": task.name,
+        "target": ", ".join(field.name for field in task.fields),
+        "classes": task.classes,
+        "threshold": threshold,
+        "networks": len(model.members),
+        "carries_code": model.carries_code,
+        "has_summaries": bool(model.summaries),
+        "rows": provenance.rows or None,
+        "training_rows": provenance.training_rows,
+        "validation_rows": provenance.validation_rows,
+        "fingerprint": provenance.fingerprint or None,
+        "parents": provenance.parents,
+        "origin": provenance.origin or None,
+        "workunit": provenance.workunit or None,
+        "fields": [{"field": name, "role": role} for name, role in roles.items()],
+        "options": {name: value for name, value in options.items() if value not in (None, "")},
+        "libraries": {"hpcc-dl": provenance.runtime, **provenance.libraries},
+    }
+
+
+def _roles(feature: Feature, name: str) -> Iterator[tuple[str, str]]:
+    yield name, "unused" if feature.is_constant else feature.role
+    if isinstance(feature.encoder, Sequence) and feature.kind == "child dataset":
+        for member in feature.encoder.members:
+            yield from _roles(member, f"{name}.{member.name}")

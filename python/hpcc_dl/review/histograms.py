@@ -1,0 +1,98 @@
+"""The summary that a model stores of one reading: a histogram, which holds no row's own value."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from hpcc_dl.preprocessing.keys import FEWEST_ROWS
+from hpcc_dl.records.columns import Array, is_whole
+from hpcc_dl.review.readings import UNREADABLE, UNSEEN, Reading
+
+# The cells of a histogram that come before its bins. A value below or above the range is in a bin
+# as well.
+MISSING, NEW, BAD, BELOW, ABOVE, BINS = range(6)
+SPARED = 2  # values at each end, that the range leaves out since they may identify a row
+_USUAL_BINS, _MOST_BINS, _ROWS_A_BIN, _LEAST_ROWS = 10, 64, 50, 5
+_ENOUGH_HELD_OUT, _SELDOM = 1_000, 0.05
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """Its fields are stored in the model as JSON."""
+
+    field: str
+    role: str
+    aspect: str
+    edges: list[float]
+    bounds: list[float]  # of the range, if the values have one
+    counts: list[int]
+    moves_on: bool = False  # whether later rows are expected to have higher values
+    unseen: tuple[float, int] = (0.0, 0)  # the share in rows like these, and how many it rests on
+    fitted: list[int] | None = None  # of predictions for rows that were trained on
+
+    @classmethod
+    def fit(cls, reading: Reading) -> Self:
+        """The reading's rows are in their records' order."""
+        values = reading.values[np.isfinite(reading.values)]
+        distinct, counts = np.unique(values, return_counts=True)
+        is_key = not reading.is_used and len(distinct) > 1
+        most = _MOST_BINS if reading.is_coded else _USUAL_BINS
+        edges = [] if is_key else _edges(distinct, counts, most)
+        bounds = [] if is_key or reading.is_coded or not len(values) else _range(values)
+        counts_up = len(values) >= FEWEST_ROWS and (np.diff(values) > 0).all()
+        moves_on = reading.role == "date" or bool(counts_up and is_whole(values).all())
+        empty = cls(reading.field, reading.role, reading.aspect, edges, bounds, [], moves_on)
+        return replace(empty, counts=empty.count(reading.values).tolist())
+
+    def count(self, values: Array) -> Array:
+        known = values[np.isfinite(values)]
+        low, high = self.bounds or (-np.inf, np.inf)
+        cells = np.isnan(values), values == UNSEEN, values == UNREADABLE, known < low, known > high
+        bins = np.bincount(np.searchsorted(self.edges, known), minlength=len(self.edges) + 1)
+        return np.append(list(map(np.count_nonzero, cells)), bins)
+
+    def with_unseen(self, trained_on: Array, held_out: Array) -> Self:
+        """The rows that a vocabulary came from have fewer unseen values than any others will.
+
+        Held-out rows show how many. Where they are few, so do the values that training saw only
+        once or twice, which it might as well have missed.
+        """
+        _, counts = np.unique(trained_on[np.isfinite(trained_on)], return_counts=True)
+        rare = (np.sum(trained_on == UNSEEN) + counts[counts <= 2].sum()) / max(1, len(trained_on))
+        measured = np.sum(held_out == UNSEEN) / max(1, len(held_out))
+        if len(held_out) >= _ENOUGH_HELD_OUT or (len(held_out) and rare > _SELDOM):
+            return replace(self, unseen=(float(measured), len(held_out)))
+        return replace(self, unseen=(float(max(rare, measured)), len(trained_on)))
+
+
+def rows_in(counts: Array) -> int:
+    return int(counts[:BELOW].sum() + counts[BINS:].sum())
+
+
+def _edges(distinct: Array, counts: Array, most: int) -> list[float]:
+    """Midway between values. A common value has a bin to itself, and every bin has some rows."""
+    total, up_to = counts.sum(), counts.cumsum()
+    bins = np.clip(total // _ROWS_A_BIN, _USUAL_BINS, most)
+    cuts = np.arange(len(distinct))  # each is after the value at that place
+    if len(distinct) > 2 * bins:
+        common = np.flatnonzero(counts >= total / bins)
+        cuts = np.unique(
+            np.r_[up_to.searchsorted(np.arange(1, bins) * total / bins), common[common > 0] - 1]
+        )
+    edges, before = [], 0
+    for cut in cuts:
+        if min(up_to[cut] - before, total - up_to[cut]) >= _LEAST_ROWS:
+            edges.append(float(distinct[cut] / 2 + distinct[cut + 1] / 2))
+            before = up_to[cut]
+    return edges
+
+
+def _range(values: Array) -> list[float]:
+    """Without the few at each end, and widened to round numbers."""
+    spared = min(SPARED, (len(values) - 1) // 2)
+    low, high = np.sort(values)[[spared, -1 - spared]].tolist()
+    step = 10.0 ** math.floor(math.log10(max(high / 20 - low / 20, abs(high) * 1e-5, 1e-30)))
+    least = (math.ceil(low / step - 0.5) - 1) * step
+    return [max(least, 0.0) if low >= 0 else least, (math.floor(high / step + 0.5) + 1) * step]

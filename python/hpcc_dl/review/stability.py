@@ -1,0 +1,116 @@
+"""Judges whether rows differ from training's: by enough to matter, and by more than chance."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from hpcc_dl.records.columns import Array
+from hpcc_dl.review.histograms import (
+    ABOVE,
+    BAD,
+    BELOW,
+    BINS,
+    MISSING,
+    NEW,
+    SPARED,
+    Histogram,
+    rows_in,
+)
+
+TESTS = 4  # that each histogram is put to
+MOVED_ON = "It has moved on to later values, as is to be expected."
+_LEAST_INDEX = 0.1  # the customary bound of a stable field
+_LEAST_EFFECT = 0.2  # Cohen's h, as from 0 to 1%, 5 to 10% or 50 to 60%
+_LEAST_SHARE = 1e-4  # stands for an empty bin
+
+
+class Verdict(NamedTuple):
+    stability_index: float
+    shares: dict[str, tuple[float, float]]  # now, and in training
+    changes: list[str]  # each is a reason for an alarm
+    has_moved_on: bool
+
+
+def judge(histogram: Histogram, now: Array, chance: float) -> Verdict:
+    """`chance` is the most that each test may have of a false alarm."""
+    found = _against(histogram, then := np.array(histogram.counts), now, chance)
+    # Some or all of the rows may be those that it was trained on, whose predictions are surer.
+    for share in np.linspace(0.1, 1, 10) if histogram.fitted else ():
+        mixed = (1 - share) * then + share * np.array(histogram.fitted)
+        also = _against(histogram, mixed, now, chance).changes
+        found = found._replace(changes=[change for change in found.changes if change in also])
+    return found
+
+
+def _against(histogram: Histogram, then: Array, now: Array, chance: float) -> Verdict:
+    old, new = max(1, rows_in(then)), max(1, rows_in(now))
+    unseen, witnesses = histogram.unseen
+
+    def rises(count: float, before: float, among: int = old) -> bool:
+        return count * among > before * new and _share_differs(before, among, count, new, chance)
+
+    is_later = histogram.moves_on and _position(now) > _position(then)
+    has_other_shape = stability_index(then[BINS:], now[BINS:]) >= _LEAST_INDEX and (
+        chance_of(then[BINS:], now[BINS:]) < chance
+    )
+    outside = [BAD, BELOW, ABOVE]
+    counted = outside[:-1] if histogram.moves_on else outside
+    # As many rows lie beyond the range as it spared, and one more at each end is to be expected.
+    beyond = max(then[counted].sum(), min(old, 2 * (SPARED + 1)))
+    # Training leaves out the rows that it cannot predict, and their fields say what is wrong.
+    has_other_gaps = not histogram.fitted and _share_differs(
+        then[MISSING], old, now[MISSING], new, chance
+    )
+    changes = {
+        "the share of missing values": has_other_gaps,
+        "the share of unseen values": rises(now[NEW], unseen * witnesses, witnesses),
+        "the share out of range": rises(now[counted].sum(), beyond),
+        f"the distribution of {histogram.aspect}": has_other_shape and not is_later,
+    }
+    shares = {
+        "missing": (now[MISSING] / new, then[MISSING] / old),
+        "unseen": (now[NEW] / new, unseen),
+        "out_of_range": (now[outside].sum() / new, then[outside].sum() / old),
+    }
+    before, after = (np.delete(counts, [BELOW, ABOVE]).astype(float) for counts in (then, now))
+    before[NEW] = max(then[NEW], min(unseen, now[NEW] / new) * old)
+    return Verdict(
+        stability_index(before, after),
+        shares,
+        [change for change, has_changed in changes.items() if has_changed],
+        is_later and (has_other_shape or rises(now[ABOVE], beyond)),
+    )
+
+
+def stability_index(then: Array, now: Array) -> float:
+    """The population stability index of two histograms."""
+    if not (fewer := min(then.sum(), now.sum())):
+        return 0.0
+    least = max(_LEAST_SHARE, 0.5 / fewer)
+    old, new = (np.maximum(counts / counts.sum(), least) for counts in (then, now))
+    return float((new - old) @ np.log(new / old))
+
+
+def chance_of(then: Array, now: Array) -> float:
+    """Chernoff's bound on the chance that two samples of one population differ so, by a G-test."""
+    table = np.array([then, now], float)[:, (then + now) > 0]
+    if not table.sum(1).all():
+        return 1.0
+    expected, is_met = np.outer(table.sum(1), table.sum(0)) / table.sum(), table > 0
+    g, freedom = 2 * table[is_met] @ np.log(table[is_met] / expected[is_met]), table.shape[1] - 1
+    if not 0 < freedom < g:
+        return 1.0
+    return math.exp((freedom * math.log(g / freedom) + freedom - g) / 2)
+
+
+def _share_differs(before: float, old: int, after: float, new: int, chance: float) -> bool:
+    effect = 2 * (math.asin(math.sqrt(after / new)) - math.asin(math.sqrt(min(1, before / old))))
+    tables = np.array([before, max(0, old - before)]), np.array([after, new - after])
+    return abs(effect) >= _LEAST_EFFECT and chance_of(*tables) < chance
+
+
+def _position(counts: Array) -> float:
+    """The mean bin, where a value above the range is a bin further."""
+    bins = counts[BINS:]
+    return float((bins @ np.arange(len(bins)) + counts[ABOVE]) / max(1, bins.sum()))
