@@ -52,7 +52,8 @@ EXPORT tune := MODULE
         STRING monitor = '', STRING checkpoint = '', INTEGER epochs = json.unset,
         INTEGER seed = json.unset, STRING split = '', STRING splitBy = '',
         REAL validationShare = json.unset, UTF8 classWeights = U8'', INTEGER workers = json.unset,
-        STRING device = '', REAL timeout = json.unset, INTEGER sampleRows = json.unset) := FUNCTION
+        STRING device = '', REAL timeout = json.unset, INTEGER sampleRows = json.unset,
+        STRING loss = '', REAL variancePower = json.unset) := FUNCTION
         searching := json.text('method', method) + json.whole('trials', trials) + json.flag('finish_all', finishAll) +
                      json.whole('sample_rows', sampleRows);
         options :=
@@ -61,7 +62,8 @@ EXPORT tune := MODULE
             json.text('checkpoint', checkpoint) + json.whole('epochs', epochs) + json.whole('seed', seed) +
             json.text('split', split) + json.text('split_by', splitBy) +
             json.number('validation_share', validationShare) + json.text('class_weights', classWeights) +
-            json.whole('workers', workers) + json.text('device', device) + json.number('timeout', timeout);
+            json.whole('workers', workers) + json.text('device', device) + json.number('timeout', timeout) +
+            json.text('loss', loss) + json.number('power', variancePower);
         events := runtime.together('search', options, blocks := sharding.shard(prepared, 0),
                                    validation := sharding.shard(validation, 0), network := network);
         RETURN runtime.modelOf(events);
@@ -88,7 +90,7 @@ EXPORT tune := MODULE
         STRING device = '', REAL timeout = json.unset,
         REAL weightDecay = json.unset, REAL clipNorm = json.unset, REAL warmup = json.unset,
         REAL labelSmoothing = json.unset, REAL weightAverage = json.unset,
-        INTEGER sampleRows = json.unset) := FUNCTION
+        INTEGER sampleRows = json.unset, STRING loss = '', REAL variancePower = json.unset) := FUNCTION
         options :=
             json.whole('folds', folds) + json.text('split', split) + json.text('split_by', splitBy) +
             json.whole('epochs', epochs) + json.whole('batch_size', batchSize) +
@@ -99,7 +101,8 @@ EXPORT tune := MODULE
             json.whole('workers', workers) + json.text('device', device) + json.number('timeout', timeout) +
             json.number('weight_decay', weightDecay) + json.number('clip_norm', clipNorm) +
             json.number('warmup', warmup) + json.number('label_smoothing', labelSmoothing) +
-            json.number('weight_average', weightAverage) + json.whole('sample_rows', sampleRows);
+            json.number('weight_average', weightAverage) + json.whole('sample_rows', sampleRows) +
+            json.text('loss', loss) + json.number('power', variancePower);
         events := runtime.together('folds', options, blocks := sharding.shard(prepared, 0), network := network);
         RETURN FROMJSON({DATASET(types.foldRec) folds {XPATH('folds')}}, runtime.resultOf(events)).folds;
     END;

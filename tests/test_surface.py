@@ -32,6 +32,7 @@ def test_all_that_is_public_is_listed():
 
 
 def snake_case(name):
+    name = {"variancePower": "power"}.get(name, name)  # which is a keyword in ECL
     return re.sub("[A-Z]", lambda capital: "_" + capital[0].lower(), name)
 
 

@@ -101,12 +101,14 @@ EXPORT data_types := MODULE
         REAL8 mae;
         REAL8 rmse;
         REAL8 r2;
+        REAL8 deviance;
+        REAL8 gini;
     END;
 
     /** What model.fit, model.train and model.load return. */
     EXPORT trainedModel := RECORD
         STRING performanceMetrics;  // the kept epoch's accuracy and loss, as one line
-        STRING task;                // binary, multiclass, multilabel, regression or reconstruction
+        STRING task;                // as in Datasets.fromRecords
         SET OF UTF8 classes {XPATH('classes')};  // in the order of outputs and of one-hot rows
         REAL8 threshold;            // of a binary or multilabel model
         STRING device;
@@ -167,6 +169,8 @@ EXPORT data_types := MODULE
         DATASET(classRec) classes {XPATH('classes')};
         DATASET(confusionRec) confusion {XPATH('confusion')};
         DATASET(metricRec) metrics {XPATH('metrics')};
+        REAL8 deviance;   // these two are of counts and amounts
+        REAL8 gini;
     END;
 
     /** A row of model.evaluateBy's result. A figure that the task lacks, or the rows leave undefined, is 0. */

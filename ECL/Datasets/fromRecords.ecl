@@ -7,24 +7,27 @@
  *
  * @param records   The records.
  * @param target    The field to predict, or several. '' for the task 'reconstruction'.
- * @param features  The fields to learn from. By default, all but the target, the weight, and a
- *                  `filename` beside a DATA field.
+ * @param features  The fields to learn from. By default, all but the target, the weight, the
+ *                  exposure, and a `filename` beside a DATA field.
  * @param exclude   Fields to leave out.
  * @param weight    A field that says how much each row counts.
  * @param roles     Roles that overrule the inferred ones, as in
  *                  'postcode: category; notes: text; scan: float32[64, 64]; photo: image[96, 96]'.
  * @param unknown   Values that mean "unknown", as in 'age: 0, -1; town: "n/a"', or '*: -1'.
- * @param task      binary, multiclass, multilabel, regression or reconstruction. By default it
- *                  follows from the target.
+ * @param task      binary, multiclass, multilabel, regression, poisson, gamma, tweedie or
+ *                  reconstruction. By default it follows from the target.
  * @param classes   The classes in order. Of two, the second is the positive one.
+ * @param exposure  A field, such as the years insured, that a count or an amount is in proportion to.
+ *                  It implies poisson for whole numbers, and otherwise tweedie.
  * @return          A DATASET(data_types.np).
  */
 EXPORT fromRecords(records, target, features = '\'\'', exclude = '\'\'', weight = '\'\'',
-                   roles = '\'\'', unknown = '\'\'', task = '\'\'', classes = '\'\'') := FUNCTIONMACRO
+                   roles = '\'\'', unknown = '\'\'', task = '\'\'', classes = '\'\'',
+                   exposure = '\'\'') := FUNCTIONMACRO
     IMPORT #$.^.Internal AS dlInternal;
-    LOCAL dlNamed := target + ',' + features + ',' + exclude + ',' + weight + ',' +
+    LOCAL dlNamed := target + ',' + features + ',' + exclude + ',' + weight + ',' + exposure + ',' +
                      dlInternal.layouts.namesIn((STRING)(roles + ';' + unknown));
     LOCAL dlSound := dlInternal.checkFields(records, dlNamed);
-    LOCAL dlWishes := dlInternal.selection(target, features, exclude, weight, roles, unknown, task, classes);
+    LOCAL dlWishes := dlInternal.selection(target, features, exclude, weight, roles, unknown, task, classes, exposure);
     RETURN dlInternal.pack(dlSound, dlWishes);
 ENDMACRO;

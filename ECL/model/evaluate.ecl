@@ -11,8 +11,8 @@ IMPORT $.^.Internal.runtime;
  * @param device       auto, cpu or gpu.
  * @param allowUnseen  Fields whose values may nearly all be new, or '*' for any.
  * @return             A data_types.evaluation: summary, task, rowCount and loss; a classifier's
- *                     accuracy, precision, recall, f1, rocAuc, prAuc, classes and confusion; and
- *                     a regression's mae, rmse and r2.
+ *                     accuracy, precision, recall, f1, rocAuc, prAuc, classes and confusion; a
+ *                     regression's mae, rmse and r2; and for a count or an amount, deviance and gini.
  */
 EXPORT types.evaluation evaluate(types.trainedModel trained, DATASET(types.np) prepared,
                                  REAL threshold = json.unset, STRING device = '',

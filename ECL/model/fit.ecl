@@ -19,7 +19,7 @@ IMPORT $.^.Internal.runtime;
  * @param learningRate     The rate at the start, or after the warm-up.
  * @param seed             Decides the split, the shuffle and the first weights.
  * @param schedule         How the rate falls: cosine, linear, plateau or constant.
- * @param loss             The name of a Keras loss.
+ * @param loss             poisson, gamma or tweedie for a count or an amount, or the name of a Keras loss.
  * @param split            How validation rows are chosen: random, stratified, grouped or time.
  * @param splitBy          The field of a grouped or time split.
  * @param validationShare  The share of rows that is held out.
@@ -51,6 +51,7 @@ IMPORT $.^.Internal.runtime;
  * @param warmup           The share of the run over which the rate rises from 0.
  * @param labelSmoothing   The share of each row's target that is spread evenly over the classes.
  * @param weightAverage    Keeps a moving average of the weights as the model, with a decay such as 0.99.
+ * @param variancePower    Under tweedie, the variance grows as the mean to this power, between 1 and 2.
  * @return                 A data_types.trainedModel.
  */
 EXPORT types.trainedModel fit(
@@ -69,7 +70,7 @@ EXPORT types.trainedModel fit(
     STRING checkpoint = '', INTEGER checkpointSteps = json.unset, REAL checkpointMinutes = json.unset,
     STRING precision = '',
     REAL weightDecay = json.unset, REAL clipNorm = json.unset, REAL warmup = json.unset,
-    REAL labelSmoothing = json.unset, REAL weightAverage = json.unset) := FUNCTION
+    REAL labelSmoothing = json.unset, REAL weightAverage = json.unset, REAL variancePower = json.unset) := FUNCTION
     options :=
         json.whole('epochs', epochs) + json.whole('batch_size', batchSize) +
         json.text('optimizer', optimizer) + json.number('learning_rate', learningRate) +
@@ -92,7 +93,7 @@ EXPORT types.trainedModel fit(
         json.text('precision', precision) +
         json.number('weight_decay', weightDecay) + json.number('clip_norm', clipNorm) +
         json.number('warmup', warmup) + json.number('label_smoothing', labelSmoothing) +
-        json.number('weight_average', weightAverage);
+        json.number('weight_average', weightAverage) + json.number('power', variancePower);
     events := runtime.together('fit', options, startFrom.parts, sharding.shard(prepared, workers),
                                sharding.shard(validation, workers), network);
     RETURN runtime.modelOf(events);

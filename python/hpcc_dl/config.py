@@ -48,8 +48,10 @@ METRICS = (
     "mae",
     "rmse",
     "r2",
+    "deviance",
+    "gini",
 )
-LOWER_IS_BETTER = ("loss", "mae", "rmse")
+LOWER_IS_BETTER = ("loss", "mae", "rmse", "deviance")
 
 # What the option `loss` may name: those of Keras's losses that compare two arrays of one shape.
 CROSS_ENTROPIES = ("categorical_crossentropy", "sparse_categorical_crossentropy")
@@ -65,6 +67,8 @@ GENERAL_LOSSES = (
     *("binary_crossentropy", "binary_focal_crossentropy", "categorical_focal_crossentropy"),
     *("kl_divergence", "kld", "poisson"),
 )
+COUNT_LOSSES = ("poisson", "gamma", "tweedie")  # each of which is a task too
+_LOSSES = tuple(dict.fromkeys(CROSS_ENTROPIES + GENERAL_LOSSES + COUNT_LOSSES))
 _OLDER_LOSS_NAMES = {
     "kullback_leibler_divergence": "kl_divergence",
     "logcosh": "log_cosh",
@@ -73,6 +77,7 @@ _OLDER_LOSS_NAMES = {
 
 _DEVICE = one_of("auto", "cpu", "gpu")
 _DEVICE_MEANING = "where to run; auto is a GPU when there is one"
+_POWER = Rule(float, "a number above 1 and below 2", lambda power: 1 < power < 2)
 _STEPS_WANTED = 4_000
 _NAME = Rule(
     str,
@@ -104,7 +109,9 @@ class FitOptions(Options):
     schedule: str = option(
         "cosine", one_of("cosine", "linear", "plateau", "constant"), "how the rate falls"
     )
-    loss: str | None = option(None, TEXT, "a Keras loss (default: by task)")
+    loss: str | None = option(
+        None, TEXT, "poisson, gamma, tweedie or a Keras loss (default: by task)"
+    )
     split: str | None = option(
         None, one_of("random", "stratified", "grouped", "time"), "how validation rows are chosen"
     )
@@ -174,6 +181,9 @@ class FitOptions(Options):
     label_smoothing: float = option(0.0, SHARE, "the share of a label spread over all classes")
     weight_average: float | None = option(
         None, SHARE, "keep a moving average of the weights, which decays by this, such as 0.99"
+    )
+    power: float | None = option(
+        None, _POWER, "tweedie: the variance grows as the mean to this power (default: 1.5)"
     )
 
     def __post_init__(self) -> None:
@@ -265,6 +275,6 @@ def loss_name(given: str | None) -> str | None:
     if given is None:
         return None
     name = _OLDER_LOSS_NAMES.get(given.lower(), given.lower())
-    if name not in CROSS_ENTROPIES + GENERAL_LOSSES:
-        raise OptionError(unknown("Loss", given, CROSS_ENTROPIES + GENERAL_LOSSES))
+    if name not in _LOSSES:
+        raise OptionError(unknown("Loss", given, _LOSSES))
     return name

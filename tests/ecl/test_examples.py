@@ -11,6 +11,7 @@ from ecl.harness.workunits import CHECKOUT
 BARS = {
     "boston_housing": ("r2", 0.8),
     "churn": ("accuracy", 0.95),
+    "claims": ("gini", 0.25),
     "fashion_cnn": ("accuracy", 0.9),
     "fashion_mlp": ("accuracy", 0.9),
     "fashion_search": ("accuracy", 0.9),

@@ -84,6 +84,13 @@ def test_a_table_with_categories_dates_gaps_and_unseen_values(table_model, suffi
 
 
 @BOTH
+def test_an_amount_takes_its_exposure_as_an_input(suffix, tmp_path):
+    model = trained(NUMBERS, mlp(4), target="x", exposure="y")
+
+    assert_reproduced(model, NUMBERS, tmp_path / f"m{suffix}")
+
+
+@BOTH
 def test_the_tabular_network(suffix, tmp_path):
     described = network({"type": "tabular", "hidden": [8, 8]})
 

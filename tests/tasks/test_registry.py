@@ -25,4 +25,9 @@ def test_nothing_else_names_a_task_or_compares_its_name():
         for line in path.read_text().splitlines()
         if asking.search(line)
     ]
-    assert found == [("records/selection.py", "TASKS")]
+    assert sorted(found) == [
+        ("config.py", '*("kl_divergence",'),  # poisson, gamma and tweedie are losses too
+        ("config.py", "COUNT_LOSSES"),
+        *[("networks/lowering/normalisation.py", "scale,")] * 2,  # and gamma is a weight in Keras
+        ("records/selection.py", "TASKS"),
+    ]

@@ -185,7 +185,7 @@ def test_a_row_too_large_to_measure_is_named():
     [
         ("y", {"optimizer": "adamm"}, 'Did you mean "adam"'),
         ("y", {"loss": "hinj"}, 'Loss "hinj" is unknown. Did you mean "hinge"'),
-        ("v", {"loss": "poisson"}, "poisson does not suit the task"),
+        ("v", {"loss": "hinge"}, "hinge does not suit the task"),
         ("v", {"monitor": "f1"}, "expected one of loss, mae, rmse, r2"),
         ("v", {"threshold": 0.5}, "expected a binary or multilabel task"),
         ("y", {"momentum": 0.5}, "momentum is an option of sgd"),

@@ -38,7 +38,7 @@ def of_roles(selection: Selection, split_by: str | None) -> dict[str, Expected]:
         for name in items(names)
     } | dict.fromkeys(items(selection.exclude), "string")
     # A field that only orders or weighs the rows is still read for its value.
-    valued = {selection.weight.lower(), (split_by or "").lower()}
+    valued = {selection.weight.lower(), selection.exposure.lower(), (split_by or "").lower()}
     return {name: Expected(kind) for name, kind in kinds.items() if name.lower() not in valued}
 
 
@@ -60,7 +60,10 @@ def of_features(model: Model) -> dict[str, Expected]:
     features = [feature for member in model.members for feature in member.preprocessing.features]
     # A field counts if any member of an ensemble learnt from it.
     ordered = sorted(features, key=lambda feature: not feature.is_constant)
-    return {feature.name: _of_feature(feature) for feature in ordered}
+    found = {feature.name: _of_feature(feature) for feature in ordered}
+    if exposure := model.members[0].preprocessing.task.exposure:
+        found[exposure.name] = Expected("number", Notation.of(exposure.notation))
+    return found
 
 
 def of_targets(model: Model) -> dict[str, Expected]:

@@ -115,6 +115,7 @@ def _hints(
 
     has_model = getattr(arguments, "model", None) or getattr(arguments, "start_from", None)
     is_all_known = has_model or selection.features or not all(c.is_strict for c in columns.values())
+    is_amount = registry.wants_numbers(selection, getattr(arguments, "loss", None))
     used = [name for name, column in columns.items() if column.is_strict]
     return files.Hints(
         arguments.separator,
@@ -130,7 +131,7 @@ def _hints(
         as_dates=of_kind("date"),
         used=used + _named(selection, arguments) if is_all_known else None,
         notations={name: column.notation for name, column in columns.items()},
-        target="" if has_model or registry.wants_numbers(selection) else selection.target.strip(),
+        target="" if has_model or is_amount else selection.target.strip(),
         classes=items(selection.classes),
         is_classification=bool(selection.classes or selection.task),
     )
@@ -139,7 +140,8 @@ def _hints(
 def _named(selection: Selection, arguments: argparse.Namespace) -> list[str]:
     """The fields that the flags name. A nested record's name stands for its members too."""
     split_by = getattr(arguments, "split_by", None) or ""
-    names = items(",".join([selection.features, selection.target, selection.weight, split_by]))
+    named = [selection.features, selection.target, selection.weight, selection.exposure, split_by]
+    names = items(",".join(named))
     return [*names, *(f"{name}." for name in names)]
 
 

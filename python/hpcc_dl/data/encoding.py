@@ -111,7 +111,7 @@ class Encoding:
 
     def _beside_inputs(self, chunk: Chunk, problems: Problems) -> Arrays:
         found = {}
-        if (targets := self.preprocessing.task.encode(chunk, problems)) is not None:
+        if (targets := self.preprocessing.task.expected(chunk, problems)) is not None:
             found[TARGETS] = targets
         if name := self.selection.weight_field(chunk.columns.schema.names):
             found[WEIGHTS] = row_weights(name, chunk, problems) / self.mean_weight

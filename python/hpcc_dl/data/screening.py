@@ -55,22 +55,29 @@ class Screening:
             for target in target_fields(chunk.columns.schema, self.selection):
                 flag_unusable(target, chunk, Problems(chunk.ordinals))
 
-    def _fields(self, chunk: Chunk) -> tuple[list[dict[str, object]], str | None]:
+    def _fields(self, chunk: Chunk) -> tuple[list[dict[str, object]], str | None, str | None]:
         schema = chunk.columns.schema
         if self.known:
             self.known.check_target(self.selection)
         fields = self.known.fields if self.known else target_fields(schema, self.selection)
         for field in fields:  # a fault is found here, where a message can name the other fields
             chunk.column(field.name)
-        return list(map(asdict, fields)), self.selection.weight_field(schema.names)
+        exposure = self.selection.exposure_field(schema.names)
+        if self.known and self.known.exposure:
+            self.known.exposures(chunk.slice(0, 0), Problems(chunk.ordinals))
+            exposure = self.known.exposure.name
+        return list(map(asdict, fields)), self.selection.weight_field(schema.names), exposure
 
     def _outliers(self, chunks: list[Chunk], comm: Communicator) -> Iterator[Outliers]:
         # A worker that has no rows learns their fields from one that has.
-        targets, weight = next(filter(None, comm.all_gather(chunks and self._fields(chunks[0]))))
+        everybody = comm.all_gather(chunks and self._fields(chunks[0]))
+        targets, weight, exposure = next(filter(None, everybody))
         fields = [TargetField(**target) for target in targets]
-        if not (names := [field.name for field in fields] + [weight] * bool(weight)):
+        if not (names := [*(field.name for field in fields), *filter(None, [weight, exposure])]):
             return
         rows, counts, _ = samples.of_fields(chunks, names, comm)
+        if self.bad_rows == "skip":
+            yield from registry.unusable(fields, rows, self.selection, self.known)
         yield from registry.outliers(fields, rows, counts, self.selection, self.units, self.known)
         if weight:
             weights = row_weights(weight, rows, Problems(rows.ordinals))

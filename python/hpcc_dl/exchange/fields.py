@@ -17,6 +17,7 @@ from hpcc_dl.records.columns import Array
 ENCODING, NETWORK, ANSWER = "encoding", "network", "answer"
 OUTPUTS = ("outputs", "reconstruction_error")
 _PRECISION = 1e-3  # of a field's spread
+_AS_IT_IS = Number(1.0, UNSCALED, marks_missing=False)
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,8 @@ def inputs_of(preprocessing: Preprocessing) -> list[Input]:
         if isinstance(feature.encoder, Sequence):
             for member in feature.encoder.members:
                 add(f"{feature.name}.{member.name}", member, (feature.encoder.length,))
+    if exposure := preprocessing.task.exposure:
+        add(exposure.name, Feature(exposure.name, "number", "exposure", [], _AS_IT_IS))
     return inputs
 
 

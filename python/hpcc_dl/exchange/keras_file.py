@@ -40,10 +40,9 @@ def whole(member: Member) -> keras.Model:
     given = network(unwrapped(fed))
 
     taken = [given, *(fed[names.index(name)] for name in preprocessing.reconstructed)]
-    result, *reconstructed = copies = [keras.Input(t.shape[1:], dtype=t.dtype) for t in taken]
-    outputs = preprocessing.task.exported(
-        keras.ops, result, final_activation(network), reconstructed
-    )
+    taken += outer[-1:] if preprocessing.task.exposure else []
+    result, *beside = copies = [keras.Input(t.shape[1:], dtype=t.dtype) for t in taken]
+    outputs = preprocessing.task.exported(keras.ops, result, final_activation(network), beside)
     answering = keras.Model(unwrapped(copies), unwrapped(outputs), name=ANSWER)
     return keras.Model(
         {tensor.name: tensor for tensor in outer}, answering(unwrapped(taken)), name="hpcc-dl"

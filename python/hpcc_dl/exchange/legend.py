@@ -42,6 +42,7 @@ _NAME = (
 _BY_ROLE = {
     "number": "The number itself, or NaN if it is missing. Where the shape ends in 2, give the "
     "nearest float32 and then what remains.",
+    "exposure": "The exposure, which must be above 0. With 1, the output is the rate.",
     "date": "Whole days since 1970-01-01, or NaN if it is missing. Where has_times, give those and "
     "then the fraction of the day that has passed, in UTC if the time has a zone.",
     "category": _CATEGORY,
@@ -70,7 +71,8 @@ _INNER = (
     "days and in a week, and of its time of day where has_times. Flags are each category one-hot, "
     "with code 0 left off. Ids count on from the previous field's. Pixels are divided by 255, and "
     "other arrays are x * scale + shift. Scaled values are clipped to their bounds, where there "
-    "are any. A regression's outputs are standardised by means and deviations."
+    "are any. A regression's outputs are standardised by means and deviations. A count or an "
+    "amount is exp(output) * rate * exposure."
 )
 
 

@@ -94,7 +94,8 @@ def _as_scored(member: Member) -> Forward:
         raw = network.forward(encoded, training=False)
         given, ending = (raw.sigmoid(), "sigmoid") if network.link == "sigmoid" else (raw, "linear")
         reconstructed = [encoded[name] for name in preprocessing.reconstructed]
-        return preprocessing.task.exported(keras.ops, given, ending, reconstructed)
+        exposure = fields[-1:] if preprocessing.task.exposure else []
+        return preprocessing.task.exported(keras.ops, given, ending, [*reconstructed, *exposure])
 
     return forward
 

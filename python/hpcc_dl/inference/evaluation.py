@@ -57,7 +57,7 @@ class OwnMetrics(Metric):
         self._values = 0  # of the raw outputs that `state` holds, with targets and weights
 
     def add(self, rows: Outcomes) -> None:
-        self.merge([0, *(np.array(part) for part in (rows.raw, rows.targets, rows.weights))])
+        self.merge([0, *(np.array(part) for part in (rows.raw, rows.expected, rows.weights))])
 
     def packed(self) -> State:
         return [self._sums, *self._kept()]

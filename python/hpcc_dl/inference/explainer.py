@@ -81,6 +81,8 @@ class Explainer:
             mixed = [
                 {
                     name: np.where(mixtures[:, owners[name]], values[own], typical[name])
+                    if name in typical
+                    else values[own]  # the row keeps its exposure
                     for name, values in inputs.items()
                 }
                 for inputs, typical, owners in zip(
@@ -95,9 +97,9 @@ class Explainer:
         """Which fields of each row are not the typical row's."""
         found = np.zeros((len(next(iter(encoded[0].values()))), len(self.fields)), bool)
         for inputs, typical, owners in zip(encoded, self._typical, self._owners, strict=True):
-            for name, values in inputs.items():
-                places = owners[name].ravel()
-                differs = (values != typical[name]).reshape(len(values), len(places), -1)
+            for name, usual in typical.items():
+                values, places = inputs[name], owners[name].ravel()
+                differs = (values != usual).reshape(len(values), len(places), -1)
                 np.logical_or.at(found.T, places, differs.any(axis=2).T)
         return found
 

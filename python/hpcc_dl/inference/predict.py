@@ -61,4 +61,5 @@ def outcomes(
 
     for tensors in prefetch.to_host(starmap(measured, raw_outputs(network, loader))):
         found = Outcomes(*(tensor.numpy() for tensor in tensors))
-        yield found._replace(weights=found.weights.astype(np.float64))
+        found = found._replace(weights=found.weights.astype(np.float64), expected=found.targets)
+        yield objective.task.observed(found)

@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -33,6 +33,7 @@ from hpcc_dl.tasks.base import Answers
 from hpcc_dl.tasks.metrics import Metric, Metrics, MetricSet, Outcomes
 
 Encoded = dict[str, Array]  # some rows, as one member's network takes them
+_EXPOSURES = " exposures"  # beside those, where the task has them
 Observer = Callable[[Chunk, Outcomes], None]  # of some rows, and what the model made of each
 
 _OUTPUTS_AT_ONCE = 2**21
@@ -171,7 +172,8 @@ class Scorer:
         return Scored(Answers([""] * len(chunk), blank, blank, vectors), problems.found)
 
     def encode(self, chunk: Chunk, problems: Problems) -> list[Encoded]:
-        return [member.preprocessing.inputs(chunk, problems) for member in self.members]
+        beside = {_EXPOSURES: self.task.exposures(chunk, problems)} if self.task.exposure else {}
+        return [member.preprocessing.inputs(chunk, problems) | beside for member in self.members]
 
     def encode_known(self, chunk: Chunk, problems: Problems, has_defaults: bool) -> list[Encoded]:
         """Also refuses a row with nothing that the model knows. ECL's rows have defaults."""
@@ -187,12 +189,16 @@ class Scorer:
         return encoded
 
     def outputs(self, encoded: Sequence[Encoded]) -> Array:
-        pairs = zip(self.members, encoded, strict=True)
-        return self._blend([member.outputs(inputs) for member, inputs in pairs])
+        outputs = self._blended(encoded)
+        return outputs * encoded[0][_EXPOSURES] if self.task.exposure else outputs
 
     def answer(self, outputs: Array, problems: Problems) -> Scored:
         problems.flag_rows(_overflowed(outputs), _TOO_LARGE)
         return Scored(self.task.answer(outputs), problems.found)
+
+    def _blended(self, encoded: Sequence[Encoded]) -> Array:
+        pairs = zip(self.members, encoded, strict=True)
+        return self._blend([member.outputs(inputs) for member, inputs in pairs])
 
     def _settled(self) -> list[Feature]:
         """The fields that seldom had an unseen value in training, and may not have them now."""
@@ -209,11 +215,12 @@ class Scorer:
 
     def _joint_outcomes(self, chunk: Chunk, weight: str | None) -> Iterator[Outcomes]:
         problems = Problems(chunk.ordinals)
-        outputs = self.outputs(self.encode(chunk, problems))
+        outputs = self._blended(self.encode(chunk, problems))
         weights = row_weights(weight, chunk, problems) if weight else np.ones(len(chunk))
-        targets = self.task.encode_all([chunk])
+        targets: Any = self.task.expected(chunk, problems)
         # The task's own loss, since the members may each have had another.
-        yield Outcomes(outputs, targets, self.task.blended_loss(outputs, targets), weights)
+        losses = self.task.blended_loss(outputs, targets)
+        yield self.task.observed(Outcomes(outputs, targets, losses, weights))
 
 
 def _overflowed(rows: Array) -> Array:

@@ -66,6 +66,8 @@ def _readings(sample: list[Chunk], selection: Selection) -> tuple[dict[str, str]
     order = np.argsort(ordinals_of(sample), kind="stable")
     if weight := selection.weight_field(schema.names):
         roles[weight] = "weight"
+    if exposure := selection.exposure_field(schema.names):
+        roles[exposure] = "exposure"
     for feature, seen in fit_features(sample, selection, Subset(order, len(order))):
         is_key = feature.role == "number" and feature.is_constant and keys.is_key(seen)
         roles[feature.name] = "key" if is_key else feature.role

@@ -27,7 +27,8 @@ def departures(earlier: Preprocessing, schema: pa.Schema, selection: Selection) 
                 f'The starting model learns from the field "{feature.name}", which these records '
                 "leave out. Put it among the features, or train a new model."
             )
-    passed_over = {FILE_NAME, *(field.name.lower() for field in earlier.task.fields)}
+    predicted = filter(None, [*earlier.task.fields, earlier.task.exposure])
+    passed_over = {FILE_NAME, *(field.name.lower() for field in predicted)}
     unused = [name for name in chosen if not feature_of(name) and name.lower() not in passed_over]
     warnings = []
     if unused and not earlier.groups:  # a network with named inputs chooses its own fields

@@ -132,7 +132,7 @@ class Preprocessing:
         problems = Problems(chunk.ordinals)
         return Examples(
             self.inputs(chunk, problems),
-            self.task.encode(chunk, problems),
+            self.task.expected(chunk, problems),
             row_weights(weight_field, chunk, problems) if weight_field else None,
         )
 

@@ -5,12 +5,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from hpcc_dl.config import COUNT_LOSSES
 from hpcc_dl.errors import DataError, OptionError, unknown
 from hpcc_dl.options import COUNT, TEXT, Options, entries, items, one_of, option, whole
 from hpcc_dl.records import limits
 
 FILE_NAME = "filename"  # the field that names a row's file, as in the platform's BLOB layout
-TASKS = ("binary", "multiclass", "multilabel", "regression", "reconstruction")
+TASKS = ("binary", "multiclass", "multilabel", "regression", "reconstruction", *COUNT_LOSSES)
 ELEMENT_TYPES = ("uint8", "int8", "uint16", "int16", "int32", "float16", "float32", "float64")
 
 # What each role may be told, beside its name.
@@ -59,12 +60,17 @@ class Selection(Options):
     unknown: str = option("", TEXT, "values that mean unknown: 'age: 0, -1; ...', or '*: -1'")
     task: str | None = option(None, one_of(*TASKS), "the task (default: from the target)")
     classes: str = option("", TEXT, "the classes in order; of two, the second is the positive one")
+    exposure: str = option("", TEXT, "a field, such as years insured, that the target grows with")
 
     def target_fields(self, names: Sequence[str]) -> list[str]:
         return resolve("target", items(self.target), names)
 
     def weight_field(self, names: Sequence[str]) -> str | None:
         return one_field("weight", self.weight, names) if self.weight else None
+
+    def exposure_field(self, names: Sequence[str]) -> str | None:
+        self._refuse_target("exposure", self.exposure, names, "so it cannot be the exposure.")
+        return one_field("exposure", self.exposure, names) if self.exposure else None
 
     def feature_fields(self, names: Sequence[str], has_files: bool = False) -> list[str]:
         """Beside the files themselves, their names are learnt from only on request."""
@@ -73,7 +79,9 @@ class Selection(Options):
         targets = self.target_fields(names)
         named = resolve("features", items(self.features), names)
         self._refuse_target("features", self.features, names, "so it cannot be a feature.")
-        left_out = {*targets, *resolve("exclude", items(self.exclude), names)}
+        if (exposure := self.exposure_field(names)) in named:
+            raise OptionError(f'features: "{exposure}" is the exposure, so it cannot be a feature.')
+        left_out = {*targets, exposure, *resolve("exclude", items(self.exclude), names)}
         if not named:
             left_out.add(self.weight_field(names) or "")
         if has_files and not named:
@@ -94,16 +102,16 @@ class Selection(Options):
 
     def unknown_by_field(self, names: Sequence[str]) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {name: [] for name in names}
-        weight = self.weight_field(names)
+        needed = {self.weight_field(names): "weight", self.exposure_field(names): "exposure"}
         for fields, values in entries("unknown", self.unknown, ";", "age: 0, -1").items():
             if items(fields) == ["*"]:
                 # A target's 0 or -1 is nearly always a class, so only its own entry blanks it.
-                covered = set(names) - {*self.target_fields(names), weight}
+                covered = set(names) - {*self.target_fields(names), *needed}
             else:
                 covered = set(resolve("unknown", items(fields), names))
-            if weight in covered:
-                raise OptionError(f'unknown: "{weight}" is the weight, which every row must have.')
             for name in covered:
+                if use := needed.get(name):
+                    raise OptionError(f'unknown: "{name}" is the {use}, which every row must have.')
                 found[name] += items(values)
         return found
 

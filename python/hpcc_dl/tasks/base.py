@@ -61,12 +61,14 @@ class Task(ABC):
     own_losses: ClassVar[tuple[str, ...]] = SQUARED_LOSSES  # Keras's names for `loss`
     other_losses: ClassVar[tuple[str, ...]] = GENERAL_LOSSES  # what the option `loss` may name
     monitors: ClassVar[tuple[str, ...]] = ("mae", "rmse", "r2")  # among `config.METRICS`
+    keeps_total: ClassVar[bool] = False  # whether its predictions must add up to the actual total
     why_no_ensemble: ClassVar[str | None] = None
     # For the report's worst rows: a heading, then their figure's title, suffix and Jinja filter.
     mistake_words: ClassVar[tuple[str, ...]] = ("Largest errors", "Error", "out", "number")
 
     fields: list[TargetField]
     width: int  # of a row of outputs
+    exposure: TargetField | None = None  # what its predictions are in proportion to
 
     # The target
 
@@ -84,7 +86,15 @@ class Task(ABC):
 
     @abstractmethod
     def encode(self, chunk: Chunk, problems: Problems) -> Array | None:
-        """The rows' targets as the loss takes them, or None if they are the rows' inputs."""
+        """The rows' targets, as its metrics take them, or None if they are the rows' inputs."""
+
+    def expected(self, chunk: Chunk, problems: Problems) -> Array | None:
+        """The same as the loss takes them, which may be with more beside them."""
+        return self.encode(chunk, problems)
+
+    def exposures(self, chunk: Chunk, problems: Problems) -> Array:
+        """What multiplies each row's outputs, if there is an `exposure`."""
+        raise NotImplementedError
 
     def encode_all(self, chunks: list[Chunk]) -> Any:
         """The same for many chunks, refusing the first bad row."""
@@ -92,7 +102,11 @@ class Task(ABC):
         return None if parts[0] is None else np.concatenate(parts)
 
     def check_target(self, selection: Selection) -> None:
-        names = [field.name for field in self.fields]
+        names, given = [field.name for field in self.fields], selection.exposure.strip()
+        if self.exposure and given.lower() not in ("", self.exposure.name.lower()):
+            raise DataError(
+                f'exposure: the model\'s is "{self.exposure.name}", but the data names "{given}".'
+            )
         with suppress(OptionError):
             if not selection.target or set(selection.target_fields(names)) == set(names):
                 return
@@ -120,7 +134,7 @@ class Task(ABC):
         return None
 
     def scaled(self, targets: Array, counts: Array) -> Self:
-        """A copy that standardises these targets, which stand for so many training rows each."""
+        """A copy that standardises these `expected` targets, each so many training rows'."""
         return self
 
     def unscaled(self) -> Self:
@@ -147,6 +161,13 @@ class Task(ABC):
 
     def with_threshold(self, threshold: float) -> Self:
         raise OptionError(f"threshold: expected a binary or multilabel task, received {self.name}.")
+
+    def with_power(self, power: float) -> Self:
+        raise OptionError(f"power: expected the loss tweedie, but the task is {self.name}.")
+
+    def times(self, factor: float) -> Self:
+        """A copy that predicts so many times as much, if it `keeps_total`."""
+        raise NotImplementedError
 
     def needs_calibration(self, counts: Array) -> bool:
         """Whether `training.calibration` should move the head's bias, given each class's rows."""
@@ -243,6 +264,10 @@ class Task(ABC):
         """A 1 for each row's class, or for each of its labels."""
         raise OptionError(f"predict needs a classifier, received a {self.name}. Use score.")
 
+    def observed(self, rows: Outcomes) -> Outcomes:
+        """With `encode`'s targets in the place of `expected` ones, and any exposure applied."""
+        return rows
+
     def metrics(self) -> list[Metric]:
         """Its metrics, with no rows yet."""
         return [Errors(self.restore)]
@@ -291,7 +316,10 @@ class Task(ABC):
 
     @abstractmethod
     def exported(self, ops: Ops, given: Tensor, ending: str, inputs: list[Tensor]) -> list[Tensor]:
-        """An exported file's outputs, from what the network's last activation has `given`."""
+        """An exported file's outputs, from what the network's last activation has `given`.
+
+        `inputs` are the `reconstructed` ones, or the exposure.
+        """
 
     def legend(self) -> dict[str, Any]:
         """What a reader of that file needs beside `meaning`."""

@@ -27,6 +27,8 @@ class Outcomes(NamedTuple):
     losses: Array
     weights: Array
     raw: Array | None = None  # for a network that has metrics of its own
+    expected: Array | None = None  # for those too: the targets as the loss took them
+    exposures: Array | None = None  # relative to training's mean, where the task has them
 
     def at(self, rows: Array) -> "Outcomes":
         """A copy of some of them."""

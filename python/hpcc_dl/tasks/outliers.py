@@ -30,7 +30,7 @@ _MOST_SPELLINGS = 200  # with more, no few rows are what keeps a target from bei
 _ROUNDING = 1e-6
 
 
-Outliers = Callable[[Chunk, Problems], None]  # reports those of one kind among any rows
+Outliers = Callable[[Chunk, Problems], object]  # reports those of one kind among any rows
 
 
 @dataclass(frozen=True)

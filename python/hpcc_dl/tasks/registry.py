@@ -1,11 +1,13 @@
 """Lists the tasks, and finds the one for a stored model or for some target fields."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hpcc_dl.config import COUNT_LOSSES, FitOptions, loss_name
 from hpcc_dl.errors import OptionError, listing
 from hpcc_dl.records.columns import NUMERIC, Array, elements, holds_integers, kind_of
 from hpcc_dl.records.labels import Vocabulary, as_labels
@@ -15,6 +17,7 @@ from hpcc_dl.records.source import Chunk
 from hpcc_dl.tasks.base import Task
 from hpcc_dl.tasks.binary import Binary
 from hpcc_dl.tasks.classification import sorted_labels
+from hpcc_dl.tasks.counts import Amounts, Gamma, Poisson, Tweedie
 from hpcc_dl.tasks.multiclass import Multiclass
 from hpcc_dl.tasks.multilabel import Multilabel, flags_in_each
 from hpcc_dl.tasks.outliers import Outliers, stray_classes
@@ -25,7 +28,7 @@ from hpcc_dl.tasks.targets import TargetField, as_numbers, is_flag
 
 TASKS: dict[str, type[Task]] = {
     task.name: task for task in (Binary, Multiclass, Multilabel, Regression, Reconstruction)
-}
+} | {task.name: task for task in (Poisson, Gamma, Tweedie)}
 WITHOUT_DATA: Task = Multiclass([], [], [])  # for a network that is built from its own sizes
 
 # Integers are classes when there are this few different ones and each is seen often enough.
@@ -34,16 +37,45 @@ _MOST_INTEGER_CLASSES, _ROWS_A_CLASS = 50, 5
 
 def from_json(name: str, stored: dict[str, Any]) -> Task:
     """The reverse of `dataclasses.asdict`."""
-    return TASKS[name](**{**stored, "fields": [TargetField(**f) for f in stored["fields"]]})
+    read: dict[str, Any] = {"fields": [TargetField(**field) for field in stored["fields"]]}
+    if stored.get("exposure"):
+        read["exposure"] = TargetField(**stored["exposure"])
+    return TASKS[name](**stored | read)
 
 
 def needs_target(selection: Selection) -> bool:
     return not (selection.task and TASKS[selection.task].accepts([]))
 
 
-def wants_numbers(selection: Selection) -> bool:
+def wants_numbers(selection: Selection, loss: str | None) -> bool:
     """Whether the user has said that the target is an amount, however few values it has."""
-    return selection.task == Regression.name
+    named = selection.task or (loss or "").lower()
+    return bool(selection.exposure) or named in (Regression.name, *COUNT_LOSSES)
+
+
+def count_loss(options: FitOptions) -> str | None:
+    """The loss, if it is one for counts and amounts. A power implies Tweedie's."""
+    name = loss_name(options.loss) or (Tweedie.name if options.power else None)
+    return name if name in COUNT_LOSSES else None
+
+
+def with_loss(
+    fields: list[TargetField],
+    chunks: list[Chunk],
+    selection: Selection,
+    units: int | None,
+    loss: str,
+) -> Selection:
+    """States the task that a loss for counts or amounts stands for, if the target can be one."""
+    kinds = [field.kind for field in fields]
+    if selection.task not in (None, Regression.name) or selection.classes:
+        return selection
+    # Keras has a Poisson loss for classes too, which is meant if the network is made for them.
+    is_open = loss == Poisson.name and not (selection.task or selection.exposure)
+    if not fields or (is_open and (units or kinds != ["number"])):
+        is_regression = bool(fields) and _likely(fields, chunks, selection, units) is Regression
+        return replace(selection, task=loss) if is_regression else selection
+    return replace(selection, task=loss)
 
 
 def infer(
@@ -53,10 +85,14 @@ def infer(
     if not fields and needs_target(selection):
         raise OptionError("target: expected the field to predict, or the task reconstruction.")
     task = TASKS[selection.task] if selection.task else _likely(fields, chunks, selection, units)
+    if selection.exposure and selection.task in (None, Regression.name):
+        task = Poisson if all(holds_integers(f.read_all(chunks)) for f in fields) else Tweedie
+    if selection.exposure and not issubclass(task, Amounts):
+        raise OptionError(f"exposure: expected a count or an amount, but the task is {task.name}.")
     if not task.accepts([field.kind for field in fields]):
         described = listing(f'"{field.name}" (a {field.kind})' for field in fields)
         raise OptionError(f"The task {task.name} cannot have {described} as its target.")
-    if task is Regression and selection.classes:
+    if issubclass(task, Regression) and selection.classes:
         raise OptionError("classes: a regression has none.")
     if task is Multiclass:
         labels = class_names(fields[0], fields[0].read_all(chunks), selection, units)
@@ -90,19 +126,32 @@ def outliers(
     if isinstance(known, Regression):
         return list(known.outliers(rows, counts))
     kinds = [field.kind for field in fields]
-    may_stray = kinds in (["number"], ["string"]) and not selection.classes
+    may_stray = kinds in (["number"], ["string"]) and not (selection.classes or selection.exposure)
     if may_stray and (strays := _stray_classes(fields[0], rows, counts, selection, units, known)):
         return [strays]
     if known or not Regression.accepts(kinds):
         return []
-    if infer(fields, [rows], selection, units) is not Regression:
+    if not issubclass(task := infer(fields, [rows], selection, units), Regression):
         return []
-    return list(Regression.fit(fields, [rows], selection, units).outliers(rows, counts))
+    return list(task.fit(fields, [rows], selection, units).outliers(rows, counts))
+
+
+def unusable(
+    fields: list[TargetField], rows: Chunk, selection: Selection, known: Task | None
+) -> list[Outliers]:
+    """Finds the targets that are bad only for this task, so that they can be skipped."""
+    if not known and (selection.exposure or selection.task in COUNT_LOSSES):
+        known = infer(fields, [rows], selection, None).fit(fields, [rows], selection, None)
+    return [known.expected] if isinstance(known, Amounts) else []
 
 
 def check_same_task(task: Task, selection: Selection) -> None:
     """For a warm start."""
     task.check_target(selection)
+    if selection.exposure and not task.exposure:
+        raise OptionError("exposure: the starting model has none. Train a new model.")
+    if selection.task == Regression.name and isinstance(task, Amounts):
+        return
     if selection.task and TASKS[selection.task].predicts != task.predicts:
         raise OptionError(
             f"task: expected {task.name}, which is the starting model's, received {selection.task}."

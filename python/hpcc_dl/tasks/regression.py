@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -27,7 +27,7 @@ class Regression(Task):
     meaning = "The targets, in their own units."
     endings = ("linear",)
     why_endings = ", whose values it learns standardised"
-    other_losses = DIFFERENCE_LOSSES + RATIO_LOSSES
+    other_losses: ClassVar[tuple[str, ...]] = DIFFERENCE_LOSSES + RATIO_LOSSES
 
     fields: list[TargetField]
     means: list[float]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from hpcc_dl.errors import DataError
 from hpcc_dl.records.columns import (
     SCALARS,
     Array,
@@ -50,6 +51,25 @@ class TargetField:
             values = as_numbers(column)[:, None]
         here.flag(np.isnan(here.finite(values).sum(axis=1)), lambda _: MISSING)
         return values
+
+    def read_exposures(self, chunk: Chunk, problems: Problems) -> Array:
+        """NaN where one is bad."""
+        try:
+            column = chunk.column(self.name)
+        except DataError as error:
+            remedy = "It is the exposure: give it the value 1 to predict a rate."
+            raise DataError(f"{error} {remedy}") from None
+        if kind_of(column.type) == "date":
+            raise DataError(f'Field "{self.name}": expected an exposure, received a date.')
+        here = problems.of_field(self.name)
+        values = here.finite(as_floats(as_kind("number", column, here)))
+
+        def why(row: int) -> str:
+            received = "a missing value" if np.isnan(values[row]) else f"{values[row]:.10g}"
+            return f"expected an exposure above 0, received {received}."
+
+        here.flag(~(values > 0), why)
+        return np.where(values > 0, values, np.nan)
 
     def _as(self, kind: str, chunk: Chunk) -> pa.Array:
         problems = Problems(chunk.ordinals, name=self.name)

@@ -7,6 +7,7 @@ could miss. Data within that bound gives the very same encoders on any number of
 import dataclasses
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -72,19 +73,26 @@ def compute_statistics(
     if not any(comm.all_gather(sum(map(len, chunks)))):
         raise no_rows("train on")
     known, skipped = earlier.preprocessing.task if earlier else None, Skipped()
+    schema = pooling.schema_of(chunks, comm)
+    watched, also = _sampled_fields(schema, selection, options, earlier)
+    if not earlier and (loss := registry.count_loss(options)):
+        rows, fields = (
+            samples.of_fields(chunks, watched, comm).rows,
+            target_fields(schema, selection),
+        )
+        selection = registry.with_loss(fields, [rows], selection, blueprint.outputs, loss)
     screening = Screening(selection, options.bad_rows, known, blueprint.outputs)
     store.screen(screening, chunks, options, skipped, comm)
     warnings = skipped.warnings(comm)
 
-    schema = pooling.schema_of(chunks, comm)
-    watched, also = _sampled_fields(schema, selection, options, earlier)
     sample = samples.of_fields(chunks, watched, comm, also, is_whole=pools_targets)
     rows, narrow = sample.rows, _of_targets(selection, schema)
     if earlier is None:
         fields = target_fields(schema, selection)
         narrow = registry.with_positive_class(fields, [rows], narrow, blueprint.outputs)
     task, remarks = fit_task([rows], narrow, blueprint, earlier)
-    targets = task.encode_all([rows])
+    task = task.with_power(options.power) if options.power else task
+    targets: Any = task.expected(rows, Problems(rows.ordinals))
     held_out = splitting.held_out(chunks, sample, task, options, comm)
 
     # Few rows are added up in their own order, so that the sums are the same on any workers.
@@ -132,7 +140,7 @@ def validation_shard(chunks: list[Chunk], selection: Selection, comm: Communicat
 def _sampled_fields(
     schema: pa.Schema, selection: Selection, options: FitOptions, earlier: Member | None
 ) -> tuple[list[str], list[str]]:
-    """The fields to predict, and those to weigh by and to split by."""
+    """The fields to predict, and those to weigh by, to multiply by and to split by."""
     names = schema.names
     if earlier:
         earlier.preprocessing.task.check_target(selection)
@@ -141,7 +149,9 @@ def _sampled_fields(
             Chunk.at(1, pa.RecordBatch.from_pylist([], schema)).column(name)
     else:
         wanted = selection.target_fields(names)
-    also = [selection.weight_field(names) or ""]
+    exposure = earlier and earlier.preprocessing.task.exposure
+    also = [selection.weight_field(names) or "", selection.exposure_field(names) or ""]
+    also += [exposure.name] if exposure else []
     also += [one_field("split by", options.split_by, names)] if options.split_by else []
     return wanted, also
 

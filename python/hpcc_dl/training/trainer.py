@@ -24,7 +24,7 @@ from hpcc_dl.networks.interface import Network
 from hpcc_dl.preprocessing.pipeline import Preprocessing
 from hpcc_dl.progress import Epoch, Listener, SilentListener
 from hpcc_dl.tasks.base import Task
-from hpcc_dl.training import calibration, memory, warm_start, weights
+from hpcc_dl.training import balancing, calibration, memory, warm_start, weights
 from hpcc_dl.training.fast_paths import FastPaths
 from hpcc_dl.training.loop import Loop
 from hpcc_dl.training.replica import Replica
@@ -184,6 +184,11 @@ def train(
     if spec.statistics.calibrates and gives_log_odds:
         calibration.calibrate(network, objective, [training, validation], comm)
 
+    if preprocessing.task.keeps_total:
+        is_split = spec.statistics.training_rows < spec.statistics.rows
+        task = balancing.balanced(network, objective, [training, *[validation] * is_split], comm)
+        preprocessing = dataclasses.replace(preprocessing, tasks=[task])
+        objective = objective_of(network, preprocessing, options.loss, device)
     if at_end:
         at_end(network, objective, training, validation)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
-NAMES: list[str] = []  # of the modules, for `--only`
+NAMES = ["counts"]  # of the modules, for `--only`
 VARIABLE = "HPCC_DL_BENCHMARK_DATA"
 
 
