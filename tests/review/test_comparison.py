@@ -117,5 +117,4 @@ def test_the_intervals_cover_the_true_differences_19_times_in_20(target, rows):
         )
         for name in found[0]
     }
-    print(covered)
     assert covered == pytest.approx(dict.fromkeys(covered, 0.95), abs=0.035)
