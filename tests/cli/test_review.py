@@ -68,6 +68,15 @@ def test_a_pipe_serves_where_the_rows_are_read_twice(run, line):
         assert run(f"{line} /dev/fd/{reading} --format csv") == run(f"{line} few.csv")
 
 
+def test_dates_in_doubt_are_refused_though_the_model_does_not_read_them(run):
+    seen = [f"0{n % 9 + 1}/0{n % 7 + 1}/2024" for n in range(500)]
+    pd.DataFrame(TABLE | {"seen": seen}).to_csv("test.csv", index=False)
+
+    assert "--date-order" in run("evaluate churn.model test.csv --by seen", 1)
+    found = json.loads(run("evaluate churn.model test.csv --by seen --date-order dmy --json"))
+    assert found["segments"][-1]["segment"] == "2024-07"
+
+
 def test_values_that_are_not_listed_are_warned_of(run, capsys):
     main(shlex.split("evaluate churn.model test.csv --by region --most 1"))
 

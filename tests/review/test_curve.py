@@ -9,7 +9,7 @@ from hpcc_dl.config import EvaluateOptions
 from hpcc_dl.errors import DeepLearningError
 from hpcc_dl.inference.scorer import Scorer
 from hpcc_dl.review import curve
-from making import evaluate, records, score
+from making import evaluate, fit, mlp, records, score
 from reviewing import about, customers, merged, model_of, reordered, run, values
 
 TABLE = customers(3_000)
@@ -81,6 +81,24 @@ def test_a_regression_s_gains_are_shares_of_its_total():
     assert column(found["deciles"], "gain") == pytest.approx(gains[750::750])
     assert found["gini"] == pytest.approx(2 * np.trapezoid(gains, dx=1 / 3_000) - 1, rel=1e-4)
     assert (found["ks"], signed["gini"], signed["deciles"][0]["lift"]) == (None, None, None)
+
+
+def test_with_an_exposure_it_ranks_rates_and_has_evaluate_s_gini():
+    years = np.random.default_rng(0).integers(1, 4, 3_000) / 2
+    claims = np.random.default_rng(1).poisson(0.2 * years * np.exp(TABLE["usage"] / 2))
+    table = {"usage": TABLE["usage"], "years": years, "claims": claims}
+    model = fit(
+        records(table, target="claims", exposure="years"), mlp(), epochs=3, learning_rate=0.1
+    )
+    order = np.argsort(-values(model, table) / years)
+    top = np.interp(years.sum() / 10, years[order].cumsum(), claims[order].cumsum())
+
+    found = run("lift", [model], table, 2)
+
+    assert found["deciles"][0]["actual"] == pytest.approx(top / (years.sum() / 10), rel=1e-5)
+    overall = np.mean(column(found["deciles"], "predicted"))
+    assert overall == pytest.approx(values(model, table).sum() / years.sum(), rel=1e-5)
+    assert found["gini"] == pytest.approx(evaluate(model, records(table))["gini"], abs=1e-3)
 
 
 def test_the_curves_are_scikit_learn_s():

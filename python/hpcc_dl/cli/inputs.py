@@ -139,8 +139,8 @@ def _hints(
 
 def _named(selection: Selection, arguments: argparse.Namespace) -> list[str]:
     """The fields that the flags name. A nested record's name stands for its members too."""
-    split_by = getattr(arguments, "split_by", None) or ""
-    named = [selection.features, selection.target, selection.weight, selection.exposure, split_by]
+    named = [selection.features, selection.target, selection.weight, selection.exposure]
+    named += [getattr(arguments, flag, None) or "" for flag in ("split_by", "by")]
     names = items(",".join(named))
     return [*names, *(f"{name}." for name in names)]
 

@@ -192,5 +192,6 @@ def _span(first: str, last: str) -> str:
 
 
 def _worded(value: float, digits: int) -> str:
-    """Every digit before the point stays."""
-    return f"{value + 0.0:.{max(digits, len(f'{abs(value):.0f}') % 18)}g}"
+    if abs(value) < 1e17:  # every digit before the point stays
+        digits = max(digits, len(f"{abs(value):.0f}"))
+    return f"{value + 0.0:.{digits}g}"

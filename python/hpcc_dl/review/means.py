@@ -23,9 +23,8 @@ class Sums(NamedTuple):
 
     rows: Any
     weight: Any
-    predicted: Any  # this and the next two are weighted
+    predicted: Any  # this and the next are weighted
     actual: Any
-    loss: Any
     squared_weight: Any
     deviation: Any  # this and the next go by the squared weights
     squared_deviation: Any
@@ -58,7 +57,7 @@ class Means:
         predicted, actual, weights = self.task.pairs(rows, self.output)
         # What the model explains of a number's spread is no reason to doubt a gap in the means.
         deviations, squares = actual if self.task.classes else actual - predicted, weights**2
-        weighted = (weights * part for part in (1, predicted, actual, rows.losses))
+        weighted = (weights * part for part in (1, predicted, actual))
         spread = (squares * deviations**power for power in range(3))
         ones = np.ones(len(weights))
         return predicted, np.column_stack([ones, *weighted, *spread, actual == 0, actual < 0])

@@ -78,8 +78,7 @@ class Segments:
 
     def _figures(self, own: Sums, whole: Sums, z: float) -> dict[str, Any]:
         figures, severity = self._means.figures(own, whole), self._means.gap(own, whole)
-        size = {"rows": int(own.rows), "loss": float(own.loss / own.weight)}
-        return size | figures | {"severity": severity, "is_off": severity > z}
+        return {"rows": int(own.rows), **figures, "severity": severity, "is_off": severity > z}
 
     def _names(self, schema: pa.Schema) -> Sequence[str]:
         left_out = [field.name for field in self._means.task.fields] + [self._selection.weight]

@@ -17,7 +17,7 @@ from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.tasks.base import Answers, Ops, Tensor
 from hpcc_dl.tasks.deviance import Deviance, Gini, deviances
-from hpcc_dl.tasks.metrics import Metric, Outcomes
+from hpcc_dl.tasks.metrics import Metric, Outcomes, Pairs
 from hpcc_dl.tasks.outliers import Beyond, Outliers, wild_values
 from hpcc_dl.tasks.regression import Regression
 from hpcc_dl.tasks.targets import TargetField
@@ -143,6 +143,12 @@ class Amounts(Regression):
         amounts, exposures = rows.targets[:, :1], rows.targets[:, 1].astype(float)
         outputs = rows.outputs * exposures[:, None] * self.mean_exposure
         return rows._replace(outputs=outputs, targets=amounts, exposures=exposures)
+
+    def pairs(self, rows: Outcomes, output: int | None = None) -> Pairs:
+        """Rates, each of which counts for its exposure."""
+        predicted, actual, weights = super().pairs(rows, output)
+        exposures = 1.0 if rows.exposures is None else rows.exposures * self.mean_exposure
+        return Pairs(predicted / exposures, actual / exposures, weights * exposures)
 
     def metrics(self) -> list[Metric]:
         return [Deviance(self.power, self.deviations[0]), Gini(), *super().metrics()]
