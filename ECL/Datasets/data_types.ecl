@@ -249,6 +249,72 @@ EXPORT data_types := MODULE
         UNSIGNED8 distinct;  // values, or a set's elements; 0 for DATA and child datasets
     END;
 
+    /** A row of model.drift's result. Each share is of the rows. */
+    EXPORT driftRec := RECORD
+        UTF8 field;  // or (prediction)
+        STRING role;
+        BOOLEAN drifted;
+        REAL8 stabilityIndex;
+        REAL8 missingShare;
+        REAL8 trainingMissingShare;
+        REAL8 unseenShare;
+        REAL8 trainingUnseenShare;
+        REAL8 outOfRangeShare;
+        REAL8 trainingOutOfRangeShare;
+        UTF8 note;
+    END;
+
+    /** A field that a model knows. */
+    EXPORT roleRec := RECORD
+        UTF8 field;
+        STRING role;
+    END;
+
+    /** An option with its value, or a library with its version. */
+    EXPORT settingRec := RECORD
+        STRING name;
+        UTF8 value;
+    END;
+
+    /** What model.inspect returns. What the model has not recorded is empty or 0. */
+    EXPORT inspection := RECORD
+        STRING version;
+        STRING created;        // in UTC, as in 2025-01-31T09:30:00Z
+        STRING wuid;           // the workunit that made it
+        SET OF STRING parents {XPATH('parents')};  // the versions that it continues or combines
+        STRING origin;         // of its first weights
+        STRING task;
+        UTF8 target;
+        SET OF UTF8 classes {XPATH('classes')};
+        REAL8 threshold;
+        UNSIGNED4 networks;    // more than one in an ensemble
+        BOOLEAN carriesCode;
+        BOOLEAN hasSummaries;  // which model.drift needs
+        UNSIGNED8 rowCount;    // of the records that it was given to train on
+        UNSIGNED8 trainingRows;
+        UNSIGNED8 validationRows;
+        STRING fingerprint;    // of those records
+        DATASET(roleRec) fields {XPATH('fields')};
+        DATASET(settingRec) options {XPATH('options')};
+        DATASET(settingRec) libraries {XPATH('libraries')};
+    END;
+
+    /** A row of model.list's result. From `version` to `wuid`, it is as in `inspection`. */
+    EXPORT savedModelRec := RECORD
+        STRING name;             // for model.load
+        STRING version;
+        STRING created;
+        STRING task;
+        UTF8 target;
+        UNSIGNED8 rowCount;
+        STRING fingerprint;
+        STRING wuid;
+        STRING saved;            // in UTC
+        UNSIGNED8 size;          // in bytes
+        STRING previousVersion;  // of the model that it replaced, which is kept as name::previous
+        STRING note;
+    END;
+
     /** Something that is wrong on a node, and how to mend it. */
     EXPORT problemRec := RECORD
         UTF8 problem;

@@ -10,9 +10,12 @@ IMPORT $.^.Datasets.data_types AS types;
  * OUTPUT's OVERWRITE, and renaming too, delete the old file before the new one is there. So a
  * model's name is a superfile, and its one subfile is swapped in a transaction, which moves the
  * old one to NAME::previous. The last part is written first, so that Roxie reads one row to learn
- * the version.
+ * the version. The subfile's description sums the model up, so that a list need open no file.
  */
 EXPORT storage := MODULE
+    SHARED modelEnding := '::model_w[0-9]{8}-[0-9]{6}[^:]*_[0-9]+$';
+    SHARED entryMark := 'DeepLearning model ';
+
     /** Leave to run a model's source travels with it as part 0, and is never taken from a file. */
     EXPORT DATASET(types.modelPart) leave(BOOLEAN allowCode) := DATASET([{0, D''}], types.modelPart)(allowCode);
 
@@ -51,8 +54,7 @@ EXPORT storage := MODULE
         NOT Std.File.FileExists(name) => TRUE,
         NOT Std.File.SuperFileExists(name) => FALSE,
         Std.File.GetSuperFileSubCount(name) = 0 => TRUE,
-        Std.File.GetSuperFileSubCount(name) = 1 AND
-            REGEXFIND('::model_w[0-9]{8}-[0-9]{6}[^:]*_[0-9]+$', subfile(name), NOCASE));
+        Std.File.GetSuperFileSubCount(name) = 1 AND REGEXFIND(modelEnding, subfile(name), NOCASE));
 
     /** Makes `file` the model of `name`. Until a transaction ends, it sees the files as they were. */
     SHARED commit(STRING name, STRING file) := FUNCTION
@@ -84,9 +86,44 @@ EXPORT storage := MODULE
                      'The new model is kept as "~' + full(file) + '", for model.load.')))));
     END;
 
+    SHARED entryRec := {types.savedModelRec - [name, saved, size, previousVersion, note]};
+
+    SHARED STRING description(STRING file) := IF(file = '', '', Std.File.GetFileDescription('~' + file));
+
+    /** What `write` put in a subfile's description. The first release left that empty. */
+    SHARED entryRec entry(STRING described) := FUNCTION
+        json := IF(Std.Str.StartsWith(described, entryMark), described[LENGTH(entryMark) + 1..], '{}');
+        RETURN FROMJSON(entryRec, (UTF8)TOUNICODE((DATA)json, 'utf-8'), ONFAIL(TRANSFORM(entryRec, SELF := [])));
+    END;
+
+    /** A model's name has one subfile, whose name starts with its own. That of NAME::previous does not. */
+    EXPORT DATASET(types.savedModelRec) list(STRING names) := FUNCTION
+        foundRec := {STRING name, UNSIGNED8 size, STRING saved, STRING own, STRING previous};
+        foundRec described(Std.File.FsLogicalFileInfoRecord superfile) := TRANSFORM
+            name := '~' + superfile.name;
+            file := subfile(name);
+            isModel := Std.Str.StartsWith(file, superfile.name) AND
+                       REGEXFIND('^' + modelEnding, file[LENGTH(superfile.name) + 1..], NOCASE);
+            SELF.name := IF(isModel, name, '');
+            SELF.size := superfile.size;
+            SELF.saved := IF(isModel, Std.File.GetLogicalFileAttribute('~' + file, 'modified')[..19] + 'Z', '');
+            SELF.own := IF(isModel, description(file), '');
+            SELF.previous := IF(isModel, description(subfile(name + '::previous')), '');
+        END;
+        superfiles := Std.File.LogicalFileList(full(names), includeNormal := FALSE, includeSuper := TRUE);
+        found := GLOBAL(NOTHOR(PROJECT(superfiles, described(LEFT))), FEW);
+        RETURN PROJECT(SORT(found(name != ''), name), TRANSFORM(types.savedModelRec,
+            own := entry(LEFT.own);
+            SELF.previousVersion := entry(LEFT.previous).version,
+            SELF.note := IF(own.version = '', 'An earlier release saved it. model.inspect tells more.', ''),
+            SELF := LEFT,
+            SELF := own));
+    END;
+
     EXPORT write(DATASET(types.modelPart) parts, STRING name) := FUNCTION
         previous := name + '::previous';
         inspected := runtime.resultOf(runtime.run('inspect', parts := parts));
+        STRING described := entryMark + (STRING)FROMUNICODE(U8'{' + TOJSON(FROMJSON(entryRec, inspected)) + U8'}', 'utf-8') : INDEPENDENT;
         STRING ending := '::model_' + WORKUNIT + '_' + (STRING)HASH64(inspected) : INDEPENDENT;
         RETURN SEQUENTIAL(
             IF(NOT mayReplace(name),
@@ -94,8 +131,9 @@ EXPORT storage := MODULE
             IF(NOT mayReplace(previous) OR Std.Str.StartsWith(subfile(previous), full(previous) + '::'),
                FAIL('model.save: expected "' + previous + '" to be free for the model that is replaced, ' +
                     'but it holds other data.')),
-            IF(NOT Std.File.FileExists(name + ending),
-               OUTPUT(SORT(DISTRIBUTE(parts(part > 0), 0), -part, LOCAL), , name + ending, OVERWRITE)),
+            IF(NOT Std.File.FileExists(name + ending), SEQUENTIAL(
+               OUTPUT(SORT(DISTRIBUTE(parts(part > 0), 0), -part, LOCAL), , name + ending, OVERWRITE),
+               NOTHOR(Std.File.SetFileDescription(name + ending, described)))),
             commit(name, name + ending));
     END;
 END;

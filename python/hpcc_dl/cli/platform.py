@@ -32,9 +32,12 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def login(arguments: argparse.Namespace) -> Dfuplus:
+    return Dfuplus(arguments.server, arguments.username, _password(arguments.username))
+
+
 def sprayer(arguments: argparse.Namespace) -> Sprayer:
-    dfuplus = Dfuplus(arguments.server, arguments.username, _password(arguments.username))
-    return Sprayer(dfuplus, arguments.cluster, arguments.drop_zone)
+    return Sprayer(login(arguments), arguments.cluster, arguments.drop_zone)
 
 
 def _password(username: str) -> str:

@@ -17,7 +17,7 @@ _RENAMED = {"rows": "rowcount", "workunit": "wuid"}
 def overview(model: Model) -> dict[str, Any]:
     task = combining.task_of(model)
     found = dataclasses.asdict(model.provenance)
-    del found["rows"], found["other_roles"], found["libraries"]  # which only `inspect` gives
+    found["target"] = ", ".join(field.name for field in task.fields)
     found |= {"performance_metrics": performance(model), "task": task.name}
     if task.classes:
         found |= {"classes": task.classes, "threshold": task.legend().get("threshold")}

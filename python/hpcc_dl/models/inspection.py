@@ -15,8 +15,11 @@ def inspect(model: Model) -> dict[str, Any]:
     features = [feature for member in model.members for feature in member.preprocessing.features]
     roles = dict(pair for feature in features for pair in _roles(feature, feature.name))
     roles |= {field.name: "target" for field in task.fields} | provenance.other_roles
-    # One that was imported or combined had no training of its own. A threshold can change later.
-    options = provenance.options | {"threshold": threshold} if provenance.history else {}
+    roles |= {task.exposure.name: "exposure"} if task.exposure else {}
+    # These were settled after the others. An imported or combined model had no training of its own.
+    later = {"threshold": threshold, "device": provenance.device, "precision": provenance.precision}
+    later["workers"] = len(provenance.workers)
+    options = provenance.options | later if provenance.history else {}
     return {
         "version": version_of(model),
         "created": provenance.created or None,

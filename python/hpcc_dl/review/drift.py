@@ -49,7 +49,9 @@ class Drift:
             raise ModelError(why)
         self._member, self._is_ensemble = scorer.members[0], len(model.members) > 1
         self._readers: dict[str, FieldReader] = {}
-        for feature in (f for member in model.members for f in member.preprocessing.features):
+        for feature in (
+            f for member in model.members for f in readings.watched(member.preprocessing)
+        ):
             self._readers.setdefault(feature.name, FieldReader(feature))
         histograms = (Histogram(**stored) for stored in model.summaries)
         self._histograms = {(one.field, one.aspect): one for one in histograms}

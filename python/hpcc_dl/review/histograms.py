@@ -15,7 +15,7 @@ from hpcc_dl.review.readings import UNREADABLE, UNSEEN, Reading
 MISSING, NEW, BAD, BELOW, ABOVE, BINS = range(6)
 SPARED = 2  # values at each end, that the range leaves out since they may identify a row
 _USUAL_BINS, _MOST_BINS, _ROWS_A_BIN, _LEAST_ROWS = 10, 64, 50, 5
-_ENOUGH_HELD_OUT, _SELDOM = 1_000, 0.05
+_ENOUGH_HELD_OUT, _SELDOM, _MOST_LUCK = 1_000, 0.05, 0.75
 
 
 @dataclass(frozen=True)
@@ -53,18 +53,23 @@ class Histogram:
         bins = np.bincount(np.searchsorted(self.edges, known), minlength=len(self.edges) + 1)
         return np.append(list(map(np.count_nonzero, cells)), bins)
 
-    def with_unseen(self, trained_on: Array, held_out: Array) -> Self:
+    def with_unseen(self, values: Array, trained_on: Array, held_out: Array) -> Self:
         """The rows that a vocabulary came from have fewer unseen values than any others will.
 
         Held-out rows show how many. Where they are few, so do the values that training saw only
         once or twice, which it might as well have missed.
         """
-        _, counts = np.unique(trained_on[np.isfinite(trained_on)], return_counts=True)
-        rare = (np.sum(trained_on == UNSEEN) + counts[counts <= 2].sum()) / max(1, len(trained_on))
-        measured = np.sum(held_out == UNSEEN) / max(1, len(held_out))
-        if len(held_out) >= _ENOUGH_HELD_OUT or (len(held_out) and rare > _SELDOM):
-            return replace(self, unseen=(float(measured), len(held_out)))
-        return replace(self, unseen=(float(max(rare, measured)), len(trained_on)))
+        rare = np.sum(_are_rare(trained_on) | (trained_on == UNSEEN)) / max(1, len(trained_on))
+        share, rows = np.mean(held_out == UNSEEN) if len(held_out) else rare, len(held_out)
+        if rows < _ENOUGH_HELD_OUT and (rare <= _SELDOM or not rows):
+            share, rows = max(rare, share), len(trained_on)
+        # Those values have as many fewer rows then, or the common ones would seem to have grown.
+        counts, lucky = np.array(self.counts), self.count(values[_are_rare(values)])
+        if rare > _SELDOM and lucky.any():
+            excess = np.clip((share * len(values) - counts[NEW]) / lucky.sum(), 0, _MOST_LUCK)
+            counts -= (moved := np.round(lucky * excess).astype(int))
+            counts[NEW] += moved.sum()
+        return replace(self, counts=counts.tolist(), unseen=(float(share), rows))
 
 
 def rows_in(counts: Array) -> int:
@@ -96,3 +101,8 @@ def _range(values: Array) -> list[float]:
     step = 10.0 ** math.floor(math.log10(max(high / 20 - low / 20, abs(high) * 1e-5, 1e-30)))
     least = (math.ceil(low / step - 0.5) - 1) * step
     return [max(least, 0.0) if low >= 0 else least, (math.floor(high / step + 0.5) + 1) * step]
+
+
+def _are_rare(values: Array) -> Array:
+    _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return np.isfinite(values) & (counts[which] <= 2)

@@ -18,7 +18,7 @@ from hpcc_dl.preprocessing.encoders.arrays import Vector
 from hpcc_dl.preprocessing.encoders.categories import Category, Tokens
 from hpcc_dl.preprocessing.encoders.dates import Date, as_days
 from hpcc_dl.preprocessing.encoders.names import Name
-from hpcc_dl.preprocessing.encoders.numbers import Number
+from hpcc_dl.preprocessing.encoders.numbers import UNSCALED, Number
 from hpcc_dl.preprocessing.features import Feature, Sequence, members_of
 from hpcc_dl.preprocessing.pipeline import Preprocessing
 from hpcc_dl.preprocessing.splits import random_keys
@@ -123,6 +123,14 @@ class FieldReader:
         """By code. Values that start alike, as the postcodes of a town do, then share a bin."""
         vocabulary = pa.array(getattr(self._feature.encoder, "vocabulary", []), pa.string())
         return np.append(UNSEEN, pc.rank(vocabulary).to_numpy())
+
+
+def watched(preprocessing: Preprocessing) -> list[Feature]:
+    """The features, and any exposure, which predictions rest on as much."""
+    if not (exposure := preprocessing.task.exposure):
+        return preprocessing.features
+    as_number = Number(0.0, UNSCALED, marks_missing=False)
+    return [*preprocessing.features, Feature(exposure.name, "number", "exposure", [], as_number)]
 
 
 def of_predictions(task: Task, outputs: Array, bad_rows: Collection[int] = ()) -> Iterator[Reading]:

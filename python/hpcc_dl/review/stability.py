@@ -73,10 +73,8 @@ def _against(histogram: Histogram, then: Array, now: Array, chance: float) -> Ve
         "unseen": (now[NEW] / new, unseen),
         "out_of_range": (now[outside].sum() / new, then[outside].sum() / old),
     }
-    before, after = (np.delete(counts, [BELOW, ABOVE]).astype(float) for counts in (then, now))
-    before[NEW] = max(then[NEW], min(unseen, now[NEW] / new) * old)
     return Verdict(
-        stability_index(before, after),
+        stability_index(*(np.delete(counts, [BELOW, ABOVE]) for counts in (then, now))),
         shares,
         [change for change, has_changed in changes.items() if has_changed],
         is_later and (has_other_shape or rises(now[ABOVE], beyond)),

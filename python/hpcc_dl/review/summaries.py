@@ -104,14 +104,14 @@ def _of_fields(
         pieces = (piece for chunk in chunks for piece in readings.pieces(preprocessing, chunk))
         return _joined(one for own in pieces for one in reader.read(own.column(name), own.ordinals))
 
-    for feature in preprocessing.features:
+    for feature in readings.watched(preprocessing):
         every = read(feature.name, reader := FieldReader(feature), rows)
         is_coded = any(reading.is_coded for reading in every.values())
         by_side = [read(feature.name, reader, side) for side in sides if is_coded]
         for key, reading in every.items():
             values = (side[key].values if key in side else np.zeros(0) for side in by_side)
             histogram = Histogram.fit(reading)
-            yield histogram.with_unseen(*values) if reading.is_coded else histogram
+            yield histogram.with_unseen(reading.values, *values) if reading.is_coded else histogram
 
 
 def _predicted(

@@ -15,7 +15,7 @@ from hpcc_dl.jobs import fit, legacy, results
 from hpcc_dl.jobs.cross_validate import cross_validate
 from hpcc_dl.jobs.describe import describe
 from hpcc_dl.models import combining
-from hpcc_dl.models.model import Model, from_bytes, version
+from hpcc_dl.models.model import Model, version
 from hpcc_dl.records.ecl import packed
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Records
@@ -106,11 +106,6 @@ def _inspect(asked: _Asked) -> dict[str, Any]:
     return results.overview(asked.model()) | {"version": version(asked.models[0].content)}
 
 
-def _inspection(asked: _Asked) -> dict[str, Any]:
-    """It builds no network, so it needs no leave to run one's source."""
-    return results.inspection(from_bytes(asked.models[0].content, allow_code=True))
-
-
 def _threshold(asked: _Asked) -> Model:
     threshold = EvaluateOptions.of(asked.options).threshold
     return with_threshold(asked.model(), threshold)
@@ -124,7 +119,7 @@ _JOBS: dict[str, Callable[[_Asked], Model | dict[str, Any] | None]] = {
     "ensemble": partial(_combine, combining.ensemble),
     "average": partial(_combine, combining.average),
     "inspect": _inspect,
-    "inspection": _inspection,
+    "inspection": lambda asked: results.inspection(asked.model()),
     "threshold": _threshold,
     "summary": lambda asked: {"layers": fit.preview(asked.network, asked.given)},
     "describe": _describe,

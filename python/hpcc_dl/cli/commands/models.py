@@ -9,10 +9,11 @@ from hpcc_dl.disk import write_whole
 from hpcc_dl.errors import ModelError, OptionError
 
 _NAME = "a logical file name, such as models::churn"
+_COLUMNS = ("name", "saved", "size", "task", "target", "wuid", "version")
 
 
 def register(commands: flags.Commands) -> None:
-    models = commands.add_parser("models", help="move a model between a file and a cluster")
+    models = commands.add_parser("models", help="list a cluster's models, or move one")
     actions = models.add_subparsers(required=True, metavar="ACTION")
 
     put = actions.add_parser("put", help="save a model's file on a cluster, for model.load")
@@ -28,6 +29,12 @@ def register(commands: flags.Commands) -> None:
     platform.add_flags(get)
     get.set_defaults(run=_get)
 
+    listing = actions.add_parser("list", help="print a row for each model that model.save stored")
+    listing.add_argument("pattern", nargs="?", default="*", help="such as 'models::*'")
+    listing.add_argument("--target", default="hthor", help="runs the list (default: %(default)s)")
+    platform.add_flags(listing)
+    listing.set_defaults(run=_list)
+
 
 def _put(arguments: argparse.Namespace) -> None:
     content, sprayer = arguments.file.read_bytes(), platform.sprayer(arguments)
@@ -36,6 +43,13 @@ def _put(arguments: argparse.Namespace) -> None:
     except ModelError as error:
         raise ModelError(f"{arguments.file}: {error}") from error
     print(f"Saved {arguments.name}, version {version}")
+
+
+def _list(arguments: argparse.Namespace) -> None:
+    from hpcc_dl.cli.runs import print_table  # which loads the frameworks
+
+    rows = saved_models.listed(platform.login(arguments), arguments.pattern, arguments.target)
+    print_table([_COLUMNS, *([row[name] or None for name in _COLUMNS] for row in rows)])
 
 
 def _get(arguments: argparse.Namespace) -> None:
