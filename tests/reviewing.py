@@ -1,5 +1,6 @@
 """Customers with a known truth, small models of them, and jobs run as Thor's workers run them."""
 
+import json
 from functools import cache
 
 import numpy as np
@@ -48,8 +49,10 @@ def values(model, table):
 
 
 def merged(measure, table, workers=1, **selection):
-    """Each worker has a run of the rows, and one more worker has none."""
+    """Each worker has a run of the rows, and one more has none. A lone one merges nothing."""
     rows, selection = Chunk.at(1, pa.record_batch(table)), Selection(**selection)
+    if workers == 1:
+        return measure(Records(selection, map(rows.take, np.array_split(np.arange(len(rows)), 2))))
     whole = measure(Records(selection, []))
     for share in [np.arange(0), *np.array_split(np.arange(len(rows)), workers)]:
         own = measure(Records(selection, map(rows.take, np.array_split(share, 2))))
@@ -59,7 +62,8 @@ def merged(measure, table, workers=1, **selection):
 
 def run(name, models, table, workers=1, selection=None, **options):
     job = JOBS[name](options, *models)
-    return job.result(merged(job.measure, table, workers, **selection or {}))
+    found = job.result(merged(job.measure, table, workers, **selection or {}))
+    return json.loads(json.dumps(found, allow_nan=False))
 
 
 def evaluate_by(model, table, by, workers=1, selection=None, **options):

@@ -68,7 +68,7 @@ class Labels:
         self.labels, sums = coded.dictionary, np.concatenate([self.sums, sums])
         self.sums = totals(coded.indices.to_numpy(), sums, len(self.labels))
         if len(self.labels) > self._most:
-            least = np.sort(self.sums[:, 0])[-self._most - 1]
+            least = float(np.sort(self.sums[:, 0])[-self._most - 1])
             self.shortfall += least
             self.sums[:, 0] -= least
             is_kept = self.sums[:, 0] > 0

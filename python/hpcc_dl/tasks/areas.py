@@ -15,6 +15,7 @@ from hpcc_dl.tasks.metrics import Metric, Metrics, Outcomes, State
 # For all the classes together, and then the least and the most for one.
 _SCORES_KEPT, _ROWS_KEPT = 2**24, (2**10, 2**18)
 _BINS, _BINS_OF_A_CLASS = 2**22, (2**8, 2**17)
+_FULL_SETS = 4
 
 
 class _Scores(NamedTuple):
@@ -67,9 +68,13 @@ class Areas(Metric):
 
     def __init__(self, classes: int, averaged: Callable[[Array], Array], among: int = 1) -> None:
         super().__init__()
-        self._averaged, curves = averaged, classes * among
-        self._bins = int(np.clip(_BINS // curves, *_BINS_OF_A_CLASS))
-        room, self._rows = int(np.clip(_SCORES_KEPT // curves, *_ROWS_KEPT)), 0
+
+        def share(whole: int, least: int, most: int) -> int:
+            """One class's. However many sets there are, they have the room of a few."""
+            return max(least, min(whole // classes // among, most, most * _FULL_SETS // among))
+
+        self._averaged, self._bins = averaged, share(_BINS, *_BINS_OF_A_CLASS)
+        room, self._rows = share(_SCORES_KEPT, *_ROWS_KEPT), 0
         self._ranks = np.empty((classes, room), np.int32)
         self._truth, self._weights = np.empty((classes, room), bool), np.empty(room)
         self._histograms = [[_Histogram(), _Histogram()] for _ in range(classes)]
