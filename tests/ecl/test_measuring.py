@@ -65,7 +65,7 @@ def test_one_worker_gives_the_figures_and_the_page_of_two(site, on_thor, target)
     workunit = site.run(MEASURING, target)
 
     assert_exact(workunit)
-    assert "<b>300</b>rows" in workunit["page"]
+    assert "On 300 rows." in workunit["page"]
     assert workunit["page"] == on_thor["page"]
 
 

@@ -20,8 +20,8 @@ def test_a_report_covers_the_rows_of_every_worker(site):
 
     page, bare = workunit["report__html"], workunit["bare"]
     assert f"<b>{workunit['accuracy']:.1%}</b>accuracy" in page
-    assert "<b>120</b>rows" in page
-    assert re.findall('<td>([^<]*)</td><td class="n">60<', page) == ["&lt;script&gt;", "猫"]
+    assert "On 120 rows." in page
+    assert re.findall('<tr><td>([^<]*)</td><td class="n">60<', page) == ["&lt;script&gt;", "猫"]
     assert re.search("Which fields matter.*?<td>(.*?)<", page, re.S)[1] == "size"
     assert page.endswith("</html>")
     assert ("Learning curves" in bare, "Confusion" in bare) == (True, False)

@@ -29,8 +29,13 @@ metrics = {"own": lambda logits, classes: logits.softmax(1).max(1).values%s}
 
 
 @pytest.fixture(scope="module")
-def scorer():
-    return Scorer(fit(records(TABLE, target="y"), mlp(), epochs=1), EvaluateOptions())
+def model():
+    return fit(records(TABLE, target="y"), mlp(), epochs=1)
+
+
+@pytest.fixture(scope="module")
+def scorer(model):
+    return Scorer(model, EvaluateOptions())
 
 
 def merged(measure, columns, cuts):
@@ -62,12 +67,12 @@ def test_a_network_s_own_metrics_cover_every_row(monkeypatch, ending, over_rows)
     assert found.result()["metrics"] == [{"name": "own", "value": pytest.approx(expected)}]
 
 
-def test_the_sample_and_the_mistakes_are_the_same_on_any_workers(monkeypatch, scorer):
+def test_the_sample_and_the_mistakes_are_the_same_on_any_workers(monkeypatch, model, scorer):
     monkeypatch.setattr(findings, "_MOST_BYTES", 100_000)
     columns = TABLE | {"note": ["x" * size for size in RANDOM.integers(1_000, size=ROWS)]}
 
     one, three = (
-        merged(lambda data: findings.examine(scorer, data), columns, cuts)
+        merged(lambda data: findings.Findings(model, scorer, data), columns, cuts)
         for cuts in ([], [0, 200])
     )
 

@@ -40,7 +40,8 @@ def test_the_wheel_holds_every_file_of_the_package_and_the_bundle(clone):
 
     names = set(zipfile.ZipFile(built_wheel(clone)).namelist())
 
-    assert names >= expected >= {"hpcc_dl/report/page.html", "hpcc_dl/bundle/__selftest.ecl"}
+    assert names >= expected
+    assert expected >= {"hpcc_dl/report/templates/page.html", "hpcc_dl/bundle/__selftest.ecl"}
 
 
 @pytest.mark.parametrize("source", [built_wheel, pytest.param(git_url, marks=pytest.mark.long)])

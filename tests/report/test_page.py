@@ -1,12 +1,10 @@
 """The report, read as a browser would and checked against scikit-learn and known causes."""
 
 import base64
-import dataclasses
 import io
 import re
 import shutil
 import subprocess
-from html.parser import HTMLParser
 
 import numpy as np
 import pandas as pd
@@ -15,13 +13,12 @@ from PIL import Image
 from sklearn import metrics
 
 from hpcc_dl.cli.main import main
-from hpcc_dl.config import EvaluateOptions
 from hpcc_dl.errors import DataError
-from hpcc_dl.inference.scorer import Scorer
 from hpcc_dl.models.combining import ensemble
-from hpcc_dl.models.model import to_bytes
-from hpcc_dl.report import findings, importance, page
+from hpcc_dl.models.model import to_bytes, with_provenance
+from hpcc_dl.report import importance
 from making import fit, mlp, records, score
+from reporting import Page, report
 
 RNG, ROWS = np.random.default_rng(0), 200
 CLASSES = ["<script>", "<script>document.title='ran'</script>", r"$\frac{$", "猫 & קטן"]
@@ -36,46 +33,8 @@ TABLE = {
 }
 
 
-class Page(HTMLParser):
-    """Its tags, and under each heading the rows of its tables and the addresses of its images."""
-
-    def __init__(self, text):
-        super().__init__()
-        self.tags, self.rows, self.images, self._text = set(), {}, {}, ""
-        self.feed(text)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        if tag in ("h2", "td", "th"):
-            self._text = ""
-        elif tag == "tr":
-            self.rows[self._heading].append([])
-        elif tag == "img":
-            self.images[self._heading].append(dict(attributes)["src"])
-
-    def handle_data(self, data):
-        self._text += data
-
-    def handle_endtag(self, tag):
-        if tag == "h2":
-            self._heading = self._text
-            self.rows[self._text], self.images[self._text] = [], []
-        elif tag in ("td", "th"):
-            self.rows[self._heading][-1].append(self._text.strip())
-
-
-def report(model, columns=None):
-    data = columns and records(columns, chunk_rows=70)
-    scorer = Scorer(model, EvaluateOptions())
-    return page.render(model, scorer, data and findings.examine(scorer, data))
-
-
 def trained(columns, **selection):
     return fit(records(columns, **selection), mlp(8), epochs=6, learning_rate=0.05)
-
-
-def with_provenance(model, **changes):
-    return dataclasses.replace(model, provenance=dataclasses.replace(model.provenance, **changes))
 
 
 @pytest.fixture(scope="module")
@@ -120,7 +79,7 @@ def test_the_fields_that_cause_the_target_matter_most(text):
 def test_the_page_needs_nothing_else(text):
     sources = re.findall(r'<\w[^<>]*\b(?:src|href)="([^"]*)', text)
 
-    assert len(sources) == 3
+    assert len(sources) == 4 + 3 + 3  # of the ranking, the numbers and the training
     assert all(source.startswith("data:") for source in sources)
     assert not Page(text).tags & {"script", "link"}
 

@@ -13,14 +13,18 @@ from typing import Any
 import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from hpcc_dl.records.columns import Array
 
-History = Sequence[Mapping[str, Any]]
+Table = Sequence[Mapping[str, Any]]
 
 _BLUE, _ORANGE, _GREEN, _PURPLE, _GREY = "#2563b0", "#e07b1a", "#2f9270", "#8a63b8", "#5d6b7b"
+_COLOURS = (_BLUE, _ORANGE, _GREEN, _PURPLE)  # in the order of page.css's lines
+_TRIVIAL: dict[str, Any] = {"color": _GREY, "linestyle": "--", "linewidth": 1}
 _STYLE = {
     "axes.axisbelow": True,
     "axes.edgecolor": "#c5ced8",
@@ -36,38 +40,35 @@ _STYLE = {
     "xtick.color": _GREY,
     "ytick.color": _GREY,
 }
-_HALF, _WIDE = (5.1, 2.7), (10.5, 2.5)  # in inches
+# In inches, by the share of the page's width. None is wider, since a phone would shrink its text.
+_HALF, _THIRD, _QUARTER = (4.8, 2.7), (3.4, 2.2), (2.7, 2.6)
 _MOST_MARKED_EPOCHS = 40
 
 
-def curve(history: History, figure: str, kept_epoch: int) -> str | None:
+def learning(history: Table, figure: str, kept_epoch: int) -> str | None:
     """`figure` is loss or accuracy. A task without it has no curve."""
     if history[0].get(figure) is None:
         return None
     epochs = [epoch["epoch"] for epoch in history]
-    is_alone = history[0].get("accuracy") is None
-    with _axes("Epoch", figure.capitalize(), _WIDE if is_alone else _HALF) as axes:
+    with _axes("Epoch", figure.capitalize()) as axes:
         for key, label, colour in (
             (figure, "training", _BLUE),
             (f"validation_{figure}", "validation", _ORANGE),
         ):
             if history[0].get(key) is not None:
                 marker = "o" if len(history) <= _MOST_MARKED_EPOCHS else ""
-                values = np.array([epoch.get(key) for epoch in history], float)
-                axes.plot(epochs, values, marker=marker, color=colour, label=label)
+                axes.plot(epochs, _column(history, key), marker=marker, color=colour, label=label)
         axes.axvline(kept_epoch, color=_GREY, linestyle=":", linewidth=1, label="kept epoch")
         if figure == "accuracy":
-            axes.yaxis.set_major_formatter(PercentFormatter(1))
+            _in_percent(axes.yaxis)
         _by_epoch(axes)
         return _url(axes)
 
 
 def time_spent(epochs: Sequence[int], seconds: Mapping[str, Array]) -> str:
-    with _axes("Epoch", "Seconds", _WIDE) as axes:
+    with _axes("Epoch", "Seconds") as axes:
         below = np.zeros(len(epochs))
-        for (label, part), colour in zip(
-            seconds.items(), (_BLUE, _ORANGE, _GREEN, _PURPLE), strict=False
-        ):
+        for (label, part), colour in zip(seconds.items(), _COLOURS, strict=False):
             axes.bar(epochs, part, bottom=below, color=colour, label=label)
             below += part
         axes.grid(visible=False, axis="x")
@@ -90,8 +91,62 @@ def residuals(actual: Array, predicted: Array) -> str:
 
 
 def errors(values: Array) -> str:
-    with _axes("Reconstruction error", "Rows", _WIDE) as axes:
+    with _axes("Reconstruction error", "Rows") as axes:
         axes.hist(values, bins=60, color=_BLUE, log=True)
+        return _url(axes)
+
+
+def roc(false_positives: Array, true_positives: Array) -> str:
+    with _axes("False positive rate", "True positive rate", _QUARTER) as axes:
+        axes.plot([0, 1], [0, 1], **_TRIVIAL)
+        axes.plot(false_positives, true_positives, color=_BLUE)
+        _in_percent(axes.xaxis, axes.yaxis)
+        return _url(axes)
+
+
+def precision_recall(recall: Array, precision: Array) -> str:
+    with _axes("Recall", "Precision", _QUARTER) as axes:
+        axes.plot([0, 1], precision[[-1, -1]], **_TRIVIAL)
+        axes.plot(recall, precision, color=_BLUE)
+        axes.set_ylim(0, 1.05)
+        _in_percent(axes.xaxis, axes.yaxis)
+        return _url(axes)
+
+
+def lift(deciles: Table) -> str:
+    with _axes("Decile, highest predictions first", "Lift", _QUARTER) as axes:
+        axes.bar(numbers := _column(deciles, "decile"), _column(deciles, "lift"), color=_BLUE)
+        axes.axhline(1, **_TRIVIAL)
+        axes.set_xticks(numbers)
+        axes.grid(visible=False, axis="x")
+        return _url(axes)
+
+
+def calibration(deciles: Table, are_shares: bool) -> str:
+    predicted, actual = _column(deciles, "predicted"), _column(deciles, "actual")
+    with _axes("Mean predicted", "Mean actual", _QUARTER) as axes:
+        axes.axline((predicted[0], predicted[0]), slope=1, **_TRIVIAL)
+        axes.vlines(predicted, _column(deciles, "low"), _column(deciles, "high"), color=_BLUE)
+        axes.plot(predicted, actual, marker="o", color=_BLUE, linewidth=1)
+        axes.locator_params(nbins=4)
+        if are_shares:
+            _in_percent(axes.xaxis, axes.yaxis)
+        return _url(axes)
+
+
+def dependence(places: Array, means: Array, are_shares: bool) -> str:
+    """`places` are numbers or dates, and `means` has a column for each line."""
+    with _axes("", "", _THIRD) as axes:
+        for line, colour in zip(means.T, _COLOURS, strict=False):
+            axes.plot(places, line, marker="o", color=colour)
+        if places.dtype.kind == "M":
+            axes.xaxis.set_major_locator(dates := AutoDateLocator(minticks=2, maxticks=6))
+            axes.xaxis.set_major_formatter(ConciseDateFormatter(dates))
+        else:
+            axes.xaxis.set_major_locator(MaxNLocator(5, integer=not (places % 1).any()))
+        if are_shares:
+            axes.set_ylim(0, None)
+            _in_percent(axes.yaxis)
         return _url(axes)
 
 
@@ -99,6 +154,15 @@ def errors(values: Array) -> str:
 def _axes(across: str, up: str, inches: tuple[float, float] = _HALF) -> Iterator[Axes]:
     with matplotlib.style.context(["default", _STYLE]):
         yield Figure(inches, layout="constrained").add_subplot(xlabel=across, ylabel=up)
+
+
+def _column(rows: Table, key: str) -> Array:
+    return np.array([row.get(key) for row in rows], float)
+
+
+def _in_percent(*each: Axis) -> None:
+    for axis in each:
+        axis.set_major_formatter(lambda share, _: f"{round(100 * share, 8) + 0:g}%")
 
 
 def _scatter(axes: Axes, across: Array, up: Array) -> None:
@@ -109,7 +173,7 @@ def _scatter(axes: Axes, across: Array, up: Array) -> None:
 
 def _by_epoch(axes: Axes) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, borderaxespad=0)
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0)
 
 
 def _url(axes: Axes) -> str:

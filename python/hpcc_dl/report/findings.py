@@ -1,20 +1,26 @@
 """Reads labelled rows once, and keeps what a report shows of them, as a mergeable state."""
 
 from bisect import bisect
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from hpcc_dl.inference.evaluation import Evaluation
 from hpcc_dl.inference.scorer import Scorer
+from hpcc_dl.models.model import Model
 from hpcc_dl.preprocessing.splits import random_keys
 from hpcc_dl.records import serialization
 from hpcc_dl.records.columns import Array
-from hpcc_dl.records.selection import Selection
+from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.source import Chunk, Records
+from hpcc_dl.review.curve import Curve
+from hpcc_dl.review.drift import Drift, why_not
+from hpcc_dl.review.segments import Segments
+from hpcc_dl.tasks.metrics import Outcomes
 
+_BASELINE = "baseline "
 _MISTAKES = 12
 _SAMPLE_ROWS = 2_000
 _MOST_BYTES, _FEWEST_ROWS = 32 * 2**20, 100  # of a sample of large rows
@@ -58,32 +64,52 @@ class _Lowest:
         return chunk.take(order), keys[order]
 
 
-@dataclass(frozen=True)
 class Findings:
-    selection: Selection
-    evaluation: Evaluation  # of every row
-    sample: _Lowest  # rows drawn at random
-    worst: _Lowest  # the most confident mistakes, or the largest errors, worst first
+    """Of one worker's rows, which may be none. The network runs once over each."""
+
+    def __init__(self, model: Model, scorer: Scorer, data: Records) -> None:
+        self.selection, self._task = data.selection, scorer.task
+        self._is_ensemble = len(model.members) > 1
+        self.sample = _Lowest("sample", _SAMPLE_ROWS)  # rows drawn at random
+        self.worst = _Lowest("worst", _MISTAKES)  # the surest mistakes, or the largest errors
+        self.baseline = scorer.task.baseline()
+        self.curve = Curve(scorer.task) if scorer.task.fields else None
+        self.segments = Segments(scorer, data.selection) if scorer.task.fields else None
+        self.drift = None if why_not(model) else Drift(model, scorer)
+        sampled = replace(data, chunks=self._sampled(data.chunks))
+        self.evaluation = scorer.at(None, allow_unseen="*").measure(sampled, also=[self._add])
 
     def to_arrays(self) -> dict[str, Array]:
-        return self.evaluation.to_arrays() | self.sample.to_arrays() | self.worst.to_arrays()
+        arrays = {_BASELINE + name: part for name, part in self.baseline.to_arrays().items()}
+        for state in self._states():
+            arrays |= state.to_arrays()
+        return arrays
 
     def merge(self, arrays: Mapping[str, Array]) -> None:
-        for part in (self.evaluation, self.sample, self.worst):
-            part.merge(arrays)
+        own = (name for name in arrays if name.startswith(_BASELINE))
+        self.baseline.merge({name.removeprefix(_BASELINE): arrays[name] for name in own})
+        for state in self._states():
+            state.merge(arrays)
 
+    def _states(self) -> Iterator[Any]:
+        states = self.evaluation, self.sample, self.worst, self.curve, self.segments, self.drift
+        return filter(None, states)
 
-def examine(scorer: Scorer, data: Records) -> Findings:
-    """One worker's rows, which may be none."""
-    scorer, task = scorer.at(None, allow_unseen="*"), scorer.task
-    sample, worst = _Lowest("sample", _SAMPLE_ROWS), _Lowest("worst", _MISTAKES)
-
-    def watched() -> Iterator[Chunk]:
-        for chunk in filter(len, data.chunks):
+    def _sampled(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+        for chunk in filter(len, chunks):
             yield chunk
-            sample.offer(chunk, random_keys(chunk.ordinals, seed=0))
-            for piece in scorer.pieces(chunk):
-                badness = task.badness(task.encode_all([piece]), scorer.score(piece).answers)
-                worst.offer(piece.filter(badness > 0), -badness[badness > 0])
+            self.sample.offer(chunk, random_keys(chunk.ordinals, seed=0))
 
-    return Findings(data.selection, scorer.measure(replace(data, chunks=watched())), sample, worst)
+    def _add(self, chunk: Chunk, rows: Outcomes) -> None:
+        # An autoencoder's targets are its inputs.
+        outputs = self._task.scored(np, rows.outputs, [rows.targets])
+        badness = self._task.badness(rows.targets, self._task.answer(outputs))
+        self.worst.offer(chunk.filter(badness > 0), -badness[badness > 0])
+        self.baseline.add(rows)
+        if self.curve and self.segments:
+            self.curve.add(chunk, rows)
+            self.segments.add(chunk, rows)
+        if self._task.exposure:  # drift compares the rates
+            outputs = outputs / self._task.exposures(chunk, Problems(chunk.ordinals))
+        if self.drift:
+            self.drift.add(chunk, None if self._is_ensemble else outputs)

@@ -1,6 +1,6 @@
 """Permutation importance: how far the loss rises when a field is shuffled among the rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,9 +41,12 @@ def measure(
 
 
 def _shuffled(rows: Chunk, fields: list[str], order: np.ndarray) -> Chunk:
-    wanted, names = {field.lower() for field in fields}, rows.columns.schema.names
-    columns = [
-        column.take(order) if name.lower() in wanted else column
-        for name, column in zip(names, rows.columns.columns, strict=True)
-    ]
+    return with_values(rows, {field: rows.column(field).take(order) for field in fields})
+
+
+def with_values(rows: Chunk, values: Mapping[str, pa.Array]) -> Chunk:
+    """The rows with other columns for some fields."""
+    given, names = {name.lower(): new for name, new in values.items()}, rows.columns.schema.names
+    pairs = zip(names, rows.columns.columns, strict=True)
+    columns = [given.get(name.lower(), column) for name, column in pairs]
     return Chunk(rows.ordinals, pa.RecordBatch.from_arrays(columns, schema=rows.columns.schema))

@@ -64,7 +64,9 @@ def _worded(cell: pa.Scalar) -> str:
     value = cell.as_py()
     if isinstance(value, bytes):
         return f"{len(value):,} bytes"
-    return "" if value is None else _cut(f"{value:.7g}" if isinstance(value, float) else str(value))
+    if isinstance(value, float):
+        return "" if math.isnan(value) else f"{value:.7g}"
+    return "" if value is None else _cut(str(value))
 
 
 def _cut(text: str) -> str:

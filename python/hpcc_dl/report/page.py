@@ -1,17 +1,22 @@
 """Puts the report together. The template escapes everything that it is given."""
 
 import math
+from functools import partial
 from typing import Any
 
 import jinja2
 import numpy as np
 
+from hpcc_dl.config import loss_name
 from hpcc_dl.inference.scorer import Scorer
-from hpcc_dl.models.combining import task_of
+from hpcc_dl.models.inspection import inspect
 from hpcc_dl.models.model import Model
 from hpcc_dl.records.columns import Array
-from hpcc_dl.report import charts, importance, mistakes
+from hpcc_dl.report import charts, dependence, importance, judging, mistakes
 from hpcc_dl.report.findings import Findings
+from hpcc_dl.review.curve import Curve
+from hpcc_dl.review.drift import why_not
+from hpcc_dl.tasks.base import Task
 from hpcc_dl.tasks.metrics import Metrics
 
 _CURVES = ("loss", "accuracy")
@@ -20,36 +25,73 @@ _FIELDS_OF_A_MISTAKE = 5
 
 
 def render(model: Model, scorer: Scorer, found: Findings | None) -> str:
-    """Without findings, the page has only what the model knows of its own training."""
-    task, provenance = task_of(model), model.provenance
-    parts: dict[str, Any] = {"task": task, "provenance": provenance, "members": len(model.members)}
+    """Without findings, the page has only what the model knows of itself."""
+    provenance = model.provenance
+    parts: dict[str, Any] = {"task": scorer.task, "provenance": provenance, "facts": inspect(model)}
     if history := provenance.history:
-        drawn = {name: charts.curve(history, name, provenance.kept_epoch) for name in _CURVES}
+        drawn = {name: charts.learning(history, name, provenance.kept_epoch) for name in _CURVES}
         seconds = _seconds(history)
-        parts["curves"] = {name: url for name, url in drawn.items() if url}
+        parts["learning"] = {name: url for name, url in drawn.items() if url}
         parts["seconds"] = {name: part.sum() for name, part in seconds.items()}
         parts["time_chart"] = charts.time_spent([epoch["epoch"] for epoch in history], seconds)
     if found is not None:
-        parts |= _of_rows(model, scorer.at(None, allow_unseen="*"), found)
+        parts |= _of_every_row(model, scorer.task, found)
+        parts |= _of_some_rows(model, scorer.at(None, allow_unseen="*"), found)
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."),
+        loader=jinja2.PackageLoader(__package__),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(number=_number, percent=_percent)
+    templates.filters.update(
+        number=_number, percent=_percent, value=_percent if scorer.task.classes else _number
+    )
     return templates.get_template("page.html").render(parts)
 
 
-def _of_rows(model: Model, scorer: Scorer, found: Findings) -> dict[str, Any]:
-    task = task_of(model)
+def _of_every_row(model: Model, task: Task, found: Findings) -> dict[str, Any]:
+    metrics, baseline = found.evaluation.result(), found.baseline.result()
+    named = loss_name(model.provenance.options["loss"])
+    is_usual = task.is_own_loss(named, None) if named else not model.carries_code
+    if len(model.members) == 1 and not is_usual:
+        baseline["loss"] = None  # which is the task's usual one, as an ensemble's always is
+    parts: dict[str, Any] = {"metrics": metrics, "answer": found.baseline.answer}
+    parts["figures"] = list(judging.figures(metrics, baseline))
+    if cells := metrics.get("confusion"):
+        parts |= _confusion(task.classes, cells)
+    if found.curve and found.segments:
+        parts["deciles"] = deciles = found.curve.lift()
+        parts["curves"] = _curves(found.curve, deciles, bool(task.classes))
+        parts["gaps"] = judging.gaps(found.segments, deciles, bool(task.classes))
+    parts["drift"], parts["why_no_drift"] = found.drift and found.drift.result(), why_not(model)
+    return parts
+
+
+def _curves(curve: Curve, deciles: charts.Table, are_shares: bool) -> dict[str, str]:
+    drawn = {}
+    if points := curve.roc():
+        drawn["ROC"] = charts.roc(*points)
+    if points := curve.precision_recall():
+        drawn["Precision and recall"] = charts.precision_recall(*points)
+    if deciles[0]["lift"] is not None:
+        drawn["Lift"] = charts.lift(deciles)
+    return drawn | {"Calibration": charts.calibration(deciles, are_shares)}
+
+
+def _of_some_rows(model: Model, scorer: Scorer, found: Findings) -> dict[str, Any]:
+    """Of the sample, and of the worst."""
+    task, sample, worst = scorer.task, found.sample.rows, found.worst.rows
     features = {f.name: f for member in model.members for f in member.preprocessing.features}
-    metrics, sample, worst = found.evaluation.result(), found.sample.rows, found.worst.rows
-    parts: dict[str, Any] = {"metrics": metrics, "sampled": len(sample)}
+    parts: dict[str, Any] = {"sampled": len(sample)}
     fields = list(features)
     if len(fields) > 1:
         parts["importances"] = importance.measure(scorer, fields, sample, found.selection)
         fields = [name for each in parts["importances"] for name in each.fields]
+    draw = partial(charts.dependence, are_shares=bool(task.classes))
+    parts["dependences"] = [
+        (each, draw(each.places, each.along) if len(each.places) else None)
+        for each in dependence.measure(scorer, [features[name] for name in fields], sample)
+    ]
     if len(worst):
         worded = [name for name in fields if not mistakes.picture_shape(features[name])]
         parts["fields"] = shown = worded[:_FIELDS_OF_A_MISTAKE]
@@ -57,8 +99,6 @@ def _of_rows(model: Model, scorer: Scorer, found: Findings) -> dict[str, Any]:
         parts["mistakes"] = mistakes.describe(task, list(features.values()), shown, worst, answers)
     answers = scorer.score(sample).answers
     parts["residuals"] = task.residuals(charts, task.encode_all([sample]), answers)
-    if cells := metrics.get("confusion"):
-        parts |= _confusion(task.classes, cells)
     return parts
 
 
@@ -75,7 +115,7 @@ def _confusion(classes: list[str], cells: list[Metrics]) -> dict[str, Any]:
     }
 
 
-def _seconds(history: charts.History) -> dict[str, Array]:
+def _seconds(history: charts.Table) -> dict[str, Array]:
     """Each epoch's time by its use. An older model knows only the whole."""
 
     def column(key: str) -> Array:
@@ -99,4 +139,7 @@ def _number(value: float | None) -> str:
 
 
 def _percent(share: float | None) -> str:
-    return _number(None) if share is None else f"{share:.1%}"
+    if share is None or not math.isfinite(share):
+        return _number(None)
+    is_rare = 1e-7 < share < 0.01  # and so needs more places to show two digits
+    return f"{share:.{-1 - math.floor(math.log10(share)) if is_rare else 1}%}"

@@ -64,10 +64,12 @@ class Drift:
             self.add(chunk)
         return self
 
-    def add(self, chunk: Chunk) -> None:
+    def add(self, chunk: Chunk, outputs: Array | None = None) -> None:
+        """`outputs` are the first network's, if it has already run on these rows."""
         self._rows += len(chunk)
         for piece in readings.pieces(self._member.preprocessing, self._filled(chunk)):
-            for reading in self._read(piece):
+            own, outputs = (None, None) if outputs is None else np.split(outputs, [len(piece)])
+            for reading in self._read(piece, own):
                 if histogram := self._histograms.get(key := (reading.field, reading.aspect)):
                     self._counts[key] += histogram.count(reading.values)
 
@@ -102,12 +104,13 @@ class Drift:
         drifted = any(row["drifted"] for row in [*fields, prediction])
         return {"rows": rows, "drifted": drifted, "fields": fields, "prediction": prediction}
 
-    def _read(self, chunk: Chunk) -> Iterator[Reading]:
+    def _read(self, chunk: Chunk, outputs: Array | None) -> Iterator[Reading]:
         for name, reader in self._readers.items():
             yield from reader.read(chunk.column(name), chunk.ordinals)
         if any(field == PREDICTION for field, _ in self._histograms):
             own, problems = self._member.preprocessing, Problems(chunk.ordinals, keep=True)
-            outputs = self._member.outputs(own.inputs(chunk, problems))
+            if outputs is None:
+                outputs = self._member.outputs(own.inputs(chunk, problems))
             yield from readings.of_predictions(own.task, outputs, problems.found)
 
     def _filled(self, chunk: Chunk) -> Chunk:

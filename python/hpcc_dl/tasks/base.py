@@ -13,6 +13,7 @@ from hpcc_dl.records.columns import Array
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk
+from hpcc_dl.tasks.baselines import Baseline, OwnMean
 from hpcc_dl.tasks.metrics import Errors, Metric, Outcomes, Pairs
 from hpcc_dl.tasks.targets import TargetField
 
@@ -301,6 +302,10 @@ class Task(ABC):
         return np.square(outputs - targets).mean(axis=1)
 
     # The report and exports
+
+    def baseline(self) -> Baseline:
+        """What to set its figures beside, with no rows yet."""
+        return Baseline("the mean of these rows", [OwnMean(self.restore)])
 
     @abstractmethod
     def badness(self, targets: Array, answers: Answers) -> Array:

@@ -16,6 +16,7 @@ from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.tasks.base import Answers, Ops, Tensor
+from hpcc_dl.tasks.baselines import Baseline
 from hpcc_dl.tasks.deviance import Deviance, Gini, deviances
 from hpcc_dl.tasks.metrics import Metric, Outcomes, Pairs
 from hpcc_dl.tasks.outliers import Beyond, Outliers, wild_values
@@ -170,6 +171,15 @@ class Amounts(Regression):
 
     def blended_loss(self, outputs: Array, targets: Array) -> Array:
         return self._losses(targets[:, 0], targets[:, 1], outputs[:, 0] * self.mean_exposure)
+
+    def baseline(self) -> Baseline:
+        def overall(rows: Outcomes) -> Outcomes:
+            assert rows.exposures is not None
+            losses = self._losses(rows.targets[:, 0], rows.exposures, 1.0)
+            return rows._replace(outputs=rows.exposures[:, None], losses=losses)
+
+        answer = "overall rate, times the row's exposure" if self.exposure else "mean"
+        return Baseline(f"the training rows' {answer}", self.metrics(), overall)
 
     def badness(self, targets: Array, answers: Answers) -> Array:
         return deviances(targets, answers.outputs / self.deviations, self.power)[:, 0]

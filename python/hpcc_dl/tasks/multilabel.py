@@ -14,6 +14,7 @@ from hpcc_dl.records.retyping import as_flags
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.tasks.base import Answers, Ops, RowLoss, Task, Tensor
+from hpcc_dl.tasks.baselines import Baseline, LabelShares
 from hpcc_dl.tasks.classification import (
     LEAST_PROBABILITY,
     Classification,
@@ -118,6 +119,9 @@ class Multilabel(Classification):
     def blended_loss(self, outputs: Array, targets: Array) -> Array:
         likelihoods = np.where(targets, outputs, 1 - outputs)
         return -np.log(likelihoods.clip(min=LEAST_PROBABILITY)).mean(axis=1)
+
+    def baseline(self) -> Baseline:
+        return Baseline("no label", [LabelShares()])
 
     def badness(self, targets: Array, answers: Answers) -> Array:
         is_wrong = self.decide(answers.outputs) != targets

@@ -14,6 +14,8 @@ from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.tasks.base import Answers, Blend, KerasLoss, Ops, RowLoss, Task, Tensor
+from hpcc_dl.tasks.baselines import Baseline
+from hpcc_dl.tasks.metrics import Outcomes
 from hpcc_dl.tasks.outliers import Beyond, Outliers, wild_values
 from hpcc_dl.tasks.targets import TargetField
 
@@ -121,6 +123,15 @@ class Regression(Task):
             return (np.mean(values, axis=0) - self.means) / self.deviations
 
         return mean
+
+    def baseline(self) -> Baseline:
+        def mean(rows: Outcomes) -> Outcomes:
+            zeros = np.zeros_like(rows.outputs)
+            return rows._replace(outputs=zeros, losses=self.blended_loss(zeros, rows.targets))
+
+        if self == self.unscaled():  # it was imported
+            return super().baseline()
+        return Baseline("the mean of the training rows", self.metrics(), mean)
 
     def badness(self, targets: Array, answers: Answers) -> Array:
         return (np.abs(answers.outputs - self.restore(targets)) / self.deviations).max(axis=1)

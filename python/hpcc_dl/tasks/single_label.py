@@ -18,6 +18,7 @@ from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.tasks.base import Answers, Blend, KerasLoss, Ops, RowLoss, Task, Tensor
+from hpcc_dl.tasks.baselines import Baseline, Shares
 from hpcc_dl.tasks.classification import (
     LEAST_PROBABILITY,
     Classification,
@@ -175,6 +176,9 @@ class SingleLabel(Classification):
 
     def blended_loss(self, outputs: Array, targets: Array) -> Array:
         return -np.log(outputs[np.arange(len(targets)), targets].clip(min=LEAST_PROBABILITY))
+
+    def baseline(self) -> Baseline:
+        return Baseline("the commonest class", [Shares(self.width, self.averaged)])
 
     def badness(self, targets: Array, answers: Answers) -> Array:
         return answers.confidence * (self.decide(answers.outputs) != targets)

@@ -23,7 +23,7 @@ from hpcc_dl.records.columns import Array
 from hpcc_dl.records.ecl import packed
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Records, no_rows
-from hpcc_dl.report.findings import Findings, examine
+from hpcc_dl.report.findings import Findings
 from hpcc_dl.review.by_segment import BySegment, Survey
 from hpcc_dl.review.comparison import compare
 from hpcc_dl.review.curve import lift
@@ -62,7 +62,7 @@ def _report(options: dict[str, Any], model: Model) -> Job:
 
         return page.render(model, scorer, found)
 
-    return Job(partial(examine, scorer), render, needs_rows=False)
+    return Job(partial(Findings, model, scorer), render, needs_rows=False)
 
 
 def _survey(options: dict[str, Any], model: Model) -> Job:

@@ -32,5 +32,5 @@ def _report(arguments: argparse.Namespace) -> None:
     model, selection = runs.load(arguments.model, arguments), flags.read(arguments, Selection)
     data = open_records(arguments.file, arguments, selection, model) if arguments.file else None
     scorer = Scorer(model, EvaluateOptions())
-    found = findings.examine(scorer, data) if data else None
+    found = findings.Findings(model, scorer, data) if data else None
     write_whole(arguments.out, page.render(model, scorer, found).encode())
