@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from hpcc_dl.communicator import Communicator
 from hpcc_dl.preprocessing.splits import random_keys
-from hpcc_dl.records.columns import Array, as_floats, as_seconds, kind_of, places
+from hpcc_dl.records.columns import SCALARS, Array, as_floats, as_seconds, kind_of, places
 from hpcc_dl.records.source import Chunk
 
 
@@ -22,20 +22,42 @@ def fingerprint(chunks: Iterable[Chunk]) -> int:
 
 
 class Fingerprint:
-    """That of rows which pass by once."""
+    """The one that a model records, of rows that pass by once.
+
+    Every training waits for it, so it mixes values by one product, where a checkpoint's takes many.
+    """
 
     def __init__(self) -> None:
         self._rows = self._total = 0
 
     def taken_of(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-        for chunk in chunks:
-            self._rows, self._total = self._rows + len(chunk), self._total + fingerprint([chunk])
+        for chunk in filter(len, chunks):
+            keys, columns = _odd_keys(chunk.ordinals), chunk.columns.columns
+            # A product's low bits ignore a value's high ones, which are all that 1.0 and 2.0 have.
+            sums = [keys @ (own ^ (own >> np.uint64(32))) for own in map(_quickly, columns)]
+            self._total += int(np.array(sums, np.uint64) @ _odd_keys(-np.arange(len(sums))))
+            self._rows += len(chunk)
             yield chunk
 
     def of_all(self, comm: Communicator) -> tuple[int, str]:
         """How many rows all the workers had, and their fingerprint in hexadecimal."""
         rows, totals = zip(*comm.all_gather([self._rows, self._total]), strict=True)
         return sum(rows), f"{sum(totals) % 2**64:016x}"
+
+
+def _odd_keys(numbers: Array) -> Array:
+    return random_keys(numbers, seed=0) | np.uint64(1)
+
+
+def _quickly(column: pa.Array) -> Array:
+    """Pixels and the like, four bytes at a time."""
+    if not pa.types.is_fixed_size_binary(column.type) or (width := column.type.byte_width) % 4:
+        return _of_values(column)
+    words = np.frombuffer(
+        column.buffers()[1], "<u4", len(column) * width // 4, column.offset * width
+    )
+    sums = np.einsum("ij,j", words.reshape(len(column), -1), _odd_keys(np.arange(width // 4)))
+    return _with_gaps(column, sums)
 
 
 def _chained(hashes: Array, columns: Iterable[pa.Array]) -> Array:
@@ -59,11 +81,15 @@ def _of_values(column: pa.Array) -> Array:
         hashes = np.nan_to_num(as_seconds(column)).view(np.uint64)
     elif kind_of(column.type) == "number":
         hashes = as_floats(column).view(np.uint64)
-    elif kind_of(column.type) == "data":
+    elif kind_of(column.type) not in SCALARS:
         hashes = _checksums(column)
     else:  # values recur, so each is worked out once
         coded = column.dictionary_encode(null_encoding="encode")
         hashes = _checksums(coded.dictionary)[coded.indices.to_numpy()]
+    return _with_gaps(column, hashes)
+
+
+def _with_gaps(column: pa.Array, hashes: Array) -> Array:
     if not column.null_count:
         return hashes
     return np.where(column.is_valid().to_numpy(zero_copy_only=False), hashes, np.uint64(2**63 + 1))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from hpcc_dl.communicator import Communicator
+from hpcc_dl.communicator import SINGLE_PROCESS, Communicator
 from hpcc_dl.data import pooling, prefetch, samples
 from hpcc_dl.data.loader import Loader, Pending
 from hpcc_dl.data.splitting import Rule
@@ -42,11 +42,17 @@ class Summariser:
     ) -> None:
         """`received` has the training records, and then any that were given to validate on."""
         (own, *given), self._is_held_out, self._comm = received, is_held_out, comm
-        self._rows, self._held_out = _drawn(own, _ROWS, comm), []
+        rows, room = _extent(own, comm)
+        self._share = min(_ROWS, room) / rows
+        self._held_out_share = min(_HELD_OUT_ROWS, room) / held_out_rows if held_out_rows else 0
+        self._own = _kept(
+            own, lambda chunk: self._is_sampled(chunk) | self._is_sampled_held_out(chunk)
+        )
+        self._given: list[Chunk] = []
         if given:
-            self._held_out = _drawn(given[0], _HELD_OUT_ROWS, comm)
-        elif held_out_rows:
-            self._held_out = _drawn(own, _HELD_OUT_ROWS, comm, held_out_rows, is_held_out)
+            rows, room = _extent(given[0], comm)
+            share = min(_HELD_OUT_ROWS, room) / max(1, rows)
+            self._given = _kept(given[0], lambda chunk: _is_drawn(chunk.ordinals, share))
         self._fitted: Readings = {}
         self._validated: Readings = {}
 
@@ -71,18 +77,27 @@ class Summariser:
 
     def summaries(self, preprocessing: Preprocessing) -> list[dict[str, Any]]:
         """Only the first worker is given them."""
-        rows, held_out = (
-            [
-                one.take(one.ordinals.argsort())
-                for one in pooling.joined(pooling.pooled(own, self._comm))
-            ]
-            for own in (self._rows, self._held_out)
+        own, given = (
+            pooling.joined(pooling.pooled(s, self._comm)) for s in (self._own, self._given)
         )
-        if not rows:
+        if not own:
             return []
-        trained_on = [chunk.filter(~self._is_held_out(chunk)) for chunk in rows]
-        found = [*_of_fields(preprocessing, rows, trained_on, held_out), *self._of_predictions()]
+        kept = own[0].take(own[0].ordinals.argsort())
+        rows, held_out = (
+            kept.filter(self._is_sampled(kept)),
+            kept.filter(self._is_sampled_held_out(kept)),
+        )
+        sides = rows.filter(~self._is_held_out(rows)), *(given or [held_out])
+        found = [*_of_fields(preprocessing, rows, *sides), *self._of_predictions()]
         return list(map(asdict, found))
+
+    def _is_sampled(self, chunk: Chunk) -> Array:
+        return _is_drawn(chunk.ordinals, self._share)
+
+    def _is_sampled_held_out(self, chunk: Chunk) -> Array:
+        return np.asarray(
+            _is_drawn(chunk.ordinals, self._held_out_share) & self._is_held_out(chunk)
+        )
 
     def _of_predictions(self) -> Iterator[Histogram]:
         """A network is surer of the rows that it was trained on, so those alone would mislead."""
@@ -95,13 +110,11 @@ class Summariser:
             )
 
 
-def _of_fields(
-    preprocessing: Preprocessing, rows: list[Chunk], *sides: list[Chunk]
-) -> Iterator[Histogram]:
+def _of_fields(preprocessing: Preprocessing, rows: Chunk, *sides: Chunk) -> Iterator[Histogram]:
     """The sides are rows that the encoders were fitted to, and rows that they were not."""
 
-    def read(name: str, reader: FieldReader, chunks: list[Chunk]) -> Readings:
-        pieces = (piece for chunk in chunks for piece in readings.pieces(preprocessing, chunk))
+    def read(name: str, reader: FieldReader, chunk: Chunk) -> Readings:
+        pieces = readings.pieces(preprocessing, chunk)
         return _joined(one for own in pieces for one in reader.read(own.column(name), own.ordinals))
 
     for feature in readings.watched(preprocessing):
@@ -128,17 +141,16 @@ def _predicted(
         yield from readings.of_predictions(objective.task, prefetch.collected([[scored]])[0])
 
 
-def _drawn(
-    chunks: list[Chunk], most: int, comm: Communicator, among: int = 0, rule: Rule | None = None
-) -> list[Chunk]:
-    """About `most` of all the workers' rows, or of the `among` rows that a rule picks."""
+def _extent(chunks: list[Chunk], comm: Communicator) -> tuple[int, int]:
+    """All the workers' rows, and how many of them a sample has room for."""
     rows, sizes = samples.sizes_of(chunks, comm)
     # By powers of two, so that the few bytes which each chunk adds do not change the rows.
-    most, found = min(most, max(32, _BYTES >> (sum(sizes) // max(1, rows)).bit_length())), []
-    for chunk in spool.skimmed(chunks):
-        some = chunk.filter(_is_drawn(chunk.ordinals, most / max(1, among or rows)))
-        found.append(some.filter(rule(some)) if rule and len(some) else some)
-    return pooling.joined(list(filter(len, found)))
+    return rows, max(16, _BYTES >> (sum(sizes) // max(1, rows)).bit_length())
+
+
+def _kept(chunks: list[Chunk], rule: Rule) -> list[Chunk]:
+    parts = (chunk.take(np.flatnonzero(rule(chunk))) for chunk in spool.skimmed(chunks))
+    return pooling.reduced(filter(len, parts), lambda rows: rows, SINGLE_PROCESS)
 
 
 def _is_drawn(ordinals: Array, share: float) -> Array:

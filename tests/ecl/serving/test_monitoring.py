@@ -111,7 +111,8 @@ def test_inspect_tells_of_the_training(saved, on_thor):
     assert on_thor["code"] is True
 
 
-@pytest.mark.parametrize("target", ["hthor", pytest.param("roxie", marks=pytest.mark.long)])
+@pytest.mark.parametrize("target", ["hthor", "roxie"])
+@pytest.mark.long
 def test_one_worker_gives_what_two_give(site, on_thor, target):
     workunit = site.run(ROWS + WATCHING, target)
 
