@@ -15,8 +15,9 @@
  *                  'postcode: category; notes: text; scan: float32[64, 64]; photo: image[96, 96]'.
  * @param unknown   Values that mean "unknown", as in 'age: 0, -1; town: "n/a"', or '*: -1'.
  * @param task      binary, multiclass, multilabel, regression, poisson, gamma, tweedie or
- *                  reconstruction. By default it follows from the target.
- * @param classes   The classes in order. Of two, the second is the positive one.
+ *                  reconstruction, or one for each target. By default it follows from the target.
+ * @param classes   The classes in order. Of two, the second is the positive one. For several
+ *                  targets, as in 'churned: stayed, left; tier: low, mid, high'.
  * @param exposure  A field, such as the years insured, that a count or an amount is in proportion to.
  *                  It implies poisson for whole numbers, and otherwise tweedie.
  * @return          A DATASET(data_types.np).

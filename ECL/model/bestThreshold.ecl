@@ -15,15 +15,17 @@ IMPORT $.^.Internal.runtime;
  * @param label              The class, if it is not the positive one of two.
  * @param device             auto, cpu or gpu.
  * @param allowUnseen        Fields whose values may nearly all be new, or '*' for any.
+ * @param target             Which of several targets. By default, the first that has classes.
  * @return                   A data_types.thresholdRec: threshold, and the precision, recall, f1, accuracy,
  *                           balancedAccuracy, chosenShare and cost that it gives on these rows.
  */
 EXPORT types.thresholdRec bestThreshold(
     types.trainedModel trained, DATASET(types.np) prepared, STRING metric = '', REAL precision = json.unset,
     REAL recall = json.unset, REAL falsePositiveCost = json.unset, REAL falseNegativeCost = json.unset,
-    UTF8 label = U8'', STRING device = '', STRING allowUnseen = '') := FUNCTION
+    UTF8 label = U8'', STRING device = '', STRING allowUnseen = '', UTF8 target = U8'') := FUNCTION
     options := json.text('metric', metric) + json.number('precision', precision) + json.number('recall', recall) +
                json.number('false_positive_cost', falsePositiveCost) + json.number('false_negative_cost', falseNegativeCost) +
-               json.text('label', label) + json.text('device', device) + json.text('allow_unseen', allowUnseen);
+               json.text('label', label) + json.text('device', device) + json.text('allow_unseen', allowUnseen) +
+               json.text('target', target);
     RETURN FROMJSON(types.thresholdRec, runtime.measureOnce('best threshold', options, trained.parts, prepared));
 END;

@@ -13,14 +13,16 @@ IMPORT $.^.Internal.runtime;
  * @param threshold    Overrules the model's own.
  * @param device       auto, cpu or gpu.
  * @param allowUnseen  Fields whose values may nearly all be new, or '*' for any.
+ * @param target       Which of several targets. By default, the first.
  * @return             A data_types.segmentRec for each: segment, kind, minimum, maximum, rowCount, the
  *                     mean predicted, the mean actual with its low and high, and model.evaluate's metrics.
  */
 EXPORT DATASET(types.segmentRec) evaluateBy(
     types.trainedModel trained, DATASET(types.np) prepared, UTF8 field, INTEGER most = json.unset, UTF8 label = U8'',
-    REAL threshold = json.unset, STRING device = '', STRING allowUnseen = '') := FUNCTION
+    REAL threshold = json.unset, STRING device = '', STRING allowUnseen = '', UTF8 target = U8'') := FUNCTION
     options := json.text('by', field) + json.whole('most', most) + json.text('label', label) +
-               json.number('threshold', threshold) + json.text('device', device) + json.text('allow_unseen', allowUnseen);
+               json.number('threshold', threshold) + json.text('device', device) + json.text('allow_unseen', allowUnseen) +
+               json.text('target', target);
     cut := runtime.measureOnce('survey', options, trained.parts, prepared);
     RETURN FROMJSON({DATASET(types.segmentRec) segments {XPATH('segments')}},
                     runtime.measureOnce('evaluate by', options + json.text('cut', cut), trained.parts, prepared)).segments;

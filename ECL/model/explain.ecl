@@ -13,16 +13,17 @@
  * @param device       auto, cpu or gpu.
  * @param seconds      Fails the call if it takes longer than this.
  * @param allowUnseen  Fields whose values may nearly all be new. '*' also answers a row with none known.
+ * @param target       Which of several targets. By default, the first.
  * @return             The rows that model.score gives, with these fields added:
  *                     REAL8 baseline, the typical row's value;
  *                     DATASET({UTF8 field, REAL8 effect}) reasons, the strongest first. A positive
  *                     effect raised `value`. A field that has the typical value is left out.
  */
 EXPORT explain(trained, records, most = -2147483648, prefix = '\'\'', badRows = '\'\'', device = '\'\'',
-               seconds = -2147483648, allowUnseen = '\'\'') := FUNCTIONMACRO
+               seconds = -2147483648, allowUnseen = '\'\'', target = '\'\'') := FUNCTIONMACRO
     IMPORT #$.^.Internal AS dlInternal;
     LOCAL dlOptions := dlInternal.scoring.usual(badRows, device, seconds, allowUnseen) +
-                       dlInternal.json.whole('most', most);
+                       dlInternal.json.whole('most', most) + dlInternal.json.text('target', target);
     LOCAL dlRows := NOFOLD(records);
     LOCAL dlAnswers := dlInternal.scoring.reasons(trained.parts, dlInternal.pack(dlRows, U8''), dlOptions);
     RETURN dlInternal.withAnswers(dlRows, dlAnswers, prefix,

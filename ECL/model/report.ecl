@@ -1,4 +1,5 @@
 IMPORT $.^.Datasets.data_types AS types;
+IMPORT $.^.Internal.json;
 IMPORT $.^.Internal.runtime;
 
 /**
@@ -11,7 +12,9 @@ IMPORT $.^.Internal.runtime;
  * @param trained   The model.
  * @param prepared  Labelled rows that it was not trained on. Without them, the page says only
  *                  what the model is and how its training went.
+ * @param target    Which of several targets. By default, the first.
  * @return          The page's text.
  */
-EXPORT UTF8 report(types.trainedModel trained, DATASET(types.np) prepared = DATASET([], types.np)) :=
-    runtime.measureOnce('report', U8'', trained.parts, prepared);
+EXPORT UTF8 report(types.trainedModel trained, DATASET(types.np) prepared = DATASET([], types.np),
+                   UTF8 target = U8'') :=
+    runtime.measureOnce('report', json.text('target', target), trained.parts, prepared);

@@ -10,6 +10,7 @@
  * @param device       auto, cpu or gpu.
  * @param seconds      Fails the call if it takes longer than this, as a Roxie query should.
  * @param allowUnseen  Fields whose values may nearly all be new. '*' also answers a row with none known.
+ * @param target       Which of several targets. By default, `prediction` and `outputs` hold them all.
  * @return             The same rows in the same order and groups, with these fields added:
  *                     UTF8 prediction, the target's own label or value;
  *                     REAL8 value, a regression's result or the positive class's probability;
@@ -18,10 +19,10 @@
  *                     UTF8 problem, empty unless the row is bad.
  */
 EXPORT score(trained, records, prefix = '\'\'', badRows = '\'\'', threshold = -2147483648,
-             device = '\'\'', seconds = -2147483648, allowUnseen = '\'\'') := FUNCTIONMACRO
+             device = '\'\'', seconds = -2147483648, allowUnseen = '\'\'', target = '\'\'') := FUNCTIONMACRO
     IMPORT #$.^.Internal AS dlInternal;
     LOCAL dlOptions := dlInternal.scoring.usual(badRows, device, seconds, allowUnseen) +
-                       dlInternal.json.number('threshold', threshold);
+                       dlInternal.json.number('threshold', threshold) + dlInternal.json.text('target', target);
     LOCAL dlRows := NOFOLD(records);
     LOCAL dlAnswers := dlInternal.scoring.answers(trained.parts, dlInternal.pack(dlRows, U8''), dlOptions);
     RETURN dlInternal.withAnswers(dlRows, dlAnswers, prefix,

@@ -261,6 +261,7 @@ class EvaluateOptions(Options):
     allow_unseen: str = option(
         "", TEXT, "fields whose values may nearly all be new; '*' also answers rows with none known"
     )
+    target: str = option("", TEXT, "which of the model's several targets")
 
 
 @dataclass(frozen=True)

@@ -19,9 +19,12 @@ class Rule:
     expected: str = ""
     holds: Callable[[Any], bool] = lambda _: True
     choices: tuple[str, ...] = ()
+    is_list: bool = False  # of the choices, with commas between
 
     def check(self, name: str, value: Any) -> Any:
         """Returns the value in its canonical form, or says what is wrong with it."""
+        if self.is_list and "," in str(value):
+            return ", ".join(self.check(name, item.strip()) for item in str(value).split(","))
         if self.choices:
             if str(value).lower() not in self.choices:
                 raise OptionError(unknown(name.capitalize(), str(value), self.choices))

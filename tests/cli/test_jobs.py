@@ -75,6 +75,27 @@ def test_each_format_is_described_learnt_measured_and_scored(run, suffix):
     assert list(scored[0]) == [*table, "prediction", "value", "confidence", "outputs", "problem"]
 
 
+def test_a_file_with_gaps_among_its_targets_and_an_exposure(command):
+    lines = [
+        f"{n % 7};{'0,5' if n % 2 else 2};{('no', 'yes')[n % 7 > 3] if n % 5 else ''};{n % 3}"
+        for n in range(90)
+    ]
+    Path("p.csv").write_text("\n".join(["age;years;lapsed;claims", *lines]))
+    Path("new.csv").write_text("age;years\n3;1\n3;0,25\n")
+
+    command("train p.csv --target lapsed,claims --exposure years --mlp 4 --epochs 2 --out m")
+
+    scored = pd.read_csv(io.StringIO(command("score m new.csv --target claims")))
+    assert scored["value"][0] == pytest.approx(4 * scored["value"][1])
+    assert json.loads(command("evaluate m p.csv --target lapsed --json"))["rows"] == 72
+    assert "claims deviance" in command("evaluate m p.csv")
+    by_age = json.loads(command("evaluate m p.csv --by age --json"))["segments"]
+    assert sum(segment["rows"] for segment in by_age) == 72
+    assert not json.loads(command("drift m p.csv --json"))["drifted"]
+    command("report m p.csv --target claims --out page.html")
+    assert re.search(r"Other targets[^/]*/dt>\s*<dd><bdi>lapsed", Path("page.html").read_text())
+
+
 def test_a_model_remembers_the_layout_of_fixed_size_records(run):
     run(f"train mnist_train {LAYOUT} --target label {QUICK} --learning-rate 0.01 --out m")
     assert re.search(r"accuracy +1\n", run("evaluate m mnist_test"))

@@ -12,6 +12,7 @@ BARS = {
     "boston_housing": ("r2", 0.8),
     "churn": ("accuracy", 0.95),
     "claims": ("gini", 0.25),
+    "customer_value": ("r2", 0.8),
     "fashion_cnn": ("accuracy", 0.9),
     "fashion_mlp": ("accuracy", 0.9),
     "fashion_search": ("accuracy", 0.9),

@@ -91,6 +91,15 @@ def test_an_amount_takes_its_exposure_as_an_input(suffix, tmp_path):
 
 
 @BOTH
+def test_targets_of_different_tasks(suffix, tmp_path):
+    rows = NUMBERS | {"kind": ["a", "b", "c"] * 10}
+
+    model = trained(rows, mlp(4), target="hot, x, kind", exposure="y")
+
+    assert_reproduced(model, rows, tmp_path / f"m{suffix}")
+
+
+@BOTH
 def test_the_tabular_network(suffix, tmp_path):
     described = network({"type": "tabular", "hidden": [8, 8]})
 

@@ -133,7 +133,6 @@ def test_heads_of_flags_share_a_trunk_which_is_the_body():
 @pytest.mark.parametrize(
     ("target", "steps", "complaint"),
     [
-        ("b, y", [head("b"), head("y")], 'received numbers for "b", flags for "y". Train a model'),
         ("b, k", [head("b"), head("k")], 'received numbers for "b", classes for "k"'),
         ("b, c", [head("b")], "expected a head for every target, but none names c."),
         ("b, c", [head("b, c"), head("c")], 'Layer 2 (Head): an earlier head predicts "c"'),
@@ -143,7 +142,7 @@ def test_heads_of_flags_share_a_trunk_which_is_the_body():
     ids=lambda value: value[:30] if isinstance(value, str) else "",
 )
 def test_heads_that_do_not_match_the_targets_are_refused(target, steps, complaint):
-    rows = {**table(40), "k": ["p", "q", "r", "s"] * 10}
+    rows = {**table(40), "k": [1, 2, 3, 4] * 10}
     with pytest.raises(OptionError, match=re.escape(complaint)):
         preview(network(*steps), records(rows, target=target))
 

@@ -21,7 +21,7 @@ def test_nothing_else_names_a_task_or_compares_its_name():
     found = [
         (str(path.relative_to(root)), line.split()[0])
         for path in [*root.rglob("*.py"), *root.rglob("*.html")]
-        if path.parent != root / "tasks"
+        if not path.is_relative_to(root / "tasks")
         for line in path.read_text().splitlines()
         if asking.search(line)
     ]

@@ -69,7 +69,9 @@ def of_features(model: Model) -> dict[str, Expected]:
 def of_targets(model: Model) -> dict[str, Expected]:
     task = model.members[0].preprocessing.task
     return {
-        each.name: Expected(each.kind, _with_labels(Notation.of(each.notation), task.classes))
+        each.name: Expected(
+            each.kind, _with_labels(Notation.of(each.notation), task.part(each.name).task.classes)
+        )
         if each.kind == "string"
         else Expected(each.kind, Notation.of(each.notation))
         for each in task.fields

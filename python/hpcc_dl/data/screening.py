@@ -7,7 +7,7 @@ import numpy as np
 
 from hpcc_dl.communicator import Communicator
 from hpcc_dl.data import samples
-from hpcc_dl.data.skipping import Skipped, flag_unusable, summary
+from hpcc_dl.data.skipping import Skipped, flag_infinite, summary
 from hpcc_dl.errors import DataError
 from hpcc_dl.preprocessing.pipeline import row_weights, target_fields
 from hpcc_dl.records.columns import Array
@@ -17,7 +17,7 @@ from hpcc_dl.records.source import Chunk
 from hpcc_dl.tasks import registry
 from hpcc_dl.tasks.base import Task
 from hpcc_dl.tasks.outliers import Beyond, Outliers, wild_weights
-from hpcc_dl.tasks.targets import TargetField
+from hpcc_dl.tasks.targets import TargetField, flag_lacking_all
 
 _WAY_OUT = (
     "Mend it, or leave such rows out with badRows := 'skip'. If it is meant, use badRows := 'keep'."
@@ -51,9 +51,12 @@ class Screening:
 
     def _refuse_unknown(self, chunk: Chunk) -> None:
         """A model reads its targets in its own way, and would take a new "unknown" for a value."""
-        if self.selection.unknown:
+        if self.known and self.selection.unknown:
+            self.known.check_target(self.selection)
             for target in target_fields(chunk.columns.schema, self.selection):
-                flag_unusable(target, chunk, Problems(chunk.ordinals))
+                flag_infinite(target, chunk, problems := Problems(chunk.ordinals))
+                if target.unknown != self.known.part(target.name).task.fields[0].unknown:
+                    flag_lacking_all([target], chunk, problems)
 
     def _fields(self, chunk: Chunk) -> tuple[list[dict[str, object]], str | None, str | None]:
         schema = chunk.columns.schema
@@ -77,7 +80,13 @@ class Screening:
             return
         rows, counts, _ = samples.of_fields(chunks, names, comm)
         if self.bad_rows == "skip":
-            yield from registry.unusable(fields, rows, self.selection, self.known)
+            for flag in registry.unusable(fields, rows, self.selection, self.known):
+                yield flag
+                flag(rows, problems := Problems(rows.ordinals, keep=True))
+                is_good = ~np.isin(np.arange(len(rows)), list(problems.found))
+                rows, counts = rows.filter(is_good), counts[is_good]
+            if not len(rows):
+                return
         yield from registry.outliers(fields, rows, counts, self.selection, self.units, self.known)
         if weight:
             weights = row_weights(weight, rows, Problems(rows.ordinals))

@@ -11,11 +11,11 @@ from hpcc_dl.communicator import Communicator
 from hpcc_dl.errors import DataError
 from hpcc_dl.preprocessing.pipeline import row_weights, target_fields
 from hpcc_dl.records.columns import Array, as_floats, elements, kind_of
-from hpcc_dl.records.labels import blank_out, is_among
+from hpcc_dl.records.labels import blank_out
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk
-from hpcc_dl.tasks.targets import MISSING, TargetField
+from hpcc_dl.tasks.targets import TargetField, flag_lacking_all
 
 _NAMED = 3
 
@@ -38,8 +38,9 @@ class Skipped:
     def screen(self, chunk: Chunk, selection: Selection) -> Chunk:
         """Drops rows that lack a target or a weight, which are read before anything is encoded."""
         problems, schema = Problems(chunk.ordinals, keep=True), chunk.columns.schema
-        for target in target_fields(schema, selection):
-            flag_unusable(target, chunk, problems)
+        flag_lacking_all(targets := target_fields(schema, selection), chunk, problems)
+        for target in targets:
+            flag_infinite(target, chunk, problems)
         if name := selection.weight_field(schema.names):
             row_weights(name, chunk, problems)
         return chunk.filter(~self.note(chunk, problems.found))
@@ -83,15 +84,11 @@ def summary(
     return sum(counts), [named[ordinal] for ordinal in sorted(named)[: min(_NAMED, sum(counts))]]
 
 
-def flag_unusable(target: TargetField, chunk: Chunk, problems: Problems) -> None:
+def flag_infinite(target: TargetField, chunk: Chunk, problems: Problems) -> None:
     column = blank_out(chunk.column(target.name), target.unknown)
     problems = problems.of_field(target.name)
-    kind, is_missing = kind_of(column.type), np.asarray(column.is_null(nan_is_null=True))
-    if kind == "string":
-        is_missing = is_among(column, [""])
-    problems.flag(is_missing, lambda _: MISSING)
     problems.flag_infinite(column)
-    if kind == "set of number" and pa.types.is_floating(column.type.value_type):
+    if kind_of(column.type) == "set of number" and pa.types.is_floating(column.type.value_type):
         content, lengths = elements(column)
         values = as_floats(content)
         problems.of_elements(lengths).flag(

@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from hpcc_dl.config import loss_name
 from hpcc_dl.data.loader import Batch
 from hpcc_dl.networks.criterion import Criterion
 from hpcc_dl.networks.interface import Link, Network, RowMeasure
 from hpcc_dl.networks.keras_network import loss_function
 from hpcc_dl.preprocessing.pipeline import Preprocessing
-from hpcc_dl.tasks.base import Task
+from hpcc_dl.tasks.base import Part, Task
 
 
 class Objective(Criterion):
@@ -30,7 +31,12 @@ class Objective(Criterion):
         """`reconstructed` names the inputs that are the target, if the batches have none."""
         keras_loss = partial(loss_function, device=device)
         super().__init__(task, TorchOps(device), link, loss, keras_loss, own_loss, smoothing)
-        self._reconstructed = reconstructed
+        self._link: Link | None
+        self._reconstructed, self._named, self._device = reconstructed, loss_name(loss), device
+
+    def of_part(self, part: Part) -> "Objective":
+        """For one of the targets alone, without label smoothing."""
+        return Objective(part.task, (), self._link, part.loss_among(self._named), self._device)
 
     def expected(self, batch: Batch) -> Tensor:
         if batch.weights is not None:
@@ -39,12 +45,12 @@ class Objective(Criterion):
             return batch.targets
         return torch.cat([batch.inputs[name].flatten(1) for name in self._reconstructed], 1)
 
-    def training_losses(self, raw: Tensor, targets: Tensor) -> Tensor:
+    def _tilted_losses(self, raw: Tensor, targets: Tensor) -> Tensor:
         """Members answer a row one after another, and each is judged alone, so that they differ."""
         if (members := len(raw) // len(targets)) <= 1:
-            return super().training_losses(raw, targets)
+            return super()._tilted_losses(raw, targets)
         repeated = torch.stack([targets] * members, 1).flatten(0, 1)
-        return super().training_losses(raw, repeated).view(-1, members).mean(1)
+        return super()._tilted_losses(raw, repeated).unflatten(0, (-1, members)).mean(1)
 
     def hits(self, raw: Tensor, targets: Tensor) -> Tensor | None:
         if len(raw) > len(targets):
@@ -82,6 +88,9 @@ class TorchOps:
 
     def cast(self, values: Tensor, dtype: str) -> Tensor:
         return values.to(getattr(torch, dtype))
+
+    def stop_gradient(self, values: Tensor) -> Tensor:
+        return values.detach()
 
     def one_hot(self, classes: Tensor, width: int) -> Tensor:
         zeros = torch.zeros(len(classes), width, device=classes.device)

@@ -18,6 +18,7 @@ from hpcc_dl.data.loader import Resident, in_order
 from hpcc_dl.errors import listing
 from hpcc_dl.inference import predict
 from hpcc_dl.inference.evaluation import Evaluation, OwnMetrics
+from hpcc_dl.inference.narrowing import NarrowNetwork
 from hpcc_dl.inference.objective import objective_of
 from hpcc_dl.models.combining import task_of
 from hpcc_dl.models.model import Member, Model
@@ -29,7 +30,7 @@ from hpcc_dl.records.columns import Array
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import resolve
 from hpcc_dl.records.source import Chunk, Records
-from hpcc_dl.tasks.base import Answers
+from hpcc_dl.tasks.base import Answers, Task
 from hpcc_dl.tasks.metrics import Metric, Metrics, MetricSet, Outcomes
 
 Encoded = dict[str, Array]  # some rows, as one member's network takes them
@@ -50,12 +51,18 @@ class Scored:
     problems: dict[int, str]  # by position in the chunk; these rows' answers mean nothing
 
 
-def with_threshold(model: Model, threshold: float | None) -> Model:
+def with_threshold(model: Model, threshold: float | None, target: str = "") -> Model:
     if threshold is None:
         return model
-    task_of(model).with_threshold(threshold)  # which refuses a task that has none
+
+    def changed(task: Task) -> Task:
+        return task.with_part(
+            (task.part(target).task if target else task).with_threshold(threshold)
+        )
+
+    changed(task_of(model))  # which refuses a task that has none
     first, *others = model.members  # an ensemble's threshold is its first member's
-    task = first.preprocessing.task.with_threshold(threshold)
+    task = changed(first.preprocessing.task)
     preprocessing = dataclasses.replace(first.preprocessing, tasks=[task])
     first = dataclasses.replace(first, preprocessing=preprocessing)
     return dataclasses.replace(model, members=[first, *others])
@@ -68,6 +75,13 @@ class ReadyMember:
         self.preprocessing, self._device = member.preprocessing, device
         self.network = predict.restore(member, device)
         self.objective = objective_of(self.network, self.preprocessing, loss, device)
+
+    def of_target(self, target: str) -> Self:
+        other, part = copy.copy(self), self.preprocessing.task.part(target)
+        other.preprocessing = dataclasses.replace(self.preprocessing, tasks=[part.task])
+        other.network = NarrowNetwork(self.network, part.outputs)
+        other.objective = self.objective.of_part(part)
+        return other
 
     def outputs(self, inputs: Encoded) -> Array:
         """As the task's `answer` takes them."""
@@ -94,24 +108,54 @@ class ReadyMember:
 
 
 class Scorer:
-    """A model that is ready on its device."""
+    """A model that is ready on its device. With a `target`, it seems to have no other."""
 
     def __init__(self, model: Model, options: EvaluateOptions) -> None:
-        self.task = task_of(with_threshold(model, options.threshold))
+        self.task = task_of(model)
         device = devices.choose(options.device)
         devices.keep_freed_memory()
         loss = model.provenance.options["loss"] if len(model.members) == 1 else None
         self.members = [ReadyMember(member, loss, device) for member in model.members]
-        tasks = [member.preprocessing.task for member in model.members]
-        self._blend = self.task.blend(tasks) if len(tasks) > 1 else itemgetter(0)
-        self._allow_unseen = options.allow_unseen
+        self._by_target: dict[str, list[ReadyMember]] = {}  # which its copies share
+        self._set(None, options.allow_unseen, "")
+        self.whole = copy.copy(self)  # with all its targets
+        self._set(options.threshold, options.allow_unseen, options.target)
 
-    def at(self, threshold: float | None, allow_unseen: str = "") -> Self:
+    @property
+    def is_narrowed(self) -> bool:
+        return len(self.task.fields) < len(self.whole.task.fields)
+
+    def at(self, threshold: float | None, allow_unseen: str = "", target: str = "") -> Self:
         """The same networks, with other options."""
         other = copy.copy(self)
-        other._allow_unseen = allow_unseen
-        other.task = self.task if threshold is None else self.task.with_threshold(threshold)
+        other._set(threshold, allow_unseen, target)
         return other
+
+    def of_one_target(self, wanted: Task | None = None) -> Self:
+        """For a job that cannot take targets of different tasks. By default it is the first."""
+        name = (wanted or self.task).fields[0].name if self.task.parts else ""
+        return self.at(None, self._allow_unseen, name)
+
+    def _set(self, threshold: float | None, allow_unseen: str, target: str) -> None:
+        if target and (part := self.task.part(target)).task is not self.task:
+            if part.name not in self._by_target:
+                self._by_target[part.name] = [own.of_target(part.name) for own in self.members]
+            self.task, self.members = part.task, self._by_target[part.name]
+        self.task = self.task if threshold is None else self.task.with_threshold(threshold)
+        tasks = [member.preprocessing.task for member in self.members]
+        self._blend = self.task.blend(tasks) if len(tasks) > 1 else itemgetter(0)
+        self._allow_unseen = allow_unseen
+
+    def labelled(self, data: Records) -> Records:
+        """Checks the data's target. Of several, it leaves out the rows that lack the chosen one."""
+        if not self.is_narrowed:
+            self.task.check_target(data.selection)
+            return data
+        is_one = len(items(data.selection.target)) == 1
+        (self.task if is_one else self.whole.task).check_target(data.selection)
+        (field,) = self.task.fields
+        kept = (chunk.filter(~field.lacks(chunk)) for chunk in data.chunks)
+        return dataclasses.replace(data, chunks=kept)
 
     def watched(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         """All the rows of one job, which fails if a field's values are nearly all unseen."""
@@ -132,7 +176,7 @@ class Scorer:
 
         Other states can be given the same outcomes, through `also`.
         """
-        self.task.check_target(data.selection)
+        data = self.labelled(data)
         alone = self.members[0] if len(self.members) == 1 else None
         metrics = MetricSet(self.task.metrics() + (alone.own_metrics() if alone else []), wanted)
         found = Evaluation(self.task.name, metrics, self._settled())

@@ -15,7 +15,7 @@ def validate(
     network: Network, objective: Objective, rows: Loader, monitor: str, comm: Communicator
 ) -> Metrics:
     """Gives every worker the loss, the accuracy and the monitored metric."""
-    metrics, found = MetricSet(objective.task.metrics(), ("accuracy", monitor)), {}
+    metrics, found = MetricSet(objective.task.metrics(), ("loss", "accuracy", monitor)), {}
     for outcomes in predict.outcomes(network, objective, rows) if len(rows) else ():
         metrics.add(outcomes)
     for state in pooling.up_a_tree(lambda: serialization.of_arrays(metrics.to_arrays()), comm):

@@ -49,8 +49,8 @@ def describe(records: Records, comm: Communicator = SINGLE_PROCESS) -> list[Fiel
     del sample
     if targets:
         rows = samples.of_fields(chunks, [field.name for field in targets], comm).rows
-        task = registry.infer(targets, [rows], selection, units=None)
-        roles |= {field.name: f"{task.name} target" for field in targets}
+        tasks = zip(targets, registry.task_names(targets, [rows], selection), strict=True)
+        roles |= {field.name: f"{task} target" for field, task in tasks}
     found, unknown = [], unknown_values(schema, selection)
     for field in schema:
         for name in _members(field.name, pa.array([], field.type)):

@@ -19,7 +19,7 @@ def overview(model: Model) -> dict[str, Any]:
     found = dataclasses.asdict(model.provenance)
     found["target"] = ", ".join(field.name for field in task.fields)
     found |= {"performance_metrics": performance(model), "task": task.name}
-    if task.classes:
+    if (task := task.deciding).classes:
         found |= {"classes": task.classes, "threshold": task.legend().get("threshold")}
     return found
 

@@ -102,6 +102,8 @@ class TrainingJob:
         found = replace(found, warnings=skips + found.warnings)
         count, fingerprint = self._fingerprint.of_all(comm)
         roles = {own.selection.weight.strip(): "weight"} if own.selection.weight else {}
+        if exposure := found.preprocessing.task.exposure:
+            roles[exposure.name] = "exposure"
         self._lineage |= {"rows": count, "fingerprint": fingerprint, "other_roles": roles}
         for_gpu = options.device != "cpu" and any(comm.all_gather(devices.gpu_count()))
         return RunSpec(

@@ -6,12 +6,13 @@ from typing import Any
 from hpcc_dl.models.combining import task_of
 from hpcc_dl.models.model import Model, version_of
 from hpcc_dl.preprocessing.features import Feature, Sequence
+from hpcc_dl.tasks.base import Task
 
 
 def inspect(model: Model) -> dict[str, Any]:
     """What the release that made a model did not record is None, or empty."""
     task, provenance = task_of(model), model.provenance
-    threshold = task.legend().get("threshold")
+    threshold = of_task(task)["threshold"]
     features = [feature for member in model.members for feature in member.preprocessing.features]
     roles = dict(pair for feature in features for pair in _roles(feature, feature.name))
     roles |= {field.name: "target" for field in task.fields} | provenance.other_roles
@@ -23,10 +24,7 @@ def inspect(model: Model) -> dict[str, Any]:
     return {
         "version": version_of(model),
         "created": provenance.created or None,
-        "task": task.name,
-        "target": ", ".join(field.name for field in task.fields),
-        "classes": task.classes,
-        "threshold": threshold,
+        **of_task(task),
         "networks": len(model.members),
         "carries_code": model.carries_code,
         "has_summaries": bool(model.summaries),
@@ -40,6 +38,15 @@ def inspect(model: Model) -> dict[str, Any]:
         "fields": [{"field": name, "role": role} for name, role in roles.items()],
         "options": {name: value for name, value in options.items() if value not in (None, "")},
         "libraries": {"hpcc-dl": provenance.runtime, **provenance.libraries},
+    }
+
+
+def of_task(task: Task) -> dict[str, Any]:
+    return {
+        "task": task.name,
+        "target": ", ".join(field.name for field in task.fields),
+        "classes": task.deciding.classes,
+        "threshold": task.deciding.legend().get("threshold"),
     }
 
 

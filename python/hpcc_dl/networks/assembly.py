@@ -121,8 +121,9 @@ class _Graph:
         for field in resolve("targets", targets, fields):
             if field in self._predicted:
                 raise OptionError(f'an earlier head predicts "{field}".')
-            # One unit for each field is the same sum as one wider layer, and joins in any order.
-            layer = self._head({}) if len(fields) == 1 else {"type": "Dense", "units": 1}
+            # A layer for each field is the same sum as one wider layer, and joins in any order.
+            units = len(range(self._task.width)[self._task.part(field).outputs])
+            layer = self._head({}) if len(fields) == 1 else {"type": "Dense", "units": units}
             head = catalog.make(layer, f"head_{fields.index(field) + 1}")
             self._predicted[field] = head(self._values)
 

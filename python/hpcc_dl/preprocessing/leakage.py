@@ -6,6 +6,7 @@ import pyarrow as pa
 from hpcc_dl.preprocessing.encoders.base import Seen
 from hpcc_dl.preprocessing.features import Feature
 from hpcc_dl.preprocessing.keys import FEWEST_ROWS, all_differ
+from hpcc_dl.records import limits
 from hpcc_dl.records.columns import Array, as_floats
 from hpcc_dl.records.labels import distinct_labels
 from hpcc_dl.records.problems import Problems
@@ -45,9 +46,7 @@ def warning(feature: Feature, seen: Seen) -> str | None:
 def _gives_away(column: pa.Array, role: str, targets: Array) -> bool:
     if targets.ndim > 1:
         parts = targets.T[:_MOST_TARGETS]
-        if targets.dtype == bool:
-            return any(_gives_away(column, role, part.astype(int)) for part in parts)
-        return role == "number" and any(_in_step(as_floats(column), part) for part in parts)
+        return any(_gives_part_away(column, role, part.astype(float)) for part in parts)
     counts = np.bincount(targets)
     classes = np.count_nonzero(counts)
     if len(targets) - counts.max() < 5:
@@ -64,6 +63,16 @@ def _gives_away(column: pa.Array, role: str, targets: Array) -> bool:
         return False
     labels, codes = distinct_labels(column)
     return len(np.unique(codes * len(counts) + targets)) == len(labels)
+
+
+def _gives_part_away(column: pa.Array, role: str, values: Array) -> bool:
+    """One of several targets, which some rows may lack. Amounts are scaled, and so never whole."""
+    column, values = column.filter(~np.isnan(values)), values[~np.isnan(values)]
+    if len(values) < FEWEST_ROWS:
+        return False
+    if np.isin(values, np.arange(limits.CLASSES)).all():
+        return _gives_away(column, role, values.astype(int))
+    return role == "number" and _in_step(as_floats(column), values)
 
 
 def _in_step(values: Array, targets: Array) -> bool:

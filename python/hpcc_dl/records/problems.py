@@ -1,6 +1,7 @@
 """Refuses a bad row by its field and number, or keeps its problem for the caller."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -29,6 +30,14 @@ class Problems:
 
     def of_files(self, files: pa.Array | None) -> "Problems":
         return replace(self, files=files)
+
+    @contextmanager
+    def among(self, wanted: Array) -> Iterator["Problems"]:
+        """For only some of the rows."""
+        yield (own := Problems(self.ordinals[wanted], self.keep))
+        places = np.flatnonzero(wanted)
+        for row, message in own.found.items():
+            self._report(int(places[row]), message)
 
     def flag(self, bad: Array, why: Callable[[int], str]) -> None:
         """Reports each value where `bad` is true. `why` words the complaint about one."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from hpcc_dl.config import COUNT_LOSSES
 from hpcc_dl.errors import DataError, OptionError, unknown
-from hpcc_dl.options import COUNT, TEXT, Options, entries, items, one_of, option, whole
+from hpcc_dl.options import COUNT, TEXT, Options, Rule, entries, items, one_of, option, whole
 from hpcc_dl.records import limits
 
 FILE_NAME = "filename"  # the field that names a row's file, as in the platform's BLOB layout
@@ -58,7 +58,11 @@ class Selection(Options):
     weight: str = option("", TEXT, "a field that says how much each row counts")
     roles: str = option("", TEXT, "roles that overrule the inferred ones: 'zip: category; ...'")
     unknown: str = option("", TEXT, "values that mean unknown: 'age: 0, -1; ...', or '*: -1'")
-    task: str | None = option(None, one_of(*TASKS), "the task (default: from the target)")
+    task: str | None = option(
+        None,
+        Rule(str, choices=TASKS, is_list=True),
+        "the task, or each target's (default: from the target)",
+    )
     classes: str = option("", TEXT, "the classes in order; of two, the second is the positive one")
     exposure: str = option("", TEXT, "a field, such as years insured, that the target grows with")
 

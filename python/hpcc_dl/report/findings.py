@@ -68,15 +68,17 @@ class Findings:
     """Of one worker's rows, which may be none. The network runs once over each."""
 
     def __init__(self, model: Model, scorer: Scorer, data: Records) -> None:
+        scorer = scorer.of_one_target()
         self.selection, self._task = data.selection, scorer.task
-        self._is_ensemble = len(model.members) > 1
+        self._is_ensemble, self._is_narrowed = len(model.members) > 1, scorer.is_narrowed
         self.sample = _Lowest("sample", _SAMPLE_ROWS)  # rows drawn at random
         self.worst = _Lowest("worst", _MISTAKES)  # the surest mistakes, or the largest errors
         self.baseline = scorer.task.baseline()
         self.curve = Curve(scorer.task) if scorer.task.fields else None
         self.segments = Segments(scorer, data.selection) if scorer.task.fields else None
-        self.drift = None if why_not(model) else Drift(model, scorer)
-        sampled = replace(data, chunks=self._sampled(data.chunks))
+        self.drift = None if why_not(model) else Drift(model, scorer.whole)
+        labelled = scorer.labelled(replace(data, chunks=self._watched(data.chunks)))
+        sampled = replace(data, chunks=self._sampled(labelled.chunks))
         self.evaluation = scorer.at(None, allow_unseen="*").measure(sampled, also=[self._add])
 
     def to_arrays(self) -> dict[str, Array]:
@@ -95,6 +97,13 @@ class Findings:
         states = self.evaluation, self.sample, self.worst, self.curve, self.segments, self.drift
         return filter(None, states)
 
+    def _watched(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+        """Drift is of every target, and of the rows that lack the chosen one too."""
+        for chunk in filter(len, chunks):
+            yield chunk
+            if self.drift and self._is_narrowed:
+                self.drift.add(chunk)
+
     def _sampled(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         for chunk in filter(len, chunks):
             yield chunk
@@ -111,5 +120,5 @@ class Findings:
             self.segments.add(chunk, rows)
         if self._task.exposure:  # drift compares the rates
             outputs = outputs / self._task.exposures(chunk, Problems(chunk.ordinals))
-        if self.drift:
+        if self.drift and not self._is_narrowed:
             self.drift.add(chunk, None if self._is_ensemble else outputs)

@@ -9,7 +9,7 @@ import numpy as np
 
 from hpcc_dl.config import loss_name
 from hpcc_dl.inference.scorer import Scorer
-from hpcc_dl.models.inspection import inspect
+from hpcc_dl.models.inspection import inspect, of_task
 from hpcc_dl.models.model import Model
 from hpcc_dl.records.columns import Array
 from hpcc_dl.report import charts, dependence, importance, judging, mistakes
@@ -26,8 +26,13 @@ _FIELDS_OF_A_MISTAKE = 5
 
 def render(model: Model, scorer: Scorer, found: Findings | None) -> str:
     """Without findings, the page has only what the model knows of itself."""
-    provenance = model.provenance
-    parts: dict[str, Any] = {"task": scorer.task, "provenance": provenance, "facts": inspect(model)}
+    provenance, scorer, facts = model.provenance, scorer.of_one_target(), inspect(model)
+    if scorer.is_narrowed:
+        others = (
+            field.name for field in scorer.whole.task.fields if field not in scorer.task.fields
+        )
+        facts |= of_task(scorer.task) | {"other_targets": ", ".join(others)}
+    parts: dict[str, Any] = {"task": scorer.task, "provenance": provenance, "facts": facts}
     if history := provenance.history:
         drawn = {name: charts.learning(history, name, provenance.kept_epoch) for name in _CURVES}
         seconds = _seconds(history)

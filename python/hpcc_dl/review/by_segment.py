@@ -51,7 +51,7 @@ class BySegment:
     """The second reading. Its result is that of `evaluate`, with `segments` and `warnings`."""
 
     def __init__(self, model: Model, options: SegmentOptions, cut: str, data: Records) -> None:
-        scorer, self._options = Scorer(model, options), options
+        scorer, self._options = Scorer(model, options).of_one_target(), options
         self._cut = Cut.from_json(json.loads(cut))
         count = len(self._cut.segments)
         self._means, self._groups = Means(scorer.task, options.label), Groups(scorer.task, count)

@@ -145,7 +145,7 @@ def _scorers(models: Sequence[Model], options: EvaluateOptions) -> Iterator[Scor
 
 
 def _check_alike(champion: Task, challenger: Task) -> None:
-    ours, theirs = (listing(f.name.lower() for f in task.fields) for task in (champion, challenger))
+    ours, theirs = (listing(f.name.lower() for f in own.fields) for own in (champion, challenger))
     if not (ours and theirs):
         why = "a reconstruction's errors are on a scale of its own."
     elif ours != theirs:

@@ -131,7 +131,7 @@ class Ranking:
 
 def lift(model: Model, options: LiftOptions, data: Records) -> Ranking:
     """One worker's rows, which may be none."""
-    scorer = Scorer(model, options)
+    scorer = Scorer(model, options).of_one_target()
     curve = Curve(scorer.task, options.label)
     evaluation = scorer.measure(data, wanted=(), also=[curve.add])
 

@@ -137,6 +137,11 @@ def of_predictions(task: Task, outputs: Array, bad_rows: Collection[int] = ()) -
     """None of them depends on a threshold. A row that `score` would refuse has none."""
     is_good = np.asarray(np.isfinite(outputs).all(axis=1))
     is_good[list(bad_rows)] = False
+    for part in task.parts:
+        for own in of_predictions(part.task, part.outputs_in(outputs), bad_rows):
+            yield own._replace(aspect=f"{own.aspect} of {part.name}")
+    if task.parts:
+        return
     for aspect, values, is_coded in (
         ("values", _steady(task.answer(outputs).value), False),
         ("likeliest classes", task.value_columns(outputs), True),

@@ -19,6 +19,7 @@ _ROUNDING = 1e-12  # of sums of weights, by which figures that are equal may dif
 def best_threshold(model: Model, options: ThresholdOptions, data: Records) -> Ranking:
     """One worker's rows, which may be none."""
     scorer = Scorer(model, options)
+    scorer = scorer.of_one_target(scorer.task.deciding)
     if not (task := scorer.task).classes:
         raise OptionError(f"Expected a classifier to find a threshold for, received a {task.name}.")
     if task.positive is None and not options.label:

@@ -9,9 +9,10 @@ import numpy as np
 
 from hpcc_dl.config import GENERAL_LOSSES, SQUARED_LOSSES
 from hpcc_dl.errors import DataError, OptionError
+from hpcc_dl.options import quoted, unquote
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.problems import Problems
-from hpcc_dl.records.selection import Selection
+from hpcc_dl.records.selection import Selection, one_field
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.tasks.baselines import Baseline, OwnMean
 from hpcc_dl.tasks.metrics import Errors, Metric, Outcomes, Pairs
@@ -38,6 +39,46 @@ class KerasLoss(NamedTuple):
     name: str
     function: Callable[..., Tensor]  # of targets and outputs
     takes_logits: bool
+
+
+class Part(NamedTuple):
+    """One of several targets as a task of its own, and where it lies in the whole task's arrays."""
+
+    task: "Task"
+    outputs: slice
+    targets: slice = slice(0)  # among the `expected`; the column before says whether a row has it
+    weight: float = 1.0  # of its loss
+    counts: Sequence[float] = ()  # of its classes, among the training rows
+
+    @property
+    def name(self) -> str:
+        return self.task.fields[0].name
+
+    def is_known(self, targets: Tensor) -> Tensor:
+        return targets[:, self.targets.start - 1]
+
+    def weighed(self, losses: Tensor, targets: Tensor) -> Tensor:
+        return losses * (self.is_known(targets) * self.weight)
+
+    def targets_in(self, targets: Tensor, ops: Ops = None) -> Tensor:
+        """Without `ops`, they are NumPy's."""
+        if not self.task.classes:
+            return targets[:, self.targets]
+        codes = targets[:, self.targets.start]
+        return ops.cast(codes, "int64") if ops else codes.astype(np.int64)
+
+    def outputs_in(self, outputs: Array) -> Array:
+        own = outputs[:, self.outputs]
+        return np.hstack([1 - own, own]) if self.task.positive else own
+
+    def narrow(self, outputs: Tensor) -> Tensor:
+        """The reverse of `outputs_in`."""
+        return outputs[:, 1:] if self.task.positive else outputs
+
+    def loss_among(self, name: str | None) -> str | None:
+        """The loss that the user has named, if it is this target's. Classes keep cross-entropy."""
+        is_open = not self.task.classes and name in self.task.other_losses
+        return name if name and (is_open or self.task.is_own_loss(name, None)) else None
 
 
 class Task(ABC):
@@ -113,7 +154,7 @@ class Task(ABC):
                 return
         raise DataError(
             f'target: the model predicts "{", ".join(names)}", but the data names '
-            f'"{selection.target}".'
+            f'"{selection.target}".' + " To measure one of them, pass target." * (len(names) > 1)
         )
 
     @property
@@ -173,6 +214,33 @@ class Task(ABC):
     def needs_calibration(self, counts: Array) -> bool:
         """Whether `training.calibration` should move the head's bias, given each class's rows."""
         return False
+
+    # Several targets
+
+    @property
+    def parts(self) -> list[Part]:
+        """Its targets, if each has a task and a loss of its own."""
+        return []
+
+    def part(self, target: str) -> Part:
+        """The target of this name, whether or not they share a task."""
+        names = [field.name for field in self.fields]
+        place = names.index(one_field("target", quoted(unquote(target.strip())), names))
+        return self._part(place) if len(names) > 1 else Part(self, slice(self.width))
+
+    def _part(self, place: int) -> Part:
+        raise NotImplementedError
+
+    def with_part(self, task: "Task") -> "Task":
+        """With a changed copy of one `part`'s task."""
+        if task.fields != self.fields:
+            raise OptionError(f"target: expected none, as a {self.name} model's change together.")
+        return task
+
+    @property
+    def deciding(self) -> "Task":
+        """The task whose classes and threshold are shown as the model's."""
+        return self
 
     # The head
 

@@ -108,6 +108,8 @@ class MetricSet:
         for own in (metric.result() for metric in self._metrics if not self.is_empty):
             if "classes" in found and "classes" in own:
                 own["classes"] = list(map(dict.__or__, found["classes"], own["classes"]))
+            if "metrics" in found and "metrics" in own:
+                own["metrics"] = found["metrics"] + own["metrics"]
             found |= own
         return dict(sorted(found.items(), key=lambda item: isinstance(item[1], list)))
 

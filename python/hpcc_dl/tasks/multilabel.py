@@ -13,7 +13,7 @@ from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.retyping import as_flags
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk
-from hpcc_dl.tasks.base import Answers, Ops, RowLoss, Task, Tensor
+from hpcc_dl.tasks.base import Answers, Ops, Part, RowLoss, Task, Tensor
 from hpcc_dl.tasks.baselines import Baseline, LabelShares
 from hpcc_dl.tasks.classification import (
     LEAST_PROBABILITY,
@@ -81,6 +81,10 @@ class Multilabel(Classification):
 
     def with_threshold(self, threshold: float) -> Self:
         return replace(self, threshold=threshold)
+
+    def _part(self, place: int) -> Part:
+        own = slice(place, place + 1)
+        return Part(replace(self, fields=self.fields[own], labels=self.labels[own]), own)
 
     def activate(self, ops: Ops, logits: Tensor) -> Tensor:
         return ops.sigmoid(logits)

@@ -1,6 +1,7 @@
 """Lists the tasks, and finds the one for a stored model or for some target fields."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hpcc_dl.config import COUNT_LOSSES, FitOptions, loss_name
-from hpcc_dl.errors import OptionError, listing
+from hpcc_dl.errors import DataError, OptionError, listing
+from hpcc_dl.options import items
 from hpcc_dl.records.columns import NUMERIC, Array, elements, holds_integers, kind_of
 from hpcc_dl.records.labels import Vocabulary, as_labels
 from hpcc_dl.records.problems import Problems
@@ -20,11 +22,13 @@ from hpcc_dl.tasks.classification import sorted_labels
 from hpcc_dl.tasks.counts import Amounts, Gamma, Poisson, Tweedie
 from hpcc_dl.tasks.multiclass import Multiclass
 from hpcc_dl.tasks.multilabel import Multilabel, flags_in_each
+from hpcc_dl.tasks.multitask.selections import apart
+from hpcc_dl.tasks.multitask.task import Multitask
 from hpcc_dl.tasks.outliers import Outliers, stray_classes
 from hpcc_dl.tasks.reconstruction import Reconstruction
 from hpcc_dl.tasks.regression import Regression
 from hpcc_dl.tasks.single_label import class_names
-from hpcc_dl.tasks.targets import TargetField, as_numbers, is_flag
+from hpcc_dl.tasks.targets import TargetField, as_numbers, flag_lacking_all, is_flag
 
 TASKS: dict[str, type[Task]] = {
     task.name: task for task in (Binary, Multiclass, Multilabel, Regression, Reconstruction)
@@ -37,6 +41,9 @@ _MOST_INTEGER_CLASSES, _ROWS_A_CLASS = 50, 5
 
 def from_json(name: str, stored: dict[str, Any]) -> Task:
     """The reverse of `dataclasses.asdict`."""
+    if "tasks" in stored:
+        tasks = list(map(from_json, items(name), stored["tasks"]))
+        return Multitask(tasks, stored["weights"], stored["counts"])
     read: dict[str, Any] = {"fields": [TargetField(**field) for field in stored["fields"]]}
     if stored.get("exposure"):
         read["exposure"] = TargetField(**stored["exposure"])
@@ -44,7 +51,7 @@ def from_json(name: str, stored: dict[str, Any]) -> Task:
 
 
 def needs_target(selection: Selection) -> bool:
-    return not (selection.task and TASKS[selection.task].accepts([]))
+    return selection.task != Reconstruction.name
 
 
 def wants_numbers(selection: Selection, loss: str | None) -> bool:
@@ -67,6 +74,12 @@ def with_loss(
     loss: str,
 ) -> Selection:
     """States the task that a loss for counts or amounts stands for, if the target can be one."""
+    if len(fields) > 1:
+        each = apart(fields, chunks, selection)
+        is_of_numbers = infer(fields, chunks, selection, units) is Regression if not each else False
+        names = [own.task or Multiclass.name for own in each] or [Regression.name] * is_of_numbers
+        names = [loss if name == Regression.name else name for name in names]
+        return replace(selection, task=", ".join(names)) if names else selection
     kinds = [field.kind for field in fields]
     if selection.task not in (None, Regression.name) or selection.classes:
         return selection
@@ -78,10 +91,30 @@ def with_loss(
     return replace(selection, task=loss)
 
 
+def fit(
+    fields: list[TargetField], chunks: list[Chunk], selection: Selection, units: int | None
+) -> Task:
+    """`units` is the network's own output size, where it states one."""
+    tasks = []
+    for field, own in zip(fields, apart(fields, chunks, selection), strict=False):
+        rows = _with_target(field, chunks)
+        tasks.append(fit([field], rows, with_positive_class([field], rows, own, None), None))
+    if tasks:
+        return Multitask.of(tasks)
+    return infer(fields, chunks, selection, units).fit(fields, chunks, selection, units)
+
+
+def task_names(fields: list[TargetField], chunks: list[Chunk], selection: Selection) -> list[str]:
+    """Each target's task, whatever faults their values may have."""
+    pairs = zip(fields, apart(fields, chunks, selection), strict=False)
+    each = [infer([field], chunks, own, None).name for field, own in pairs]
+    return each or [infer(fields, chunks, selection, None).name] * len(fields)
+
+
 def infer(
     fields: list[TargetField], chunks: list[Chunk], selection: Selection, units: int | None
 ) -> type[Task]:
-    """`units` is the network's own output size, where it states one."""
+    """The one task that the fields share."""
     if not fields and needs_target(selection):
         raise OptionError("target: expected the field to predict, or the task reconstruction.")
     task = TASKS[selection.task] if selection.task else _likely(fields, chunks, selection, units)
@@ -123,6 +156,14 @@ def outliers(
     known: Task | None,
 ) -> list[Outliers]:
     """Finds the targets that look like mistakes. `known` is a model's task, if there is one."""
+    each = [replace(selection, task=None, classes="")] * len(known.parts) if known else []
+    if each := each if known else apart(fields, [rows], selection):
+        found = []
+        for field, own in zip(fields, each, strict=True):
+            has, part = ~field.lacks(rows), known and known.part(field.name).task
+            if has.any():
+                found += outliers([field], rows.filter(has), counts[has], own, None, part)
+        return found
     if isinstance(known, Regression):
         return list(known.outliers(rows, counts))
     kinds = [field.kind for field in fields]
@@ -140,9 +181,14 @@ def unusable(
     fields: list[TargetField], rows: Chunk, selection: Selection, known: Task | None
 ) -> list[Outliers]:
     """Finds the targets that are bad only for this task, so that they can be skipped."""
-    if not known and (selection.exposure or selection.task in COUNT_LOSSES):
-        known = infer(fields, [rows], selection, None).fit(fields, [rows], selection, None)
-    return [known.expected] if isinstance(known, Amounts) else []
+    each = [] if known else apart(fields, [rows], selection, are_whole=True)
+    if len(fields) > 1 and not (each or (known and known.parts)):
+        return [partial(flag_lacking_all, [field]) for field in fields]
+    tasks = [part.task for part in known.parts] or [known] if known else []
+    for field, own in zip(fields, [] if known else each or [selection], strict=False):
+        if own.exposure or own.task in COUNT_LOSSES:
+            tasks.append(infer([field], [rows], own, None).fit([field], [rows], own, None))
+    return [partial(_flag_unusable, task) for task in tasks if isinstance(task, Amounts)]
 
 
 def check_same_task(task: Task, selection: Selection) -> None:
@@ -150,9 +196,10 @@ def check_same_task(task: Task, selection: Selection) -> None:
     task.check_target(selection)
     if selection.exposure and not task.exposure:
         raise OptionError("exposure: the starting model has none. Train a new model.")
-    if selection.task == Regression.name and isinstance(task, Amounts):
-        return
-    if selection.task and TASKS[selection.task].predicts != task.predicts:
+    tasks, names = [part.task for part in task.parts] or [task], items(selection.task or "")
+    names = [Binary.name] if task.parts and names == [Multilabel.name] else names
+    names = names * len(tasks) if len(names) == 1 else names
+    if names and (len(names) != len(tasks) or not all(map(_could_be, tasks, names))):
         raise OptionError(
             f"task: expected {task.name}, which is the starting model's, received {selection.task}."
         )
@@ -161,8 +208,8 @@ def check_same_task(task: Task, selection: Selection) -> None:
 def check_one_task(
     heads: list[list[str]], fields: list[TargetField], chunks: list[Chunk], selection: Selection
 ) -> None:
-    """Several heads share one loss, so a class among them would be learnt as a number."""
-    if len(heads) < 2 or selection.task:
+    """A head of a few whole numbers may be meant as classes, but would be learnt as a number."""
+    if len(heads) < 2 or selection.task or apart(fields, chunks, selection):
         return
     names = [field.name for field in fields]
 
@@ -182,8 +229,24 @@ def check_one_task(
         found = listing(f'{kind} for "{head}"' for head, kind in tasks.items())
         raise OptionError(
             "The network's heads: expected all of them to predict numbers, or all of them flags, "
-            f"received {found}. Train a model for each, or give the task regression."
+            f"received {found}. Give the task regression, or a task for each target."
         )
+
+
+def _with_target(field: TargetField, chunks: list[Chunk]) -> list[Chunk]:
+    if rows := list(filter(len, (chunk.filter(~field.lacks(chunk)) for chunk in chunks))):
+        return rows
+    raise DataError(f'Field "{field.name}": expected a target, but no row has it.')
+
+
+def _flag_unusable(task: Task, chunk: Chunk, problems: Problems) -> None:
+    with problems.among(has := ~task.fields[0].lacks(chunk)) as own:
+        task.expected(chunk.filter(has), own)
+
+
+def _could_be(task: Task, name: str) -> bool:
+    is_amount = name == Regression.name and isinstance(task, Amounts)
+    return is_amount or TASKS[name].predicts == task.predicts
 
 
 def _stray_classes(

@@ -13,7 +13,7 @@ from hpcc_dl.records.columns import NUMERIC, Array, elements
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk
-from hpcc_dl.tasks.base import Answers, Blend, KerasLoss, Ops, RowLoss, Task, Tensor
+from hpcc_dl.tasks.base import Answers, Blend, KerasLoss, Ops, Part, RowLoss, Task, Tensor
 from hpcc_dl.tasks.baselines import Baseline
 from hpcc_dl.tasks.metrics import Outcomes
 from hpcc_dl.tasks.outliers import Beyond, Outliers, wild_values
@@ -81,6 +81,10 @@ class Regression(Task):
 
     def unscaled(self) -> Self:
         return replace(self, means=[0.0] * self.width, deviations=[1.0] * self.width)
+
+    def _part(self, place: int) -> Part:
+        own = slice(place, place + 1)
+        return Part(Regression(self.fields[own], self.means[own], self.deviations[own]), own)
 
     def loss(self, ops: Ops, logits: Tensor, targets: Tensor) -> Tensor:
         return ops.mean(ops.square(logits - targets), 1)

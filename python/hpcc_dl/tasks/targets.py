@@ -15,7 +15,7 @@ from hpcc_dl.records.columns import (
     elements,
     kind_of,
 )
-from hpcc_dl.records.labels import blank_out
+from hpcc_dl.records.labels import blank_out, is_among
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.retyping import as_kind, as_matrix
 from hpcc_dl.records.source import Chunk
@@ -40,6 +40,13 @@ class TargetField:
 
     def read_all(self, chunks: list[Chunk]) -> pa.Array:
         return pa.concat_arrays([self.read(chunk) for chunk in chunks])
+
+    def lacks(self, chunk: Chunk) -> Array:
+        """Which rows have no value."""
+        column = blank_out(chunk.column(self.name), self.unknown)
+        if kind_of(column.type) == "string":
+            return is_among(column, [""])
+        return np.asarray(column.is_null(nan_is_null=True))
 
     def read_numbers(self, chunk: Chunk, problems: Problems, width: int) -> Array:
         """One column of float64, or `width` of them for a set. None is missing or infinite."""
@@ -76,6 +83,12 @@ class TargetField:
         column = blank_out(as_kind(kind, chunk.column(self.name), problems), self.unknown)
         problems.flag_infinite(column)
         return column
+
+
+def flag_lacking_all(fields: list[TargetField], chunk: Chunk, problems: Problems) -> None:
+    if fields:
+        is_lacking = np.all([field.lacks(chunk) for field in fields], axis=0)
+        problems.of_field(fields[0].name).flag(is_lacking, lambda _: MISSING)
 
 
 def as_numbers(column: pa.Array) -> Array:

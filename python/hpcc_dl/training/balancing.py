@@ -12,6 +12,7 @@ from hpcc_dl.communicator import Communicator
 from hpcc_dl.data import pooling
 from hpcc_dl.data.loader import Loader
 from hpcc_dl.inference import predict
+from hpcc_dl.inference.narrowing import NarrowLoader, NarrowNetwork
 from hpcc_dl.inference.objective import Objective
 from hpcc_dl.networks.interface import Network
 from hpcc_dl.tasks.base import Task
@@ -21,9 +22,16 @@ def balanced(
     network: Network, objective: Objective, loaders: Sequence[Loader], comm: Communicator
 ) -> Task:
     """The task, with its predictions scaled to suit these rows. Every worker calls it together."""
+    task = objective.task
+    for part in task.parts:
+        own = [NarrowLoader(loader, part) for loader in loaders]
+        head, aim = NarrowNetwork(network, part.outputs), objective.of_part(part)
+        task = task.with_part(balanced(head, aim, own, comm))
+    if not task.keeps_total:
+        return task
     totals = np.zeros(2)
     for loader in filter(len, loaders):
         for rows in predict.outcomes(network, objective, loader):
             totals += rows.weights @ np.hstack([rows.targets, rows.outputs])
     actual, predicted = pooling.summed(totals, comm).tolist()
-    return objective.task.times(actual / predicted if actual else 1.0)
+    return task.times(actual / predicted if actual else 1.0)

@@ -43,8 +43,7 @@ def fit_task(
         return earlier.preprocessing.task.with_new_classes(chunks, selection)
     fields, units = target_fields(chunks[0].columns.schema, selection), blueprint.outputs
     registry.check_one_task(blueprint.heads, fields, chunks, selection)
-    kind = registry.infer(fields, chunks, selection, units)
-    return kind.fit(fields, chunks, selection, units), []
+    return registry.fit(fields, chunks, selection, units), []
 
 
 def fit_inputs(

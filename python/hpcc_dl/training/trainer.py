@@ -184,7 +184,7 @@ def train(
     if spec.statistics.calibrates and gives_log_odds:
         calibration.calibrate(network, objective, [training, validation], comm)
 
-    if preprocessing.task.keeps_total:
+    if preprocessing.task.keeps_total or preprocessing.task.parts:
         is_split = spec.statistics.training_rows < spec.statistics.rows
         task = balancing.balanced(network, objective, [training, *[validation] * is_split], comm)
         preprocessing = dataclasses.replace(preprocessing, tasks=[task])

@@ -107,8 +107,8 @@ def _inspect(asked: _Asked) -> dict[str, Any]:
 
 
 def _threshold(asked: _Asked) -> Model:
-    threshold = EvaluateOptions.of(asked.options).threshold
-    return with_threshold(asked.model(), threshold)
+    options = EvaluateOptions.of(asked.options)
+    return with_threshold(asked.model(), options.threshold, options.target)
 
 
 _JOBS: dict[str, Callable[[_Asked], Model | dict[str, Any] | None]] = {

@@ -60,7 +60,7 @@ def answer(caller: Caller, request: dict[str, Any], running_jobs: Callable[[], i
     if options.wanted == "overview":
         caller.say(Kind.RESULT, loaded.overview)
         return
-    scorer = loaded.scorer.at(options.threshold, options.allow_unseen)
+    scorer = loaded.scorer.at(options.threshold, options.allow_unseen, options.target)
     work = _work(scorer, options)
     for chunk in scorer.watched(_chunks(caller)):
         devices.share_cores(running_jobs())

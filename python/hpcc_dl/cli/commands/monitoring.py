@@ -15,7 +15,7 @@ def register(commands: flags.Commands) -> None:
     drift = _command(commands, "drift", "compare rows with those that a model was trained on")
     drift.add_argument("file", type=Path, help="rows, which need no labels")
     drift.add_argument("--allow-code", action="store_true", help="let a model's source run")
-    flags.add(drift, "predicting", EvaluateOptions, without=["threshold", "allow_unseen"])
+    flags.add(drift, "predicting", EvaluateOptions, without=["threshold", "allow_unseen", "target"])
     jobs.add_reading_flags(drift)
     drift.set_defaults(run=_drift)
 

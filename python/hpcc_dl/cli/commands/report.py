@@ -16,6 +16,7 @@ def register(commands: flags.Commands) -> None:
     parser.add_argument("file", type=Path, nargs="?", help="labelled rows to measure it on")
     parser.add_argument("--out", type=Path, required=True, help="where to write the page")
     parser.add_argument("--weight", help="a field that says how much each row counts")
+    parser.add_argument("--target", help="which of several targets (default: the first)")
     parser.add_argument("--allow-code", action="store_true", help="let a model's source run")
     jobs.add_reading_flags(parser)
     parser.set_defaults(run=_report)
@@ -31,6 +32,6 @@ def _report(arguments: argparse.Namespace) -> None:
     paths.check_writable(arguments.out, [arguments.model, arguments.file])
     model, selection = runs.load(arguments.model, arguments), flags.read(arguments, Selection)
     data = open_records(arguments.file, arguments, selection, model) if arguments.file else None
-    scorer = Scorer(model, EvaluateOptions())
+    scorer = Scorer(model, EvaluateOptions(target=selection.target))
     found = findings.Findings(model, scorer, data) if data else None
     write_whole(arguments.out, page.render(model, scorer, found).encode())

@@ -95,9 +95,9 @@ def _classes(targets: Array) -> Iterator[Array]:
     if targets.ndim == 1:
         yield targets
         return
-    for part in targets.T[np.argsort(-targets.std(axis=0), kind="stable")[:_MOST_TARGETS]]:
-        for cut in np.unique(np.quantile(part := part.astype(float), [0.1, 0.5, 0.9])):
-            yield (part > cut if cut < part.max() else part >= cut).astype(np.int64)
+    for part in targets.T[np.argsort(-np.nanstd(targets, axis=0), kind="stable")[:_MOST_TARGETS]]:
+        for cut in np.unique(np.nanquantile(part := part.astype(float), [0.1, 0.5, 0.9])):
+            yield (part > cut if cut < np.nanmax(part) else part >= cut).astype(np.int64)
 
 
 def _chances(which: Array, classes: Array, counts: Array, sizes: Array) -> Array:

@@ -1,0 +1,1 @@
+"""Several targets in one network, each with a task of its own."""
