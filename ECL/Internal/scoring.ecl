@@ -12,12 +12,20 @@ EXPORT scoring := MODULE
         REAL8 confidence;
         SET OF REAL8 outputs;
         UTF8 problem;
-        UTF8 detail;        // the row's reasons as JSON, or the version of a model that is kept
+        UTF8 detail;        // the row's reasons or interval as JSON, or the version of a model that is kept
     END;
 
     SHARED reasonsRec := RECORD
         REAL8 baseline;
         DATASET({UTF8 field; REAL8 effect}) reasons {XPATH('reasons')};
+    END;
+
+    SHARED intervalRec := RECORD
+        REAL8 low;
+        REAL8 high;
+        SET OF REAL8 lows {XPATH('lows')};
+        SET OF REAL8 highs {XPATH('highs')};
+        SET OF UTF8 classes {XPATH('classes')};
     END;
 
     SHARED STREAMED DATASET(answerRec) embeddedScore(
@@ -84,6 +92,11 @@ EXPORT scoring := MODULE
         PROJECT(answers(parts, blocks, options + json.text('wanted', 'reasons')),
                 TRANSFORM({answerRec - detail; reasonsRec},
                           SELF := LEFT, SELF := FROMJSON(reasonsRec, IF(LEFT.detail = U8'', U8'{}', LEFT.detail))));
+
+    EXPORT intervals(DATASET(types.modelPart) parts, DATASET(types.np) blocks, UTF8 options) :=
+        PROJECT(answers(parts, blocks, options),
+                TRANSFORM({answerRec - detail; intervalRec},
+                          SELF := LEFT, SELF := FROMJSON(intervalRec, IF(LEFT.detail = U8'', U8'{}', LEFT.detail))));
 
     EXPORT DATASET(types.oneHot) oneHots(DATASET(types.modelPart) parts, DATASET(types.np) blocks, STRING allowUnseen) :=
         PROJECT(answers(parts, blocks, json.text('wanted', 'one_hot') + json.text('allow_unseen', allowUnseen)),

@@ -9,8 +9,8 @@ IMPORT $.^.Internal.storage;
  *
  * @param name       The model's logical file name, or one that a package map defines.
  * @param allowCode  Lets a model from model.custom run the Python source that it carries.
- * @return           A model for model.score, predict, explain and features. It has the version,
- *                   task, classes, threshold and wuid of a data_types.trainedModel.
+ * @return           A model for model.score, predict, explain, interval and features. It has the
+ *                   version, task, classes, threshold and wuid of a data_types.trainedModel.
  */
 EXPORT serve(STRING name, BOOLEAN allowCode = FALSE) := MODULE
 #IF(__TARGET_PLATFORM__ = 'roxie')

@@ -271,6 +271,15 @@ class ScoreOptions(EvaluateOptions):
     )
 
 
+@dataclass(frozen=True)
+class IntervalOptions(ScoreOptions):
+    interval: float | None = option(
+        None,
+        Rule(float, "a coverage above 0 and below 1, such as 0.9", lambda share: 0 < share < 1),
+        "adds low and high, or a set of classes, that hold this share of the true values",
+    )
+
+
 def loss_name(given: str | None) -> str | None:
     """Checks the name of a loss."""
     if given is None:

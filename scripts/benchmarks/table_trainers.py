@@ -36,11 +36,10 @@ class Split:
         return np.unique(self.training[self.target])
 
 
-def ours(split: Split, network: str = "", **options: Any) -> np.ndarray:
+def our_model(split: Split, network: str = "", **options: Any) -> tuple[Any, Any]:
+    """Also gives the held-out rows, ready to score."""
     import pyarrow as pa
 
-    from hpcc_dl.config import EvaluateOptions
-    from hpcc_dl.inference.scorer import Scorer
     from hpcc_dl.records.source import Chunk
     from making import fit, records
 
@@ -55,9 +54,17 @@ def ours(split: Split, network: str = "", **options: Any) -> np.ndarray:
         roles="; ".join(f"{name}: category" for name in split.categorical),
         task="regression" if split.is_regression else None,
     )
-    scorer = Scorer(fit(data, network, **options), EvaluateOptions())
     (rows,) = arrow(split.held_out.drop(columns=split.target)).to_batches()
-    outputs = scorer.score(Chunk.at(1, rows)).answers.outputs
+    return fit(data, network, **options), Chunk.at(1, rows)
+
+
+def ours(split: Split, network: str = "", **options: Any) -> np.ndarray:
+    from hpcc_dl.config import EvaluateOptions
+    from hpcc_dl.inference.scorer import Scorer
+
+    model, rows = our_model(split, network, **options)
+    scorer = Scorer(model, EvaluateOptions())
+    outputs = scorer.score(rows).answers.outputs
     if split.is_regression:
         return outputs[:, 0]
     return outputs[:, [scorer.task.labels.index(str(label)) for label in split.classes]]

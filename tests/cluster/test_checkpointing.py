@@ -210,7 +210,8 @@ def test_a_stored_checkpoint_still_resumes(training, checkpoint_root, version, f
     assert history(model, "epoch") == [1, 2, 3]
     assert history(model, "loss")[0] == pytest.approx(first_loss)
     for name, weight in checkpoints.from_bytes(stored).state.best_weights.items():
-        assert model.member.weights[name] == pytest.approx(weight.numpy(), abs=0.02)
+        scale = model.provenance.logit_scale if weight.shape[-1] == 3 else 1  # the last layer's
+        assert model.member.weights[name] / scale == pytest.approx(weight.numpy(), abs=0.02)
 
 
 @pytest.mark.parametrize("split", [{"split": s, "split_by": "a"} for s in ("grouped", "time")])
@@ -222,7 +223,9 @@ def test_many_rows_that_resume_from_format_1_keep_their_split(training, monkeypa
     )
     of_arrays = serialization.of_arrays
 
-    def in_format_1(arrays, facts):
+    def in_format_1(arrays, facts=None):
+        if facts is None:  # not a checkpoint
+            return of_arrays(arrays)
         del facts["state"]["pools_targets"]
         return of_arrays(arrays, facts | {"format": 1})
 

@@ -87,7 +87,8 @@ def test_the_model_is_the_average_of_each_step_s_weights_and_statistics():
 @pytest.mark.parametrize("patience", [None, 9])
 def test_validation_measures_the_average(patience):
     options = {"epochs": 4, "learning_rate": 0.05, "weight_average": 0.9, "patience": patience}
-    model = fit(rows(), mlp(4), validation=rows(), **options)
+    # A loss that is named is not calibrated afterwards.
+    model = fit(rows(), mlp(4), validation=rows(), loss="categorical_crossentropy", **options)
     assert evaluate(model, rows())["loss"] == pytest.approx(history(model, "validation_loss")[-1])
 
 

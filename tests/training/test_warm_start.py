@@ -83,7 +83,7 @@ def test_two_classes_become_four_and_keep_their_places_and_their_odds(described)
     )
     logits = np.log(outputs(unbounded(first), rows))
     means = logits.mean(axis=1, keepdims=True)
-    expected = softmax(np.hstack([logits, means, means]), axis=1)
+    expected = softmax(np.hstack([logits, means, means]) * grown.provenance.logit_scale, axis=1)
     np.testing.assert_allclose(outputs(unbounded(grown), rows), expected, atol=1e-5)
 
 

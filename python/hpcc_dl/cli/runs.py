@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,9 +19,10 @@ from hpcc_dl.cli.paths import check_writable, read_text, rereadable, training_in
 from hpcc_dl.cli.terminal import Terminal
 from hpcc_dl.cluster import environment, sharding
 from hpcc_dl.cluster.rendezvous import World
-from hpcc_dl.config import FitOptions, ScoreOptions
+from hpcc_dl.config import FitOptions, IntervalOptions
 from hpcc_dl.disk import write_whole
 from hpcc_dl.errors import ModelError, OptionError
+from hpcc_dl.inference.intervals import Intervals
 from hpcc_dl.inference.scorer import Scored, Scorer
 from hpcc_dl.jobs import fit, results
 from hpcc_dl.jobs.describe import describe as describe_fields
@@ -73,8 +75,11 @@ def evaluate(arguments: argparse.Namespace) -> None:
 
 
 def score(arguments: argparse.Namespace) -> None:
-    model, options = load(arguments.model, arguments), flags.read(arguments, ScoreOptions)
-    scorer = Scorer(model, options)
+    model, options = load(arguments.model, arguments), flags.read(arguments, IntervalOptions)
+    scorer, keep = Scorer(model, options), options.bad_rows == "keep"
+    if options.interval and arguments.one_hot:
+        raise OptionError("--interval: expected it without --one-hot, which prints only the class.")
+    intervals = Intervals(scorer, options.interval) if options.interval else None
     features = [feature for member in model.members for feature in member.preprocessing.features]
     pictures = {feature.name.lower() for feature in features if feature.role == "image"}
 
@@ -88,14 +93,16 @@ def score(arguments: argparse.Namespace) -> None:
     def batches() -> Iterator[pa.RecordBatch]:
         for chunk in scorer.watched(chunks()):
             verbatim = verbatims.popleft()
-            scored = scorer.score(chunk, options.bad_rows == "keep")
+            scored, more = (
+                intervals.score(chunk, keep) if intervals else (scorer.score(chunk, keep), {})
+            )
             if arguments.one_hot:
                 one_hot = scorer.task.one_hot(scored.answers.outputs).astype(np.int8)
                 yield pa.record_batch({"class": _lists(one_hot, _bad(scored))})
             else:
                 names = enumerate(verbatim.schema.names)
                 shown = verbatim.select([i for i, name in names if name.lower() not in pictures])
-                yield _with_answers(shown, scored, arguments.prefix)
+                yield _with_answers(shown, scored, more, arguments.prefix)
 
     files.write_csv(batches(), sys.stdout)
 
@@ -149,8 +156,12 @@ def load(path: Path, arguments: argparse.Namespace) -> stored.Model:
         raise ModelError(f"{path}: {error}") from error
 
 
-def _with_answers(rows: pa.RecordBatch, scored: Scored, prefix: str) -> pa.RecordBatch:
-    own, names = rows.schema.names, [prefix + name for name in _ADDED]
+def _with_answers(
+    rows: pa.RecordBatch, scored: Scored, more: dict[str, Any], prefix: str
+) -> pa.RecordBatch:
+    if scored.answers.outputs.shape[1] == 1:  # when these would only repeat low and high
+        more = {name: values for name, values in more.items() if name not in ("lows", "highs")}
+    own, names = rows.schema.names, [prefix + name for name in (*_ADDED, *more)]
     for name in {name.lower() for name in own} & {name.lower() for name in names}:
         raise OptionError(
             f'The file already has a column "{name}". Use --prefix, as in --prefix dl_.'
@@ -162,6 +173,7 @@ def _with_answers(rows: pa.RecordBatch, scored: Scored, prefix: str) -> pa.Recor
         pa.array(confidence, mask=bad),
         _lists(outputs, bad),
         pa.array([scored.problems.get(row) for row in range(len(bad))], pa.string()),
+        *(pa.array(values, mask=bad) for values in more.values()),
     ]
     return pa.RecordBatch.from_arrays([*rows.columns, *added], [*own, *names])
 

@@ -1,7 +1,7 @@
 """Runs a network without training it."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import starmap
 
 import numpy as np
@@ -52,6 +52,12 @@ def outcomes(
     network: Network, objective: Objective, loader: Loader, with_raw: bool = False
 ) -> Iterator[Outcomes]:
     """A batch at a time. A loader may reuse its memory, so what is kept must be copied."""
+    return outcomes_of(raw_outputs(network, loader), objective, with_raw)
+
+
+def outcomes_of(
+    batches: Iterable[tuple[Tensor, Batch]], objective: Objective, with_raw: bool = False
+) -> Iterator[Outcomes]:
 
     def measured(raw: Tensor, batch: Batch) -> list[Tensor]:
         targets = objective.expected(batch)
@@ -59,7 +65,7 @@ def outcomes(
         weights = torch.ones_like(losses) if batch.weights is None else batch.weights
         return [objective.outputs(raw), targets, losses, weights, *[raw] * with_raw]
 
-    for tensors in prefetch.to_host(starmap(measured, raw_outputs(network, loader))):
+    for tensors in prefetch.to_host(starmap(measured, batches)):
         found = Outcomes(*(tensor.numpy() for tensor in tensors))
         found = found._replace(weights=found.weights.astype(np.float64), expected=found.targets)
         yield objective.task.observed(found)

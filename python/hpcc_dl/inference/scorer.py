@@ -73,7 +73,7 @@ class ReadyMember:
 
     def __init__(self, member: Member, loss: str | None, device: torch.device) -> None:
         self.preprocessing, self._device = member.preprocessing, device
-        self.network = predict.restore(member, device)
+        self.network, self.intervals = predict.restore(member, device), member.intervals
         self.objective = objective_of(self.network, self.preprocessing, loss, device)
 
     def of_target(self, target: str) -> Self:

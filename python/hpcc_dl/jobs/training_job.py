@@ -101,6 +101,10 @@ class TrainingJob:
             found.preprocessing.task.check_target(rows.selection)
         found = replace(found, warnings=skips + found.warnings)
         count, fingerprint = self._fingerprint.of_all(comm)
+        if start_from and found.training_rows < found.rows:
+            found = replace(
+                found, may_be_known=_knows(start_from, found.rows, fingerprint, options)
+            )
         roles = {own.selection.weight.strip(): "weight"} if own.selection.weight else {}
         if exposure := found.preprocessing.task.exposure:
             roles[exposure.name] = "exposure"
@@ -206,9 +210,12 @@ class TrainingJob:
             replace(worker, listener=SilentListener(worker.listener.abandon)),
             goes_on=lambda epoch: epoch.epoch < kept,
             at_end=at_end,
+            logit_scale=model.provenance.logit_scale,
         )
         rows = again.provenance.training_rows
-        return with_provenance(replace(model, members=again.members), training_rows=rows)
+        # No row is held out now. The first run's errors stand in for these, which are no larger.
+        member = replace(again.member, intervals=model.member.intervals)
+        return with_provenance(replace(model, members=[member]), training_rows=rows)
 
     def _new_warnings(self, worker: Worker) -> list[str]:
         warnings = [warning for held in self._held for warning in held.warnings(worker.comm)]
@@ -239,6 +246,15 @@ def check_request(
         framework = frameworks.on_backend(member.framework, member.network, backend)
         start_from = replace(start_from, members=[replace(member, framework=framework)])
     return options, start_from
+
+
+def _knows(earlier: Model, rows: int, fingerprint: str, options: FitOptions) -> bool:
+    """Whether it was given these very rows, and did not hold out the same ones."""
+    was = earlier.provenance
+    if was.fingerprint != fingerprint:
+        return not was.fingerprint and was.training_rows == rows  # the first release kept none
+    split = ("seed", "split", "split_by", "validation_share")
+    return was.training_rows >= rows or any(was.options[n] != getattr(options, n) for n in split)
 
 
 @contextmanager

@@ -11,6 +11,11 @@ from hpcc_dl.models.model import PREDICTION, Member, Model, made_now, version_of
 from hpcc_dl.records.columns import NUMERIC, Array
 from hpcc_dl.tasks.base import Task
 
+_UNMEASURED = (
+    "its weights are an average, whose errors were never measured. Use model.ensemble, or train it "
+    "further with startFrom."
+)
+
 
 def ensemble(models: Sequence[Model], workunit: str = "") -> Model:
     """A model that answers with the mean of its members' answers."""
@@ -41,7 +46,8 @@ def average(models: Sequence[Model], workunit: str = "") -> Model:
     weights = {
         name: _mean([model.member.weights[name] for model in models]) for name in first.weights
     }
-    mean = _made_of(models, [dataclasses.replace(first, weights=weights)], workunit)
+    member = dataclasses.replace(first, weights=weights, intervals={"why_not": _UNMEASURED})
+    mean = _made_of(models, [member], workunit)
     of_fields = [summary for summary in mean.summaries if summary["field"] != PREDICTION]
     return dataclasses.replace(mean, summaries=of_fields)
 

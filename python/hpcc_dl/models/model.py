@@ -45,6 +45,7 @@ class Member:
     preprocessing: Preprocessing
     weights: dict[str, Array]
     framework: str = "keras"
+    intervals: dict[str, Any] = field(default_factory=dict)  # from `inference.intervals.calibrate`
 
     @property
     def carries_code(self) -> bool:
@@ -77,6 +78,7 @@ class Provenance:
     rows: int = 0  # of the records that it was given, with any that were held out or skipped
     fingerprint: str = ""  # of those records
     other_roles: dict[str, str] = field(default_factory=dict)  # of fields such as the weight
+    logit_scale: float = 1.0  # by which calibration multiplied a classifier's logits
 
 
 @dataclass(frozen=True)
@@ -135,6 +137,7 @@ def to_bytes(model: Model) -> bytes:
                     "outputs": {"target": [preprocessing.task.width]},
                     "preprocessing": preprocessing.to_json(),
                     "weights": name,
+                    "intervals": member.intervals,
                 }
             )
         manifest = {
@@ -183,6 +186,7 @@ def _read(stored: bytes) -> Model:
                     Preprocessing.from_json(member["preprocessing"]),
                     safetensors.numpy.load(archive.read(member["weights"])),
                     member["framework"],
+                    dict(member.get("intervals", {})),
                 )
                 for member in manifest["members"]
             ]

@@ -29,6 +29,9 @@ _MOST_BINS_A_ROW, _MOST_VALUES_A_ROW = 4_096, 512  # a wide table has less for e
 _CATEGORY_PRIOR = 30.0  # against the sum of all the rows' losses
 _STRONGEST_PRIOR = 0.005  # against their mean: more, and embeddings vanish before they are of use
 _FEW_ROWS, _ROWS_TO_SPARE, _MANY_ROWS = 2_000, 10_000, 200_000
+_FEW_EDGES, _BY_RANK = 32, 0.2
+_RATE, _LEAST_RATE = 0.01, 0.002
+_RARE_ROWS_A_BATCH, _LARGEST_BATCH, _LEAST_STEPS_AN_EPOCH = 16, 4_096, 16
 
 
 class Scale(NamedTuple):
@@ -36,6 +39,7 @@ class Scale(NamedTuple):
 
     rows: int  # to train on
     for_gpu: bool
+    rare_share: float = 0.0  # of the rows outside the commonest class, if those are rare
 
 
 ANY_SCALE = Scale(_FEW_ROWS, for_gpu=False)  # to check a description by, before there are rows
@@ -66,6 +70,11 @@ def with_recipe(options: FitOptions, scale: Scale, is_validated: bool) -> FitOpt
         epochs = min(50, math.ceil(steps * batch_size / scale.rows))
         patience = max(3, epochs // 4) if is_validated else None
         options = options.with_defaults(epochs=epochs, patience=patience)
+        # Muon's steps are of one size, so batches that hardly meet a rare class would only wander.
+        if 0 < (met := batch_size * scale.rare_share / _RARE_ROWS_A_BATCH) < 1:
+            most = min(_LARGEST_BATCH, scale.rows / _LEAST_STEPS_AN_EPOCH, batch_size / met)
+            batch_size = max(batch_size, 2 ** round(math.log2(most)))
+            options = options.with_defaults(learning_rate=max(_LEAST_RATE, _RATE * math.sqrt(met)))
     options = options.with_defaults(batch_size=batch_size, warmup=0.03)
     if options.backend != "tensorflow" and options.strategy != "server":
         options = options.with_defaults(weight_average=0.97)
@@ -73,7 +82,7 @@ def with_recipe(options: FitOptions, scale: Scale, is_validated: bool) -> FitOpt
         return options
     # Over a long run, the same decay would make the network forget its earlier batches.
     decay = min(0.1, 200 / steps)
-    return options.with_defaults(optimizer="muon", learning_rate=0.01, weight_decay=decay)
+    return options.with_defaults(optimizer="muon", learning_rate=_RATE, weight_decay=decay)
 
 
 def refits(options: FitOptions, scale: Scale) -> bool:
@@ -84,7 +93,7 @@ def refits(options: FitOptions, scale: Scale) -> bool:
 
 
 def bins(scale: Scale, most: int = 0, width: int = 0) -> list[Layer]:
-    return [{"type": "bins", "bins": Bins(most, width, scale.rows)}]
+    return [{"type": "bins", "bins": Bins(most, width, scale.rows, scale.rare_share > 0)}]
 
 
 @dataclass(frozen=True)
@@ -94,12 +103,15 @@ class Bins:
     most: int
     width: int
     rows: int
+    splits_tails: bool = False
 
     def of_numbers(self, values: KerasTensor, name: str, edges: list[list[float]]) -> KerasTensor:
         """A learnt function of each number, which is a straight line within each of its bins."""
         most = self.most or max(4, _MOST_BINS_A_ROW // len(edges))
         width = self.width or max(2, min(_WIDTH, _MOST_VALUES_A_ROW // len(edges)))
-        slopes, offsets = _ramps(edges, most)
+        slopes, offsets = _ramps(
+            list(map(_with_tails, edges)) if self.splits_tails else edges, most
+        )
         ramps = layers.EinsumDense(
             SPREAD,
             slopes.shape,
@@ -137,6 +149,17 @@ def members(
     if values.shape[1:-1] != (members,):
         raise ValueError(f"Expected flat rows, or those of {members} members.")
     return layers.EinsumDense(APART, (members, units), activation, "ko", first, name=name)(values)
+
+
+def _with_tails(edges: list[float]) -> list[float]:
+    """As many edges, spaced more by value than by rank, for a rare class.
+
+    Every bin learns at one pace, so bins of equal rows level out in the tails, where its rows are.
+    """
+    if len(edges) <= _FEW_EDGES:
+        return edges
+    ranks, values = np.linspace(0, 1, len(edges)), np.subtract(edges, edges[0]) / np.ptp(edges)
+    return list(np.interp(ranks, _BY_RANK * ranks + (1 - _BY_RANK) * values, edges).tolist())
 
 
 def _ramps(edges: list[list[float]], most: int) -> np.ndarray:

@@ -15,6 +15,7 @@ from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Selection, one_field
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.tasks.baselines import Baseline, OwnMean
+from hpcc_dl.tasks.conformal import Conformal
 from hpcc_dl.tasks.metrics import Errors, Metric, Outcomes, Pairs
 from hpcc_dl.tasks.targets import TargetField
 
@@ -211,9 +212,9 @@ class Task(ABC):
         """A copy that predicts so many times as much, if it `keeps_total`."""
         raise NotImplementedError
 
-    def needs_calibration(self, counts: Array) -> bool:
-        """Whether `training.calibration` should move the head's bias, given each class's rows."""
-        return False
+    def rare_shares(self, counts: Array) -> list[float]:
+        """Each class's share, given its rows, if all but one are rare. Otherwise nothing."""
+        return []
 
     # Several targets
 
@@ -344,6 +345,10 @@ class Task(ABC):
     def metrics_like(self, other: Any) -> list[str]:
         """Those that mean the same for another task that has the same target."""
         return [name for name in self.monitors if name in other.monitors]
+
+    def conformal(self) -> Conformal | None:
+        """How its intervals are calibrated and made, if it has any."""
+        return None
 
     # Ensembles
 

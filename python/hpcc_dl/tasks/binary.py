@@ -13,8 +13,6 @@ from hpcc_dl.tasks.multiclass import Multiclass
 from hpcc_dl.tasks.single_label import SingleLabel
 from hpcc_dl.tasks.spelling import is_first_positive
 
-_RARE_SHARE = 0.05
-
 
 class Binary(SingleLabel):
     name = "binary"
@@ -41,10 +39,6 @@ class Binary(SingleLabel):
 
     def with_threshold(self, threshold: float) -> Self:
         return replace(self, threshold=threshold)
-
-    def needs_calibration(self, counts: Array) -> bool:
-        share = counts[1] / counts.sum()
-        return bool(0 < share < _RARE_SHARE or 1 - _RARE_SHARE < share < 1)
 
     def head(self, units: int | None, activation: str | None) -> tuple[int, str | None]:
         units = units or (1 if activation == "sigmoid" else 2)

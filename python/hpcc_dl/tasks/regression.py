@@ -15,6 +15,7 @@ from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.tasks.base import Answers, Blend, KerasLoss, Ops, Part, RowLoss, Task, Tensor
 from hpcc_dl.tasks.baselines import Baseline
+from hpcc_dl.tasks.conformal import Conformal, Ranges
 from hpcc_dl.tasks.metrics import Outcomes
 from hpcc_dl.tasks.outliers import Beyond, Outliers, wild_values
 from hpcc_dl.tasks.targets import TargetField
@@ -116,6 +117,9 @@ class Regression(Task):
 
     def restore(self, outputs: Array) -> Array:
         return outputs * np.array(self.deviations) + np.array(self.means)
+
+    def conformal(self) -> Conformal:
+        return Ranges(self.restore)
 
     @property
     def scale(self) -> object:

@@ -27,8 +27,11 @@ from hpcc_dl.tasks.classification import (
     spelt_as,
     stated_classes,
 )
+from hpcc_dl.tasks.conformal import ClassSets, Conformal
 from hpcc_dl.tasks.metrics import Confusion, Metric
 from hpcc_dl.tasks.targets import MISSING, TargetField
+
+_RARE_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -104,6 +107,10 @@ class SingleLabel(Classification):
             weights[place] = POSITIVE.parse(f"the weight of {label}", text)
         return replace(self, weights=weights)
 
+    def rare_shares(self, counts: Array) -> list[float]:
+        are_rare = 1 - _RARE_SHARE < counts.max() / counts.sum() < 1
+        return list((counts.clip(min=1) / counts.sum()).tolist()) if are_rare else []
+
     @property
     def class_weights(self) -> list[float] | None:
         return None if set(self.weights) == {1} else self.weights
@@ -160,6 +167,9 @@ class SingleLabel(Classification):
 
     def metrics(self) -> list[Metric]:
         return [*super().metrics(), Confusion(self.labels, self.decide)]
+
+    def conformal(self) -> Conformal:
+        return ClassSets(self.labels)
 
     def why_not_with(self, other: Self) -> None:
         return None

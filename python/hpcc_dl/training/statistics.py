@@ -50,8 +50,9 @@ class Statistics:
     training_rows: int
     rows: int  # with those that are held out
     mean_weight: float
-    calibrates: bool  # whether the task wants its probabilities calibrated after training
+    rare_shares: list[float]  # of each class, if all but one are rare
     warnings: list[str]
+    may_be_known: bool = False  # whether a starting model may have trained on the held-out rows
 
     def shard(self, chunks: list[Chunk], selection: Selection) -> Shard:
         return Shard(chunks, selection, self.held_out, self.mean_weight)
@@ -121,7 +122,7 @@ def compute_statistics(
         training_rows=int(training.sum()),
         rows=int(counts.sum()),
         mean_weight=float(weights[0] / training.sum()),
-        calibrates=task.needs_calibration(counts.sum(0)),
+        rare_shares=task.rare_shares(counts.sum(0)),
         warnings=warnings + remarks + advice,
     )
 

@@ -15,7 +15,7 @@ from hpcc_dl.data.augmentation import Augmentation
 from hpcc_dl.data.loader import Loader
 from hpcc_dl.data.sampler import Sampler
 from hpcc_dl.errors import OptionError
-from hpcc_dl.inference import fixed_features
+from hpcc_dl.inference import fixed_features, intervals
 from hpcc_dl.inference.objective import Objective, objective_of
 from hpcc_dl.models.model import Member, Model, Provenance
 from hpcc_dl.networks import build, description, frameworks, lone_rows, tabular
@@ -25,6 +25,7 @@ from hpcc_dl.preprocessing.pipeline import Preprocessing
 from hpcc_dl.progress import Epoch, Listener, SilentListener
 from hpcc_dl.tasks.base import Task
 from hpcc_dl.training import balancing, calibration, memory, warm_start, weights
+from hpcc_dl.training.calibration import Calibration
 from hpcc_dl.training.fast_paths import FastPaths
 from hpcc_dl.training.loop import Loop
 from hpcc_dl.training.replica import Replica
@@ -54,7 +55,8 @@ class RunSpec:
 
     @property
     def scale(self) -> tabular.Scale:
-        return tabular.Scale(self.statistics.training_rows, self.for_gpu)
+        rare_share = 1 - max(self.statistics.rare_shares, default=1)
+        return tabular.Scale(self.statistics.training_rows, self.for_gpu, rare_share)
 
     @property
     def blueprint(self) -> description.Blueprint:
@@ -136,8 +138,12 @@ def train(
     save: Callable[[State], None] | None = None,
     goes_on: Callable[[Epoch], bool] = lambda _: True,
     at_end: AtEnd | None = None,
+    logit_scale: float = 1.0,
 ) -> Model:
-    """Every worker calls this together. The first one's model is the run's."""
+    """Every worker calls this together. The first one's model is the run's.
+
+    `logit_scale` is what validation rows chose in an earlier run like this, which now has none.
+    """
     network, preprocessing = built.network, spec.statistics.preprocessing
     comm, device, listener = worker.comm, worker.device, worker.listener
     if not network.parameters():
@@ -155,6 +161,8 @@ def train(
     lone_rows.check_batch_size(network, batch_size, is_tensorflow)
     memory.check(network, min(batch_size, training_rows), len(workers), device)
     objective = objective_of(network, preprocessing, options.loss, device, options.label_smoothing)
+    if not spec.start_from:
+        calibration.start_at(network, options, spec.statistics.rare_shares)
     weights.broadcast(network, comm)  # one seed gives other weights on another kind of device
     training, validation = (worker.monitored(s) for s in _loaders(spec, built, rows, worker))
     if len(workers) > 1:
@@ -175,20 +183,17 @@ def train(
         with fast_paths.in_force():
             kept_epoch = Loop(replica, step.run, sampler, validation, save).run(goes_on)
 
-    if options.label_smoothing:
-        unsmoothed = objective_of(network, preprocessing, options.loss, device)
-        calibration.sharpen(network, unsmoothed, validation if validation_rows else training, comm)
-    has_two_sigmoids = network.link == "sigmoid" and network.layers[-1].shape != [1]
-    # Two sigmoids, or a loss of the user's choosing, do not give log-odds.
-    gives_log_odds = not (options.loss or network.own_loss or has_two_sigmoids)
-    if spec.statistics.calibrates and gives_log_odds:
-        calibration.calibrate(network, objective, [training, validation], comm)
-
+    unsmoothed = objective_of(network, preprocessing, options.loss, device)
+    head = Calibration(network, unsmoothed, training, validation, comm)
+    logit_scale = head.run(options, spec.statistics.rare_shares, bool(spec.start_from), logit_scale)
     if preprocessing.task.keeps_total or preprocessing.task.parts:
         is_split = spec.statistics.training_rows < spec.statistics.rows
         task = balancing.balanced(network, objective, [training, *[validation] * is_split], comm)
         preprocessing = dataclasses.replace(preprocessing, tasks=[task])
         objective = objective_of(network, preprocessing, options.loss, device)
+    calibrated = intervals.SEEN_BEFORE
+    if not spec.statistics.may_be_known:
+        calibrated = intervals.calibrate(network, objective, preprocessing.feeds, validation, comm)
     if at_end:
         at_end(network, objective, training, validation)
 
@@ -207,10 +212,13 @@ def train(
         layout=spec.layout,
         workunit=spec.workunit,
         workers=workers,
+        logit_scale=logit_scale,
         origin=earlier.provenance.origin if earlier else f"seed {options.seed}",
     )
     arrays = {name: weight.detach().cpu().numpy() for name, weight in network.state().items()}
-    member = Member(spec.description, built.stored, preprocessing, arrays, built.framework)
+    member = Member(
+        spec.description, built.stored, preprocessing, arrays, built.framework, calibrated
+    )
     return Model([member], provenance)
 
 

@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hpcc_dl import devices
-from hpcc_dl.config import EvaluateOptions, ScoreOptions
+from hpcc_dl.config import EvaluateOptions, IntervalOptions
 from hpcc_dl.embed import wire
 from hpcc_dl.embed.wire import Kind
 from hpcc_dl.inference.explainer import Explained, Explainer
+from hpcc_dl.inference.intervals import Intervals
 from hpcc_dl.inference.scorer import Scored, Scorer
 from hpcc_dl.jobs import results
 from hpcc_dl.models import model as stored
@@ -26,7 +27,7 @@ from hpcc_dl.worker.caller import Caller, SentModel
 
 
 @dataclass(frozen=True)
-class _Options(ScoreOptions):
+class _Options(IntervalOptions):
     wanted: str = option(
         "scores", one_of("scores", "one_hot", "features", "reasons", "overview"), "the answers"
     )
@@ -119,11 +120,17 @@ def _work(scorer: Scorer, options: _Options) -> Callable[[Chunk], tuple[Scored, 
     """What gives a chunk's answers, with any details of each row's as JSON."""
     keep = options.bad_rows == "keep"
     explainer = Explainer(scorer) if options.wanted == "reasons" else None
+    intervals = Intervals(scorer, options.interval) if options.interval else None
 
     def work(chunk: Chunk) -> tuple[Scored, list[str]]:
         if explainer:
             explained = explainer.explain(chunk, keep, has_defaults=True)
             return explained.scored, _reasons(explained, explainer.fields, options.most)
+        if intervals:
+            scored, added = intervals.score(chunk, keep, has_defaults=True)
+            rows = (dict(zip(added, row, strict=True)) for row in zip(*added.values(), strict=True))
+            # FROMJSON garbles the escapes of an emoji.
+            return scored, [json.dumps(row, ensure_ascii=False) for row in rows]
         if options.wanted == "features":
             return scorer.features(chunk, options.layer, keep, has_defaults=True), []
         scored = scorer.score(chunk, keep, has_defaults=True)

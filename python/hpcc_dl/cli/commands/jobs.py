@@ -6,7 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from hpcc_dl.cli import flags
-from hpcc_dl.config import FitOptions, ScoreOptions
+from hpcc_dl.config import FitOptions, IntervalOptions
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.review.settings import SegmentOptions
 from hpcc_dl.tuning.settings import SearchOptions
@@ -39,7 +39,7 @@ def register(commands: flags.Commands) -> None:
     score = _command(commands, "score", "print rows with their predictions, as CSV")
     score.add_argument("--prefix", default="", help="put before the name of each added column")
     score.add_argument("--one-hot", action="store_true", help="print only each row's one-hot class")
-    flags.add(score, "scoring", ScoreOptions)
+    flags.add(score, "scoring", IntervalOptions)
 
     describe = _command(commands, "describe", "show how each field would be read")
     flags.add(describe, "fields", Selection)

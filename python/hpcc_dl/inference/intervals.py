@@ -1,0 +1,151 @@
+"""Calibrates intervals on the validation rows, and adds them to scored rows.
+
+`tasks.conformal` has the arithmetic.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hpcc_dl.communicator import Communicator
+from hpcc_dl.data import pooling
+from hpcc_dl.data.loader import Loader, widen
+from hpcc_dl.data.streaming import slices
+from hpcc_dl.errors import OptionError
+from hpcc_dl.inference import predict
+from hpcc_dl.inference.objective import Objective
+from hpcc_dl.inference.scorer import Encoded, Scored, Scorer
+from hpcc_dl.networks.interface import Network
+from hpcc_dl.preprocessing.encoders.base import Feed
+from hpcc_dl.preprocessing.splits import random_keys
+from hpcc_dl.records import serialization
+from hpcc_dl.records.columns import Array
+from hpcc_dl.records.problems import Problems
+from hpcc_dl.records.source import Chunk
+from hpcc_dl.tasks.conformal import Fields, HeldOut, Stored
+from hpcc_dl.tasks.metrics import Outcomes
+
+_MOST_ROWS, _MOST_OUTPUTS, _MOST_COLUMNS = 20_000, 2**22, 128
+_KINDS = ("numbers", "ids", "flags")  # of the feeds that a width can follow
+_NO_ROWS = (
+    "it was trained with no validation rows to calibrate them on. Train it with a validationShare "
+    "above 0, or give it validation rows."
+)
+SEEN_BEFORE: Stored = {
+    "why_not": "the model that it started from was trained on its validation rows. Give it other "
+    "rows to validate on."
+}
+_NOT_TRAINED_HERE = (
+    "it was imported, or trained by a release that had none. Train it again, with validation rows."
+)
+
+
+def calibrate(
+    network: Network,
+    objective: Objective,
+    feeds: Mapping[str, Feed],
+    validation: Loader,
+    comm: Communicator,
+) -> Stored:
+    """What a model stores for its intervals. Every worker calls this together."""
+    if (conformal := objective.task.conformal()) is None:
+        return {}
+    most = min(_MOST_ROWS, _MOST_OUTPUTS // objective.task.width)
+    share = most / max(1, sum(comm.all_gather(len(validation))))
+    own = _measured(network, objective, feeds, validation, share)
+    messages = comm.gather(serialization.of_arrays(own) if own else b"")
+    stored: Stored = {"why_not": _NO_ROWS}
+    if parts := [serialization.arrays_in(message)[0] for message in messages if message]:
+        rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        order = np.argsort(rows.pop("ordinals"))
+        if len(order := order[rows["weights"][order] > 0]):
+            rows = {name: values[order] for name, values in rows.items()}
+            fields = Fields(rows.pop("fields"), _are_codes(feeds))
+            stored = conformal.fit(HeldOut(fields, **rows))
+    return dict(pooling.of_first(stored, comm))
+
+
+class Intervals:
+    """Scores rows with an interval each. Making it checks that the model can give them."""
+
+    def __init__(self, scorer: Scorer, coverage: float) -> None:
+        if (conformal := scorer.task.conformal()) is None:
+            raise OptionError(
+                "interval: expected a model that predicts numbers or one class a row, received a "
+                f"{scorer.task.name} model."
+            )
+        self._scorer, self._coverage, self._conformal = scorer, coverage, conformal
+        self._stored = [member.intervals for member in scorer.members]
+        for number, stored in enumerate(self._stored, 1):
+            if why := stored.get("why_not") if stored else _NOT_TRAINED_HERE:
+                whose = f"the ensemble's member {number}" if len(self._stored) > 1 else "the model"
+                raise OptionError(f"interval: {whose} has none, since {why}")
+            self._conformal.tail(stored, coverage)
+
+    def score(
+        self, chunk: Chunk, keep_bad_rows: bool = False, has_defaults: bool = False
+    ) -> tuple[Scored, dict[str, Any]]:
+        """Also gives the fields to add, each with a value for each row."""
+        scorer, problems = self._scorer, Problems(chunk.ordinals, keep_bad_rows)
+        encoded = scorer.encode_known(chunk, problems, has_defaults)
+        scored = (
+            scorer.answer(scorer.outputs(encoded), problems) if len(chunk) else scorer.score(chunk)
+        )
+        fields = [
+            _fields(member.preprocessing.feeds, inputs, len(chunk))
+            for member, inputs in zip(scorer.members, encoded, strict=True)
+        ]
+        outputs = np.nan_to_num(scored.answers.outputs, posinf=0, neginf=0)  # a bad row's
+        members = list(zip(self._stored, fields, strict=True))
+        return scored, self._conformal.apply(members, outputs, self._coverage)
+
+
+@torch.no_grad()
+def _measured(
+    network: Network, objective: Objective, feeds: Mapping[str, Feed], rows: Loader, share: float
+) -> dict[str, Array]:
+    """That share of this worker's rows, drawn by their ordinals, with what the network says."""
+    drawn = [
+        part.start + np.flatnonzero(random_keys(rows.ordinals[part], 0, epoch=1) / 2.0**64 <= share)
+        for part in slices(len(rows))
+    ]
+    if not sum(map(len, drawn)):
+        return {}
+    positions, size = np.concatenate(drawn), predict.batch_size(network)
+    fields, outcomes = [], []
+    for pending in rows.batches(np.split(positions, range(size, len(positions), size))):
+        batch = pending.made()
+        fields.append(_side_by_side((batch.inputs[n] for n in _followed(feeds)), pending.rows))
+        raw = network.forward(batch.inputs, training=False)
+        # Copied, as a loader may reuse its memory.
+        outcomes += [
+            o.at(np.arange(len(raw))) for o in predict.outcomes_of([(raw, batch)], objective)
+        ]
+    found = Outcomes.joined(outcomes)
+    return {
+        "ordinals": rows.ordinals[positions],
+        "fields": np.concatenate(fields),
+        **{name: getattr(found, name) for name in ("outputs", "targets", "weights")},
+    }
+
+
+def _followed(feeds: Mapping[str, Feed]) -> dict[str, Feed]:
+    return {name: feed for kind in _KINDS for name, feed in feeds.items() if feed.kind == kind}
+
+
+def _are_codes(feeds: Mapping[str, Feed]) -> list[bool]:
+    followed = _followed(feeds).values()
+    return [f.is_embedded for f in followed for _ in range(f.network_shape[0])][:_MOST_COLUMNS]
+
+
+def _side_by_side(inputs: Iterable[Tensor], rows: int) -> Array:
+    parts = [values[:, :_MOST_COLUMNS].float().cpu() for values in inputs]
+    return torch.cat([torch.zeros(rows, 0), *parts], 1)[:, :_MOST_COLUMNS].numpy()
+
+
+def _fields(feeds: Mapping[str, Feed], encoded: Encoded, rows: int) -> Fields:
+    inputs = (widen(torch.tensor(encoded[name]), feed) for name, feed in _followed(feeds).items())
+    return Fields(_side_by_side(inputs, rows), _are_codes(feeds))
