@@ -11,16 +11,17 @@
  * @param device       auto, cpu or gpu.
  * @param seconds      Fails the call if it takes longer than this.
  * @param allowUnseen  Fields whose values may nearly all be new. '*' also answers a row with none known.
+ * @param target       Which of several targets. It is needed if their tasks differ.
  * @return             The rows that model.score gives, with these fields added:
  *                     REAL8 low and high, the range round a regression's `value`;
  *                     SET OF REAL8 lows and highs, the range round each of its `outputs`;
  *                     SET OF UTF8 classes, a classifier's set, the likeliest first.
  */
 EXPORT interval(trained, records, coverage, prefix = '\'\'', badRows = '\'\'', device = '\'\'',
-                seconds = -2147483648, allowUnseen = '\'\'') := FUNCTIONMACRO
+                seconds = -2147483648, allowUnseen = '\'\'', target = '\'\'') := FUNCTIONMACRO
     IMPORT #$.^.Internal AS dlInternal;
     LOCAL dlOptions := dlInternal.scoring.usual(badRows, device, seconds, allowUnseen) +
-                       dlInternal.json.number('interval', coverage);
+                       dlInternal.json.number('interval', coverage) + dlInternal.json.text('target', target);
     LOCAL dlRows := NOFOLD(records);
     LOCAL dlAnswers := dlInternal.scoring.intervals(trained.parts, dlInternal.pack(dlRows, U8''), dlOptions);
     RETURN dlInternal.withAnswers(dlRows, dlAnswers, prefix,

@@ -43,8 +43,8 @@ def classes(rows, seed):
 NEW, NOISE = noisy(8_000, 1)
 
 
-def added(model, columns, coverage=0.9):
-    scorer = Scorer(stored.from_bytes(stored.to_bytes(model)), EvaluateOptions())
+def added(model, columns, coverage=0.9, target=""):
+    scorer = Scorer(stored.from_bytes(stored.to_bytes(model)), EvaluateOptions(target=target))
     return intervals.Intervals(scorer, coverage).score(Chunk.at(1, pa.record_batch(columns)))[1]
 
 
@@ -114,6 +114,26 @@ def test_each_number_of_a_target_has_its_own_range():
     covered = (found["lows"] <= truth) & (truth <= found["highs"])
     assert covered.mean(0) == pytest.approx(0.9, abs=0.025)
     assert np.mean(found["highs"], 0)[1] == pytest.approx(5_000 + 164.5, abs=15)
+    assert added(model, new, target="Z")["high"] == pytest.approx(np.array(found["highs"])[:, 1])
+
+
+def test_targets_of_different_tasks_are_each_calibrated_on_the_rows_that_have_them():
+    def both(rows, seed):
+        columns, _ = noisy(rows, seed)
+        luck = np.random.default_rng(seed + 9).logistic(size=rows)
+        return columns | {"sign": np.where(2 * columns["a"] > luck, "up", "down")}
+
+    columns = both(8_000, 0)
+    lacking = pa.array(columns["y"], mask=np.arange(8_000) % 2 == 0)
+    model = fit(records(columns | {"y": lacking}, target="sign, y"), NETWORK, **QUICK)
+
+    new = both(8_000, 1)
+    ranges, sets = added(model, new, target="y"), added(model, new, target="sign")["classes"]
+    covered = (ranges["low"] <= new["y"]) & (new["y"] <= ranges["high"])
+    assert covered.mean() == pytest.approx(0.9, abs=0.025)
+    assert np.mean(list(map(list.__contains__, sets, new["sign"]))) == pytest.approx(0.9, abs=0.02)
+    with pytest.raises(OptionError, match="Pass target"):
+        added(model, new)
 
 
 def test_amounts_that_are_mostly_zero_reach_zero_and_go_no_lower():

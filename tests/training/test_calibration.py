@@ -79,6 +79,16 @@ def test_a_rare_class_is_calibrated_alike_on_two_workers_and_on_resuming(tmp_pat
     assert (weights(resumed) == weights(alone)).all()
 
 
+def test_a_rare_class_beside_another_target_has_as_many_positives_as_it_expects():
+    rows, _ = payments(10_000, 0)
+    options = {"epochs": 1, "batch_size": 256}
+
+    model = fit(records(rows, target="event, age"), mlp(8), **options)
+
+    expected = score(model, rows, target="event").answers.value.sum()
+    assert expected == pytest.approx(rows["event"].sum(), rel=0.01)
+
+
 def noisy_classes(rows, seed):
     rng = np.random.default_rng(seed)
     points = rng.normal(size=(10, rows))

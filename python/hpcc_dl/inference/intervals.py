@@ -14,18 +14,20 @@ from hpcc_dl.communicator import Communicator
 from hpcc_dl.data import pooling
 from hpcc_dl.data.loader import Loader, widen
 from hpcc_dl.data.streaming import slices
-from hpcc_dl.errors import OptionError
+from hpcc_dl.errors import OptionError, listing
 from hpcc_dl.inference import predict
+from hpcc_dl.inference.narrowing import NarrowLoader, NarrowNetwork
 from hpcc_dl.inference.objective import Objective
 from hpcc_dl.inference.scorer import Encoded, Scored, Scorer
 from hpcc_dl.networks.interface import Network
+from hpcc_dl.options import quoted
 from hpcc_dl.preprocessing.encoders.base import Feed
 from hpcc_dl.preprocessing.splits import random_keys
 from hpcc_dl.records import serialization
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.source import Chunk
-from hpcc_dl.tasks.conformal import Fields, HeldOut, Stored
+from hpcc_dl.tasks.conformal import Fields, HeldOut, Stored, of_target
 from hpcc_dl.tasks.metrics import Outcomes
 
 _MOST_ROWS, _MOST_OUTPUTS, _MOST_COLUMNS = 20_000, 2**22, 128
@@ -51,8 +53,12 @@ def calibrate(
     comm: Communicator,
 ) -> Stored:
     """What a model stores for its intervals. Every worker calls this together."""
+    each = {}
+    for part in objective.task.parts:
+        head, aim = NarrowNetwork(network, part.outputs), objective.of_part(part)
+        each[part.name] = calibrate(head, aim, feeds, NarrowLoader(validation, part), comm)
     if (conformal := objective.task.conformal()) is None:
-        return {}
+        return {"targets": each} if each else {}
     most = min(_MOST_ROWS, _MOST_OUTPUTS // objective.task.width)
     share = most / max(1, sum(comm.all_gather(len(validation))))
     own = _measured(network, objective, feeds, validation, share)
@@ -72,6 +78,8 @@ class Intervals:
     """Scores rows with an interval each. Making it checks that the model can give them."""
 
     def __init__(self, scorer: Scorer, coverage: float) -> None:
+        if names := listing(part.name for part in scorer.task.parts):
+            raise OptionError(f"interval: each target has its own. Pass target, as one of {names}.")
         if (conformal := scorer.task.conformal()) is None:
             raise OptionError(
                 "interval: expected a model that predicts numbers or one class a row, received a "
@@ -79,6 +87,9 @@ class Intervals:
             )
         self._scorer, self._coverage, self._conformal = scorer, coverage, conformal
         self._stored = [member.intervals for member in scorer.members]
+        if scorer.is_narrowed:
+            part = scorer.whole.task.part(quoted(scorer.task.fields[0].name))
+            self._stored = [of_target(stored, part.name, part.outputs) for stored in self._stored]
         for number, stored in enumerate(self._stored, 1):
             if why := stored.get("why_not") if stored else _NOT_TRAINED_HERE:
                 whose = f"the ensemble's member {number}" if len(self._stored) > 1 else "the model"

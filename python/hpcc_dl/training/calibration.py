@@ -3,7 +3,7 @@
 That keeps the order of the rows, and goes wherever the weights go, such as into an export.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -15,6 +15,7 @@ from hpcc_dl.config import FitOptions
 from hpcc_dl.data import pooling
 from hpcc_dl.data.loader import Loader
 from hpcc_dl.inference import predict
+from hpcc_dl.inference.narrowing import NarrowLoader, NarrowNetwork
 from hpcc_dl.inference.objective import Objective
 from hpcc_dl.networks.interface import Network
 from hpcc_dl.records.columns import Array
@@ -57,6 +58,12 @@ class Calibration:
 
         After a warm start the network may know the validation rows, so it is never made surer.
         """
+        for part in () if self.network.own_loss else self.objective.task.parts:
+            head, aim = NarrowNetwork(self.network, part.outputs), self.objective.of_part(part)
+            training, held_out = (NarrowLoader(r, part) for r in (self.training, self.validation))
+            own = replace(options, loss=part.loss_among(options.loss))
+            shares = part.task.rare_shares(np.array(part.counts))
+            Calibration(head, aim, training, held_out, self.comm).run(own, shares, is_warm, 1.0)
         if (bias := self.network.output_bias) is None or not self.objective.task.classes:
             return 1.0
         is_plain = _gives_log_odds(self.network, options)

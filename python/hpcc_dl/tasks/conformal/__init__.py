@@ -134,6 +134,13 @@ class ClassSets(Conformal):
         return {"classes": [labels[row[:n]].tolist() for row, n in zip(ranked, sizes, strict=True)]}
 
 
+def of_target(stored: Stored, name: str, outputs: slice) -> Stored:
+    """What a model with several targets has stored for one. Numbers alone are stored together."""
+    if "numbers" in stored:
+        return stored | {"numbers": stored["numbers"][outputs]}
+    return dict(stored["targets"][name]) if "targets" in stored else stored
+
+
 def _levels(count: int) -> Array:
     """As log-odds, from the least of so many rows to the greatest."""
     return np.linspace(-math.log(count), math.log(count), _LEVELS)

@@ -29,7 +29,6 @@ from hpcc_dl.tasks.targets import flag_lacking_all
 class Multitask(Task):
     predicts = "several targets"
     meaning = "Each target's outputs, end to end. Two classes have one: the second's probability."
-    why_no_intervals = "each of its targets has its own. Pass target."
     endings = ("linear",)
     own_losses = other_losses = ()  # `Criterion` gives each target its own
     why_endings = ", each of which gets an activation of its own"
