@@ -11,7 +11,7 @@ from hpcc_dl.config import EvaluateOptions
 from hpcc_dl.inference import predict
 from hpcc_dl.inference.scorer import Scorer
 from hpcc_dl.models.model import from_bytes, to_bytes, with_provenance
-from hpcc_dl.report import dependence, judging
+from hpcc_dl.report import charts, dependence, judging
 from hpcc_dl.report.findings import Findings
 from hpcc_dl.review.drift import Drift
 from making import fit, mlp, records
@@ -60,7 +60,7 @@ def test_it_opens_with_what_the_model_is_and_ends_with_its_layers(model):
     assert "learning rate 0.03" in shown.facts["Options"]
     assert len(shown.images["Ranking and calibration"]) == 4
     assert list(shown.rows)[-2:] == ["Where the time went", "Layers"]
-    assert (shown.rows["Worst segments"], shown.rows["Drift"][1][-1]) == ([], "Steady")
+    assert (shown.rows["Worst segments"], shown.rows["Drift"][1][1]) == ([], "Steady")
 
 
 def test_it_names_a_planted_segment_and_a_planted_drift(model):
@@ -73,7 +73,7 @@ def test_it_names_a_planted_segment_and_a_planted_drift(model):
     ((*segment, said, actual, _),) = shown.rows["Worst segments"][1:]
     assert (segment, actual) == (["region", "C", f"{len(truth):,}"], f"{truth.mean():.1%}")
     assert f"Where region is C, it predicts {said} and the truth is {actual}." in shown.warnings
-    assert [row[0] for row in shown.rows["Drift"] if row[-1].startswith("Drifted")] == ["age"]
+    assert [row[0] for row in shown.rows["Drift"] if row[1].startswith("Drifted")] == ["age"]
     assert "These rows are unlike training's in age." in shown.warnings
 
 
@@ -173,3 +173,10 @@ def test_its_drift_is_that_of_the_drift_job(selection):
 
     assert found == Drift(model, scorer).of(records(columns)).result()
     assert found["prediction"]["stability_index"] is not None
+
+
+def test_the_first_and_the_last_of_all_dates_can_be_drawn():
+    dates = np.array(["0001-01-01", "2024-01-31", "9999-12-31"], "M8[s]")
+
+    for places in (dates[:2], dates[1:], dates[:1], dates[2:]):
+        assert charts.dependence(places, np.ones((len(places), 1)), False).startswith("data:")

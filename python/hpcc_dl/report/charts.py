@@ -14,7 +14,7 @@ import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -43,6 +43,8 @@ _STYLE = {
 # In inches, by the share of the page's width. None is wider, since a phone would shrink its text.
 _HALF, _THIRD, _QUARTER = (4.8, 2.7), (3.4, 2.2), (2.7, 2.6)
 _MOST_MARKED_EPOCHS = 40
+# All that matplotlib can label. Records use the last for "never", and a margin would pass it.
+_DATES = np.array(["0001-01-01", "9999-12-31"], "M8[D]")
 
 
 def learning(history: Table, figure: str, kept_epoch: int) -> str | None:
@@ -140,6 +142,7 @@ def dependence(places: Array, means: Array, are_shares: bool) -> str:
         for line, colour in zip(means.T, _COLOURS, strict=False):
             axes.plot(places, line, marker="o", color=colour)
         if places.dtype.kind == "M":
+            axes.set_xlim(*np.clip(axes.get_xlim(), *date2num(_DATES)))
             axes.xaxis.set_major_locator(dates := AutoDateLocator(minticks=2, maxticks=6))
             axes.xaxis.set_major_formatter(ConciseDateFormatter(dates))
         else:

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hpcc_dl.review.means import Z
 from hpcc_dl.review.segments import Segments
 from hpcc_dl.tasks.metrics import Metrics
 
@@ -62,11 +61,8 @@ def gaps(segments: Segments, deciles: Sequence[Row], are_shares: bool) -> Gaps:
 
     With enough rows every small gap is sure, and one bad segment leaves its mark on all the others.
     """
-    means, truths, low, high = (
-        np.array([row[key] for row in deciles], float)
-        for key in ("predicted", "actual", "low", "high")
-    )
-    mean, truth, spread = means.mean(), truths.mean(), means.std()
+    overall, spread = segments.overall(_SURE), np.std([row["predicted"] for row in deciles])
+    mean, truth = overall["predicted"], overall["actual"]
     has_ratios = deciles[0]["lift"] is not None and mean > 0
 
     def stands_out(row: Row) -> bool:
@@ -81,7 +77,7 @@ def gaps(segments: Segments, deciles: Sequence[Row], are_shares: bool) -> Gaps:
         own = max(actual - max(expected), min(expected) - actual)
         return bool(own >= least and row["severity"] * own >= _SURE * abs(actual - predicted))
 
-    examined, error = len(segments.result()), np.linalg.norm(high - low) / (2 * Z) / len(deciles)
-    differ = abs(truth - mean) > max(_SLIGHT * spread, _SURE * np.nan_to_num(error, nan=np.inf))
+    differ = overall["is_off"] and abs(truth - mean) >= _SLIGHT * spread
+    examined = len(segments.result())
     off = list(filter(stands_out, segments.worst(examined)))
     return Gaps(mean, truth, bool(differ), examined, off)

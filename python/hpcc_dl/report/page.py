@@ -146,5 +146,6 @@ def _number(value: float | None) -> str:
 def _percent(share: float | None) -> str:
     if share is None or not math.isfinite(share):
         return _number(None)
-    is_rare = 1e-7 < share < 0.01  # and so needs more places to show two digits
-    return f"{share:.{-1 - math.floor(math.log10(share)) if is_rare else 1}%}"
+    # A rare class needs more places to show two digits.
+    places = min(4, -1 - math.floor(math.log10(share))) if 0 < share < 0.01 else 1
+    return f"{share:.{places}%}"

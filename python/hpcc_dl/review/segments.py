@@ -71,6 +71,10 @@ class Segments:
         z = NormalDist().inv_cdf(1 - _FALSE_ALARMS / 2 / max(1, len(found)))
         return [row | self._figures(own, whole, z) for row, own in found]
 
+    def overall(self, z: float) -> dict[str, Any]:
+        """The same figures of all the rows, which are off if their gap is `z` standard errors."""
+        return self._figures(Sums(*self._whole), Sums(*self._whole), z)
+
     def worst(self, most: int = 8) -> list[dict[str, Any]]:
         """The segments that are off, the worst first."""
         off = (row for row in self.result() if row["is_off"])
