@@ -11,7 +11,7 @@ TRAINING = """
 layout := {UNSIGNED4 id, REAL8 size, REAL8 noise, UTF8 region, UNSIGNED4 joined, UNSIGNED1 weight, BOOLEAN isLarge};
 made := DATASET(600, TRANSFORM(layout,
     SELF.id := COUNTER, SELF.size := COUNTER / 600, SELF.noise := HASH32(COUNTER) % 1000,
-    SELF.region := CHOOSE(COUNTER % 4, U8'Zürich "old"', U8'north', U8'north', U8''),
+    SELF.region := CHOOSE(COUNTER % 4, U8'Zürich "old"', U8'north', U8'north', IF(COUNTER % 40 = 0, U8'rare', U8'')),
     SELF.joined := 20240101 + (COUNTER - 1) DIV 100 * 100 + COUNTER % 28, SELF.weight := COUNTER % 3,
     SELF.isLarge := COUNTER + HASH32(COUNTER, 1) % 400 > 500));
 OUTPUT(made, , '~review::rows', OVERWRITE);
@@ -27,7 +27,7 @@ weak := model.load('~review::weak');
 strong := model.load('~review::strong');
 plain := Datasets.fromRecords(every, 'isLarge');
 weighted := Datasets.fromRecords(every, 'isLarge', weight := 'weight');
-OUTPUT(model.evaluateBy(strong, weighted, 'region'), NAMED('regions'));
+OUTPUT(model.evaluateBy(strong, weighted, 'region', most := 2), NAMED('regions'));
 OUTPUT(model.evaluateBy(strong, plain, 'joined', most := 2), NAMED('quarters'));
 OUTPUT(model.lift(strong, plain), NAMED('deciles'));
 OUTPUT(model.bestThreshold(strong, plain, falsePositiveCost := 1, falseNegativeCost := 4), NAMED('best'));
@@ -52,7 +52,9 @@ def scored(on_thor):
 
 def test_segments_agree_with_scikit_learn(on_thor, scored):
     places = np.arange(1, 601) % 4
-    expected = {"north": places >= 2, 'Zürich "old"': places == 1, "(missing)": places == 0}
+    is_rare = np.arange(1, 601) % 40 == 0
+    expected = {"north": places >= 2, 'Zürich "old"': places == 1, "(other)": is_rare}
+    expected["(missing)"] = (places == 0) & ~is_rare
 
     assert [row["segment"] for row in on_thor["regions"]] == list(expected)
     for row, own in zip(on_thor["regions"], expected.values(), strict=True):
@@ -66,6 +68,7 @@ def test_segments_agree_with_scikit_learn(on_thor, scored):
                 metrics.roc_auc_score(truth, value, sample_weight=weight),
             ]
         )
+    assert sum("15 of 600 rows" in text for text in on_thor.messages("Warning")) == 1
     quarters = [(row["segment"], row["minimum"], row["actual"]) for row in on_thor["quarters"]]
     first, second = map(pytest.approx, scored[0].reshape(2, -1).mean(axis=1))
     assert quarters == [("2024 Q1", 20240101, first), ("2024 Q2", 20240401, second)]

@@ -9,6 +9,7 @@ from hpcc_dl.models.combining import task_of
 from hpcc_dl.review.means import Means, Sums
 from hpcc_dl.review.segments import Segments
 from hpcc_dl.tasks.metrics import Outcomes
+from making import records
 from reviewing import about, customers, merged, model_of, reordered, values
 
 ROWS = 6_000
@@ -50,6 +51,16 @@ def test_a_model_that_is_right_has_no_worst_segment(table, target):
     truth = random.random(ROWS) < value if target == "churned" else random.normal(value, 5)
 
     assert searched(target, table | {target: truth}, 2).worst() == []
+
+
+def test_a_model_s_other_target_is_not_cut_into_segments(table):
+    scorer = Scorer(model_of("churned, spend"), EvaluateOptions(target="churned"))
+    data = records({name: table[name] for name in KEPT})
+    found = Segments(scorer, data.selection)
+
+    scorer.measure(data, also=[found.add])
+
+    assert {row["field"] for row in found.result()} == set(KEPT[:5])
 
 
 @pytest.mark.parametrize("kind", ["sampled class", "claims", "few numbers"])

@@ -27,6 +27,8 @@ class Segments:
     def __init__(self, scorer: Scorer, selection: Selection) -> None:
         self._means, self._selection = Means(scorer.task), selection
         self._features = [own for member in scorer.members for own in member.preprocessing.features]
+        # All that the model predicts. Rows that are chosen by an outcome always look wrong.
+        self._targets = [own.name for own in scorer.whole.task.fields]
         self._fields: list[Field] = []
         self._tallies: dict[str, Tally] = {}
         self._whole = np.zeros(WIDTH)
@@ -85,8 +87,8 @@ class Segments:
         return {"rows": int(own.rows), **figures, "severity": severity, "is_off": severity > z}
 
     def _names(self, schema: pa.Schema) -> Sequence[str]:
-        left_out = [field.name for field in self._means.task.fields] + [self._selection.weight]
-        left_out, known = [n.lower() for n in left_out], {f.name.lower() for f in self._features}
+        left_out = {name.lower() for name in (*self._targets, self._selection.weight.strip())}
+        known = {feature.name.lower() for feature in self._features}
         names = [own.name for own in schema if kind_of(own.type) in SCALARS]
         names = [name for name in names if name.lower() not in left_out]
         return sorted(names, key=lambda name: name.lower() not in known)[:_MOST_FIELDS]
