@@ -9,7 +9,7 @@ import pytest
 import surface
 from hpcc_dl import __version__
 from hpcc_dl.config import EvaluateOptions, FitOptions, ScoreOptions
-from hpcc_dl.records.selection import Selection
+from hpcc_dl.records.selection import OF_SERIES, Selection
 from hpcc_dl.tuning.settings import FoldOptions, SearchOptions
 
 CHECKOUT = Path(__file__).parents[1]
@@ -62,17 +62,28 @@ def flags_of(command):
     ("options", "definition", "inputs", "command"),
     [
         (FitOptions, "model.fit", {"network", "prepared", "validation", "start_from"}, "train"),
-        (Selection, "Datasets.fromRecords", {"records"}, "train"),
         (EvaluateOptions, "model.evaluate", {"trained", "prepared"}, "evaluate"),
         (ScoreOptions, "model.score", {"trained", "records", "prefix", "seconds"}, "score"),
     ],
 )
 def test_an_option_has_one_name_everywhere(options, definition, inputs, command):
-    file = "Internal/selection" if options is Selection else definition.replace(".", "/")
+    file = definition.replace(".", "/")
 
     assert parameters_of(definition) - inputs == names_of(options)
     assert sent_by((surface.ECL / f"{file}.ecl").read_text()) >= names_of(options)
     assert flags_of(command) >= names_of(options)
+
+
+def test_the_two_ways_to_prepare_records_share_out_the_options_of_fields():
+    rows, series = (
+        parameters_of(f"Datasets.{name}") - {"records"} for name in ("fromRecords", "series")
+    )
+    files = (surface.ECL / f"{file}.ecl" for file in ("Internal/selection", "Datasets/series"))
+
+    assert rows == names_of(Selection) - set(OF_SERIES)
+    assert series == {*OF_SERIES, "target", "roles", "unknown"}
+    assert sent_by("".join(file.read_text() for file in files)) >= names_of(Selection)
+    assert flags_of("train") >= names_of(Selection)
 
 
 @pytest.mark.parametrize(

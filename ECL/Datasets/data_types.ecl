@@ -108,7 +108,7 @@ EXPORT data_types := MODULE
     /** What model.fit, model.train and model.load return. */
     EXPORT trainedModel := RECORD
         STRING performanceMetrics;  // the kept epoch's accuracy and loss, as one line
-        STRING task;                // as in Datasets.fromRecords
+        STRING task;                // as in Datasets.fromRecords, or forecasting
         SET OF UTF8 classes {XPATH('classes')};  // in the order of outputs and of one-hot rows
         REAL8 threshold;            // of a binary or multilabel model
         STRING device;
@@ -171,6 +171,10 @@ EXPORT data_types := MODULE
         DATASET(metricRec) metrics {XPATH('metrics')};
         REAL8 deviance;   // these two are of counts and amounts
         REAL8 gini;
+        REAL8 mase;       // these four are a backtest's, beside those of repeating the last season
+        REAL8 naiveMase;
+        REAL8 naiveMae;
+        REAL8 coverage;   // the share of values from `low` to `high`
     END;
 
     /** A row of model.evaluateBy's result. A figure that the task lacks, or the rows leave undefined, is 0. */
@@ -237,6 +241,16 @@ EXPORT data_types := MODULE
         REAL8 high;
         STRING better;     // champion or challenger, or '' if these rows cannot tell
         UNSIGNED8 rowCount;
+    END;
+
+    /** A row of model.forecast's result. */
+    EXPORT forecastRec := RECORD
+        UTF8 series;     // with ', ' between the values of several fields
+        STRING time;     // written as the history's are
+        UNSIGNED4 step;  // 1 follows the series' last value
+        REAL8 value;     // the median
+        REAL8 low;       // an 80% interval
+        REAL8 high;
     END;
 
     /** A row of Datasets.describe's result. */

@@ -21,6 +21,13 @@ EXPORT layouts := MODULE
         RETURN REGEXREPLACE('\\*', REGEXREPLACE(':[^;]*(;|$)|;', unquoted, ','), '');
     END;
 
+    /** Some names with commas between, each once, and with a nested field's parent in its place. */
+    EXPORT STRING topFields(STRING names) := FUNCTION
+        tops := REGEXREPLACE('\\s|[.][^,]*', ',' + names + ',', '');
+        once := REGEXREPLACE(',(\\w+)(?=,(.*,)?\\1,)', tops, '', NOCASE);
+        RETURN REGEXREPLACE('^,+|,+$|,(?=,)', once, '');
+    END;
+
     /** The first of some names with commas between that the pattern `a|b|c` lacks, or ''. */
     EXPORT STRING firstUnknown(STRING names, STRING known) :=
         REGEXFIND(',(?!(?:' + known + '),)([^,]+)', ',' + REGEXREPLACE('\\s', names, '') + ',', 1, NOCASE);

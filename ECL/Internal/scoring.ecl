@@ -12,7 +12,7 @@ EXPORT scoring := MODULE
         REAL8 confidence;
         SET OF REAL8 outputs;
         UTF8 problem;
-        UTF8 detail;        // the row's reasons or interval as JSON, or the version of a model that is kept
+        UTF8 detail;        // the row's reasons, interval or forecasts as JSON, or the version of a model that is kept
     END;
 
     SHARED reasonsRec := RECORD
@@ -97,6 +97,13 @@ EXPORT scoring := MODULE
         PROJECT(answers(parts, blocks, options),
                 TRANSFORM({answerRec - detail; intervalRec},
                           SELF := LEFT, SELF := FROMJSON(intervalRec, IF(LEFT.detail = U8'', U8'{}', LEFT.detail))));
+
+    EXPORT DATASET(types.forecastRec) forecasts(DATASET(types.modelPart) parts, DATASET(types.np) blocks, UTF8 options) := FUNCTION
+        stepsRec := {DATASET(types.forecastRec) steps {XPATH('steps')}};
+        parsed := PROJECT(answers(parts, blocks, options + json.text('wanted', 'forecasts')),
+                          TRANSFORM(stepsRec, SELF := FROMJSON(stepsRec, LEFT.detail)));
+        RETURN NORMALIZE(parsed, LEFT.steps, TRANSFORM(RIGHT));
+    END;
 
     EXPORT DATASET(types.oneHot) oneHots(DATASET(types.modelPart) parts, DATASET(types.np) blocks, STRING allowUnseen) :=
         PROJECT(answers(parts, blocks, json.text('wanted', 'one_hot') + json.text('allow_unseen', allowUnseen)),

@@ -5,7 +5,8 @@ IMPORT $.^.Internal.json;
  * A text or image encoder that others have trained, with its own preprocessing and a new head.
  * The trained model holds all of it, and scores without the hub or the folder.
  *
- * Needs `scripts/install --with pretrained`. See docs/networks.md.
+ * Needs `scripts/install --with pretrained`. See docs/networks.md. For Datasets.series it is a
+ * Chronos-Bolt model, which forecasts without training and needs `--with chronos`.
  *
  * @param name  A model on Hugging Face, such as 'facebook/dinov2-small', or the absolute path of a
  *              folder that has its files on every node.

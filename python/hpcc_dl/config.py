@@ -50,8 +50,9 @@ METRICS = (
     "r2",
     "deviance",
     "gini",
+    "mase",
 )
-LOWER_IS_BETTER = ("loss", "mae", "rmse", "deviance")
+LOWER_IS_BETTER = ("loss", "mae", "rmse", "deviance", "mase")
 
 # What the option `loss` may name: those of Keras's losses that compare two arrays of one shape.
 CROSS_ENTROPIES = ("categorical_crossentropy", "sparse_categorical_crossentropy")

@@ -10,7 +10,7 @@ from hpcc_dl.tasks.registry import TASKS
 
 
 def test_the_options_offer_every_task_and_every_metric():
-    assert tuple(TASKS) == selection.TASKS
+    assert tuple(TASKS) == (*selection.TASKS, "forecasting")  # which Datasets.series asks for
     monitors = {name for task in TASKS.values() for name in task.monitors}
     assert {"loss", *monitors} == set(config.METRICS)
 

@@ -36,7 +36,7 @@ def of_roles(selection: Selection, split_by: str | None) -> dict[str, Expected]:
         for start, kind in _KINDS_OF_ROLES.items()
         if role.lower().startswith(start)
         for name in items(names)
-    } | dict.fromkeys(items(selection.exclude), "string")
+    } | dict.fromkeys([*items(selection.exclude), *items(selection.series)], "string")
     # A field that only orders or weighs the rows is still read for its value.
     valued = {selection.weight.lower(), selection.exposure.lower(), (split_by or "").lower()}
     return {name: Expected(kind) for name, kind in kinds.items() if name.lower() not in valued}
@@ -58,6 +58,11 @@ def of_rows(batch: pa.RecordBatch) -> dict[str, Expected]:
 
 def of_features(model: Model) -> dict[str, Expected]:
     features = [feature for member in model.members for feature in member.preprocessing.features]
+    if own := model.members[0].preprocessing.windowing:
+        keys = {key.name: Expected("string", Notation(values=EVERY_WORD)) for key in own.keys}
+        time = Expected("date" * (own.time.kind == "date"), Notation.of(own.time.notation))
+        fields = {each.name: _of_feature(each) for each in own.known + own.past + own.fixed}
+        return fields | keys | {own.time.name: time}
     # A field counts if any member of an ensemble learnt from it.
     ordered = sorted(features, key=lambda feature: not feature.is_constant)
     found = {feature.name: _of_feature(feature) for feature in ordered}

@@ -12,7 +12,7 @@ from hpcc_dl.cli import expected
 from hpcc_dl.cli.expected import Expected
 from hpcc_dl.models.model import Model
 from hpcc_dl.options import items
-from hpcc_dl.records import files
+from hpcc_dl.records import files, series
 from hpcc_dl.records.ecl.layout import fixed_size, parse
 from hpcc_dl.records.ecl.packed import read_fixed_file
 from hpcc_dl.records.selection import Selection
@@ -28,9 +28,12 @@ def open_records(
         return _open_pictures(path, selection, model)
     if model is None:
         columns = expected.of_roles(selection, getattr(arguments, "split_by", None))
-        return _open(path, arguments, selection, arguments.layout, columns)
+        data = _open(path, arguments, selection, arguments.layout, columns)
+        return series.of_flat(data, items(selection.series)) if selection.time else data
     columns = expected.of_features(model) | expected.of_targets(model)
-    return _open(path, arguments, selection, _layout(path, arguments, model), columns)
+    data = _open(path, arguments, selection, _layout(path, arguments, model), columns)
+    windowing = model.members[0].preprocessing.windowing
+    return series.of_flat(data, windowing.key_names) if windowing else data
 
 
 def open_unlabelled(
@@ -114,7 +117,8 @@ def _hints(
         return [name for name, column in columns.items() if column.kind in kinds]
 
     has_model = getattr(arguments, "model", None) or getattr(arguments, "start_from", None)
-    is_all_known = has_model or selection.features or not all(c.is_strict for c in columns.values())
+    names_fields = selection.features or selection.time
+    is_all_known = has_model or names_fields or not all(c.is_strict for c in columns.values())
     is_amount = registry.wants_numbers(selection, getattr(arguments, "loss", None))
     used = [name for name, column in columns.items() if column.is_strict]
     return files.Hints(
@@ -141,6 +145,7 @@ def _named(selection: Selection, arguments: argparse.Namespace) -> list[str]:
     """The fields that the flags name. A nested record's name stands for its members too."""
     named = [selection.features, selection.target, selection.weight, selection.exposure]
     named += [getattr(arguments, flag, None) or "" for flag in ("split_by", "by")]
+    named += [selection.time, selection.series, selection.known, selection.past, selection.fixed]
     names = items(",".join(named))
     return [*names, *(f"{name}." for name in names)]
 

@@ -31,6 +31,11 @@ def export(model: Model, suffix: str) -> bytes:
             "models that it was made from, and average their outputs."
         )
     member = model.member
+    if member.preprocessing.windowing:
+        raise ModelError(
+            "A model that forecasts cannot be exported, since its network answers only windows "
+            "that the runtime has cut and scaled. Use hpcc-dl forecast, or model.forecast on Roxie."
+        )
     if member.framework == frameworks.TENSORFLOW:
         if member.carries_code and source.imports_tensorflow(member.network):
             raise ModelError("A network whose source uses TensorFlow cannot be exported.")

@@ -26,7 +26,7 @@ def _parser() -> argparse.ArgumentParser:
         action="extend",
         nargs="+",
         default=[],
-        choices=["onnx", "pretrained", "tensorflow"],
+        choices=["chronos", "onnx", "pretrained", "tensorflow"],
         help="optional packages",
     )
     add("--wheels", type=_path, metavar="FOLDER", help="install from these, with no network")

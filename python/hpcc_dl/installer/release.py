@@ -18,7 +18,15 @@ from hpcc_dl.installer.prefix import Receipt
 _PYPIS_BUILD = "cu130"
 _TORCH_INDEX = "https://download.pytorch.org/whl"
 # With room for the downloads, while they are unpacked.
-_GIGABYTES = {"cpu": 2, "cuda": 10, "onnx": 0.3, "pretrained": 0.3, "tensorflow": 1.7, "own": 0.1}
+_GIGABYTES = {
+    "cpu": 2,
+    "cuda": 10,
+    "chronos": 0.4,
+    "onnx": 0.3,
+    "pretrained": 0.3,
+    "tensorflow": 1.7,
+    "own": 0.1,
+}
 _LINES_SHOWN = 12
 
 User = pwd.struct_passwd | None

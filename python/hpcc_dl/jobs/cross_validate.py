@@ -34,6 +34,10 @@ def cross_validate(
     world: World | None = None,
 ) -> list[dict[str, Any]] | None:
     """Each process calls this with its own rows. One is given each fold's metrics."""
+    if data.selection.time:
+        raise OptionError(
+            "crossValidate: folds of series would train on the future. Backtest with evaluate."
+        )
     devices.ready()
     job = TrainingJob(network_text, data, options)
     (whole,), options = job.received, job.options

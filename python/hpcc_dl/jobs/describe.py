@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from hpcc_dl.communicator import SINGLE_PROCESS, Communicator
 from hpcc_dl.config import FitOptions
 from hpcc_dl.data import pooling, samples, store
+from hpcc_dl.errors import OptionError
 from hpcc_dl.preprocessing import keys
 from hpcc_dl.preprocessing.encoders.dates import Date, as_days
 from hpcc_dl.preprocessing.encoders.pictures import Picture
@@ -39,6 +40,8 @@ class FieldSummary:
 
 def describe(records: Records, comm: Communicator = SINGLE_PROCESS) -> list[FieldSummary]:
     """The first worker is given each field's summary. A child dataset's follow it, by its rows."""
+    if records.selection.time:
+        raise OptionError("describe: expected rows from Datasets.fromRecords, received series.")
     chunks, selection = store.receive(records, FitOptions(hold="stream")), records.selection
     if not any(comm.all_gather(len(chunks))):
         raise no_rows("describe")

@@ -19,6 +19,7 @@ from hpcc_dl.training.checkpoints.folder import CheckpointFolder
 
 _LEAST_MEMORY = _LEAST_SPOOL = 2**30
 _OPTIONAL = {
+    "chronos": ["chronos-forecasting"],
     "onnx": ["onnxscript"],
     "pretrained": ["transformers"],
     "tensorflow": ["tensorflow", "tensorflow_cpu"],

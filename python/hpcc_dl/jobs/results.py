@@ -46,6 +46,7 @@ def performance(model: Model) -> str:
 
 def evaluation(metrics: Metrics) -> Metrics:
     figures = {"Test Loss": "loss", "Test Accuracy": "accuracy", "Test MAE": "mae"}
+    figures |= {"Test MASE": "mase", "Seasonal Naive MASE": "naive_mase"}
     return {**metrics, "summary": _line({name: metrics.get(key) for name, key in figures.items()})}
 
 

@@ -9,7 +9,7 @@ from hpcc_dl import devices
 from hpcc_dl.cluster import sharding
 from hpcc_dl.communicator import SINGLE_PROCESS, Communicator
 from hpcc_dl.config import FitOptions, loss_name
-from hpcc_dl.data import samples, splitting, store
+from hpcc_dl.data import samples, splitting, store, windows
 from hpcc_dl.data.augmentation import Augmentation
 from hpcc_dl.data.fingerprint import Fingerprint
 from hpcc_dl.data.skipping import Skipped
@@ -19,7 +19,7 @@ from hpcc_dl.networks import description, frameworks, keras_json
 from hpcc_dl.progress import Listener, SilentListener
 from hpcc_dl.records.source import Chunk, Records, drained
 from hpcc_dl.review.summaries import Summariser
-from hpcc_dl.training import tensorflow_fit, trainer, warm_start
+from hpcc_dl.training import series_statistics, tensorflow_fit, trainer, warm_start
 from hpcc_dl.training.state import State
 from hpcc_dl.training.statistics import compute_statistics, validation_shard
 from hpcc_dl.training.trainer import AtEnd, Loaders, RunSpec, Worker
@@ -58,6 +58,8 @@ class TrainingJob:
             raise OptionError(
                 "split and validation share do not apply when validation rows are given."
             )
+        if data.selection.time:
+            series_statistics.check_options(options, validation is not None)
         self.options, self._start_from = check_request(network_text, options, start_from)
         self._network_text, self._layout, self._workunit = network_text, data.layout, workunit
         self._fingerprint = Fingerprint()
@@ -89,9 +91,11 @@ class TrainingJob:
         asked = options if split and not given else replace(options, validation_share=0)
         blueprint = description.read(self._network_text)
         earlier = start_from.member if start_from else None
-        found = compute_statistics(
-            own.chunks, own.selection, asked, blueprint, earlier, comm, pools_targets
-        )
+        request = own.chunks, own.selection, asked, blueprint, earlier, comm
+        if own.selection.time:
+            found = series_statistics.compute_statistics(*request)
+        else:
+            found = compute_statistics(*request, pools_targets)
         if start_from and found.training_rows < found.rows == start_from.provenance.training_rows:
             found = replace(found, warnings=[*found.warnings, _SEEN_BEFORE])
         for warning in found.warnings:
@@ -141,6 +145,8 @@ class TrainingJob:
                 )
                 listener.warn(warning)
                 found = replace(found, warnings=[*found.warnings, warning])
+        if found.preprocessing.windowing:  # whose rows are windows, and are split by time
+            return replace(spec, statistics=found)
         chunks = self.received[0].chunks
         training_rows = sum(int((~found.held_out(chunk)).sum()) for chunk in chunks)
         found = replace(found, rows=sum(map(len, chunks)), training_rows=training_rows)
@@ -154,12 +160,17 @@ class TrainingJob:
         def hold(shard: store.Shard, skipped: Skipped) -> store.Held:
             return store.hold(found.preprocessing, shard, spec.options, device, comm, skipped)
 
-        self._held = [hold(found.shard(own.chunks, own.selection), own.skipped)]
+        if windowing := found.preprocessing.windowing:
+            self._held = [windows.hold(windowing, own.chunks, spec.options.seed, device)]
+        else:
+            self._held = [hold(found.shard(own.chunks, own.selection), own.skipped)]
         for rows in given:
             with _in_validation():
                 shard = validation_shard(rows.chunks, rows.selection, comm)
                 self._held.append(hold(shard, rows.skipped))
         first, last = self._held[0], self._held[-1]
+        if windowing:
+            worker.listener.note(str(windowing))
         worker.listener.note(f"Holding the rows by {first.storage}")
         self._warnings = found.warnings + self._new_warnings(worker)
         return Loaders(first.training, last.validation, first.storage)
@@ -183,6 +194,9 @@ class TrainingJob:
         summarises: bool = True,
     ) -> Model:
         """The last stages. Every worker calls this together."""
+        if (windowing := spec.statistics.preprocessing.windowing) and windowing.is_plain:
+            self.load(spec, worker)  # which finds any fault in the rows
+            return self.finished(trainer.as_it_is(spec, worker), worker)
         summariser = self.summariser(spec, worker.comm) if summarises else None
         at_end = summariser.take_predictions if summariser else None
         built, rows = spec.build(worker.device), self.load(spec, worker)
@@ -202,6 +216,9 @@ class TrainingJob:
         (held,), kept = self._held, model.provenance.kept_epoch
         worker.listener.note(f"Training again up to epoch {kept}, with the validation rows too")
         options = replace(FitOptions(**model.provenance.options), patience=None, monitor="loss")
+        if (preprocessing := model.member.preprocessing).windowing:
+            # The rate falls all the way in the shorter run, and the intervals stay as widened.
+            spec, options = spec.with_preprocessing(preprocessing), replace(options, epochs=kept)
         training, validation = held.unsplit()
         again = trainer.train(
             replace(spec, options=options),

@@ -21,6 +21,9 @@ def inspect(model: Model) -> dict[str, Any]:
     later = {"threshold": threshold, "device": provenance.device, "precision": provenance.precision}
     later["workers"] = len(provenance.workers)
     options = provenance.options | later if provenance.history else {}
+    if own := model.members[0].preprocessing.windowing:
+        roles |= own.roles
+        options = options | {"horizon": own.horizon, "season": own.season, "lookback": own.lookback}
     return {
         "version": version_of(model),
         "created": provenance.created or None,

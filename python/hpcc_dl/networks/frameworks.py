@@ -50,6 +50,8 @@ def start(
         return Built(TENSORFLOW, network.stored, network)
     if described := blueprint.foreign:
         keras.utils.set_random_seed(seed)
+        if described["type"] == "pretrained" and (windowing := preprocessing.windowing):
+            return Built("pretrained", *_pretrained(".chronos").start(described, windowing, device))
         if described["type"] == "pretrained":
             return Built("pretrained", *_pretrained().start(described, preprocessing, device))
         return Built("custom", *running.network(source.check(described), preprocessing, device))
@@ -68,6 +70,8 @@ def restore(
         return TensorFlowNetwork(stored, preprocessing, device)
     if framework == "custom":
         return running.network(stored, preprocessing, device)[1]
+    if framework == "pretrained" and preprocessing.windowing:
+        return _pretrained(".chronos").restore(stored, preprocessing.windowing, device)
     if framework == "pretrained":
         return _pretrained().restore(stored, preprocessing, device)
     raise ModelError(
@@ -105,6 +109,6 @@ def _for_tensorflow(blueprint: Blueprint, preprocessing: Preprocessing) -> dict[
     return source.check(blueprint.foreign)
 
 
-def _pretrained() -> ModuleType:
+def _pretrained(part: str = "") -> ModuleType:
     """Imported only when it is needed, since transformers is optional and slow to load."""
-    return importlib.import_module("hpcc_dl.networks.pretrained")
+    return importlib.import_module(f"hpcc_dl.networks.pretrained{part}")

@@ -15,6 +15,7 @@ from hpcc_dl.preprocessing.coverage import Coverage
 from hpcc_dl.preprocessing.encoders.base import Feed, Seen, Tally, code_type
 from hpcc_dl.preprocessing.encoders.numbers import bin_edges
 from hpcc_dl.preprocessing.features import Feature, Wishes, members_of
+from hpcc_dl.preprocessing.series.windowing import FEED, Windowing
 from hpcc_dl.records.columns import NUMERIC, Array, as_floats, kind_of, notation_of
 from hpcc_dl.records.parallel import in_order
 from hpcc_dl.records.problems import Problems
@@ -54,6 +55,7 @@ class Preprocessing:
     coverage: Coverage = dataclasses.field(default_factory=Coverage)
     # The edges of the bins of each column of each feed of numbers, if the network has bins.
     edges: dict[str, list[list[float]]] | None = None
+    windowing: Windowing | None = None  # in place of features, where each row is a whole series
 
     @property
     def task(self) -> Task:
@@ -74,6 +76,8 @@ class Preprocessing:
 
     @cached_property
     def feeds_by_group(self) -> list[dict[str, Feed]]:
+        if self.windowing:
+            return [self.windowing.feeds]
         edges = self.edges or {}
         return [
             {name: _feed_of(pool, edges.get(name, [])) for name, pool in pools.items()}
@@ -94,6 +98,7 @@ class Preprocessing:
         ] or [_pooled(self.features, "")]
 
     def inputs(self, chunk: Chunk, problems: Problems) -> dict[str, Array]:
+        self.task.check_answers_rows()
         encoded, problems = {}, problems.of_files(chunk.file_names)
         for name, features in self.features_by_feed.items():
             feed = self.feeds[name]
@@ -128,7 +133,10 @@ class Preprocessing:
         return self.coverage.unknown_rows(self.features, chunk, tokens, has_defaults)
 
     def examples(self, chunk: Chunk, weight_field: str | None) -> Examples:
-        """Encodes rows with their targets, refusing any bad one."""
+        """Encodes rows with their targets, refusing any bad one. A series is backtested."""
+        if own := self.windowing:
+            windows = own.backtest(own.panel(own.rows(chunk))[0])
+            return Examples({FEED: windows.inputs}, windows.targets)
         problems = Problems(chunk.ordinals)
         return Examples(
             self.inputs(chunk, problems),
@@ -146,7 +154,9 @@ class Preprocessing:
         features = [Feature.from_json(feature) for feature in stored["features"]]
         task = registry.from_json(stored["task"], stored["target"])
         coverage = Coverage(**stored.get("coverage", {}))
-        return cls(features, [task], stored.get("groups", []), coverage, stored.get("edges"))
+        windowing = Windowing.from_json(stored["windowing"]) if stored.get("windowing") else None
+        groups, edges = stored.get("groups", []), stored.get("edges")
+        return cls(features, [task], groups, coverage, edges, windowing)
 
 
 def fit_features(

@@ -14,6 +14,9 @@ FILE_NAME = "filename"  # the field that names a row's file, as in the platform'
 TASKS = ("binary", "multiclass", "multilabel", "regression", "reconstruction", *COUNT_LOSSES)
 ELEMENT_TYPES = ("uint8", "int8", "uint16", "int16", "int32", "float16", "float32", "float64")
 
+OF_SERIES = ("time", "series", "horizon", "season", "known", "past", "fixed")
+_OF_ROWS = ("features", "exclude", "weight", "exposure", "task", "classes")
+
 # What each role may be told, beside its name.
 _ROLES: dict[str, tuple[str, ...]] = {
     "number": (),
@@ -65,6 +68,40 @@ class Selection(Options):
     )
     classes: str = option("", TEXT, "the classes in order; of two, the second is the positive one")
     exposure: str = option("", TEXT, "a field, such as years insured, that the target grows with")
+    # These are for `Datasets.series`.
+    time: str = option("", TEXT, "to forecast: the field of dates, timestamps or step numbers")
+    series: str = option("", TEXT, "the fields that tell series apart (default: there is one)")
+    horizon: int | None = option(None, whole(1, limits.HORIZON), "how many steps to forecast")
+    season: int | None = option(
+        None, whole(1, limits.SEASON), "the steps in a season (default: from the dates)"
+    )
+    known: str = option("", TEXT, "fields that are known in advance, such as planned prices")
+    past: str = option("", TEXT, "fields that are known only for the past")
+    fixed: str = option("", TEXT, "fields that stay the same throughout a series")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in filter(self.__getattribute__, _OF_ROWS if self.time else OF_SERIES):
+            raise OptionError(
+                f"{name}: expected none for series. Name the fields to use in known, past or fixed."
+                if self.time
+                else f"time: expected the field that orders a series, since {name} is given."
+            )
+
+    def check_series(self, names: Sequence[str]) -> None:
+        """For training. The target under another name would be the future, given as an input."""
+        if not self.horizon:
+            raise OptionError("horizon: expected the number of steps to forecast, received none.")
+        uses = {one_field(each, getattr(self, each), names): each for each in ("target", "time")}
+        if len(uses) == 1:
+            raise OptionError(
+                f'time: expected another field than the target, received "{self.time}".'
+            )
+        for argument in ("series", "known", "past", "fixed"):
+            for name in resolve(argument, items(getattr(self, argument)), names):
+                if name in uses and (uses[name], argument) != ("series", "fixed"):
+                    raise OptionError(f'{argument}: "{name}" is already named in {uses[name]}.')
+                uses[name] = argument
 
     def target_fields(self, names: Sequence[str]) -> list[str]:
         return resolve("target", items(self.target), names)

@@ -40,11 +40,14 @@ class Chunk:
 
     def column(self, name: str) -> pa.Array:
         """The column that a model knows by `name`, in any letter case."""
+        return self.columns.column(self.position(name))
+
+    def position(self, name: str) -> int:
         if name.lower() not in self._positions:
             present = self.columns.schema.names
             hint = did_you_mean(name, present) or f"They have: {listing(present)}."
             raise DataError(f'The model needs the field "{name}", which the records lack. {hint}')
-        return self.columns.column(self._positions[name.lower()])
+        return self._positions[name.lower()]
 
     @property
     def file_names(self) -> pa.Array | None:

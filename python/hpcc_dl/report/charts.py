@@ -85,6 +85,16 @@ def agreement(actual: Array, predicted: Array) -> str:
         return _url(axes)
 
 
+def backtest(times: Array, actual: Array, low: Array, value: Array, high: Array) -> str:
+    """The forecast is of the last few times."""
+    with _axes("", "", _THIRD) as axes:
+        axes.fill_between(times[-len(value) :], low, high, color=_ORANGE, alpha=0.2, linewidth=0)
+        axes.plot(times, actual, color=_BLUE, linewidth=1, marker="o", markersize=1.5)
+        axes.plot(times[-len(value) :], value, color=_ORANGE, marker="o", markersize=1.5)
+        _along(axes, times)
+        return _url(axes)
+
+
 def residuals(actual: Array, predicted: Array) -> str:
     with _axes("Predicted", "Predicted less actual") as axes:
         _scatter(axes, predicted, predicted - actual)
@@ -141,12 +151,7 @@ def dependence(places: Array, means: Array, are_shares: bool) -> str:
     with _axes("", "", _THIRD) as axes:
         for line, colour in zip(means.T, _COLOURS, strict=False):
             axes.plot(places, line, marker="o", color=colour)
-        if places.dtype.kind == "M":
-            axes.set_xlim(*np.clip(axes.get_xlim(), *date2num(_DATES)))
-            axes.xaxis.set_major_locator(dates := AutoDateLocator(minticks=2, maxticks=6))
-            axes.xaxis.set_major_formatter(ConciseDateFormatter(dates))
-        else:
-            axes.xaxis.set_major_locator(MaxNLocator(5, integer=not (places % 1).any()))
+        _along(axes, places)
         if are_shares:
             axes.set_ylim(0, None)
             _in_percent(axes.yaxis)
@@ -172,6 +177,15 @@ def _scatter(axes: Axes, across: Array, up: Array) -> None:
     # Thousands of points are far smaller as pixels than as shapes.
     size, alpha = (18, 0.7) if len(up) < 500 else (8, 0.35)
     axes.scatter(across, up, s=size, color=_BLUE, alpha=alpha, linewidths=0, rasterized=True)
+
+
+def _along(axes: Axes, places: Array) -> None:
+    if places.dtype.kind == "M":
+        axes.set_xlim(*np.clip(axes.get_xlim(), *date2num(_DATES)))
+        axes.xaxis.set_major_locator(dates := AutoDateLocator(minticks=2, maxticks=6))
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(dates))
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=not (places % 1).any()))
 
 
 def _by_epoch(axes: Axes) -> None:

@@ -74,8 +74,9 @@ class Findings:
         self.sample = _Lowest("sample", _SAMPLE_ROWS)  # rows drawn at random
         self.worst = _Lowest("worst", _MISTAKES)  # the surest mistakes, or the largest errors
         self.baseline = scorer.task.baseline()
-        self.curve = Curve(scorer.task) if scorer.task.fields else None
-        self.segments = Segments(scorer, data.selection) if scorer.task.fields else None
+        has_answers = scorer.task.fields and scorer.task.answers_rows
+        self.curve = Curve(scorer.task) if has_answers else None
+        self.segments = Segments(scorer, data.selection) if has_answers else None
         self.drift = None if why_not(model) else Drift(model, scorer.whole)
         labelled = scorer.labelled(replace(data, chunks=self._watched(data.chunks)))
         sampled = replace(data, chunks=self._sampled(labelled.chunks))
@@ -110,6 +111,8 @@ class Findings:
             self.sample.offer(chunk, random_keys(chunk.ordinals, seed=0))
 
     def _add(self, chunk: Chunk, rows: Outcomes) -> None:
+        if not self._task.answers_rows:
+            return
         # An autoencoder's targets are its inputs.
         outputs = self._task.scored(np, rows.outputs, [rows.targets])
         badness = self._task.badness(rows.targets, self._task.answer(outputs))

@@ -21,6 +21,8 @@ _FIGURES = {
     "pr_auc": ("PR AUC", "percent", 1),
     "deviance": ("deviance", "number", -1),
     "gini": ("Gini", "number", 1),
+    "mase": ("MASE", "number", -1),
+    "coverage": ("within the 80% interval", "percent", 0),
     "r2": ("R²", "number", 1),
     "mae": ("mean absolute error", "number", -1),
     "rmse": ("root mean squared error", "number", -1),

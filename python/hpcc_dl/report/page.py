@@ -12,7 +12,7 @@ from hpcc_dl.inference.scorer import Scorer
 from hpcc_dl.models.inspection import inspect, of_task
 from hpcc_dl.models.model import Model
 from hpcc_dl.records.columns import Array
-from hpcc_dl.report import charts, dependence, importance, judging, mistakes
+from hpcc_dl.report import charts, dependence, importance, judging, mistakes, series
 from hpcc_dl.report.findings import Findings
 from hpcc_dl.review.curve import Curve
 from hpcc_dl.review.drift import why_not
@@ -39,7 +39,12 @@ def render(model: Model, scorer: Scorer, found: Findings | None) -> str:
         parts["learning"] = {name: url for name, url in drawn.items() if url}
         parts["seconds"] = {name: part.sum() for name, part in seconds.items()}
         parts["time_chart"] = charts.time_spent([epoch["epoch"] for epoch in history], seconds)
-    if found is not None:
+    if found is not None and (windowing := model.members[0].preprocessing.windowing):
+        parts["metrics"] = metrics = found.evaluation.result()
+        naive = {name: metrics[f"naive_{name}"] for name in ("mase", "mae")}
+        parts["figures"] = list(judging.figures(metrics, naive))
+        parts["backtests"] = list(series.backtests(scorer, windowing, found.sample.rows))
+    elif found is not None:
         parts |= _of_every_row(model, scorer.task, found)
         parts |= _of_some_rows(model, scorer.at(None, allow_unseen="*"), found)
     templates = jinja2.Environment(

@@ -27,6 +27,7 @@ class Survey:
     """The first reading, which runs no network. Its result is the `Cut`, as JSON."""
 
     def __init__(self, model: Model, options: SegmentOptions, data: Records) -> None:
+        model.members[0].preprocessing.task.check_answers_rows()
         self._most, self._rows, self._tally = options.most, 0, Tally(1, _LABELS_COUNTED)
         field = None
         for chunk in filter(len, data.chunks):

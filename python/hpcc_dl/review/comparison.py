@@ -152,6 +152,8 @@ def _check_alike(champion: Task, challenger: Task) -> None:
         why = f'the champion predicts "{ours}", and the challenger "{theirs}".'
     elif not champion.metrics_like(challenger):
         why = f"the champion's task is {champion.name}, and the challenger's {challenger.name}."
+    elif not champion.answers_rows and champion.scale != challenger.scale:
+        why = "their horizons or their seasons differ."
     else:
         return
     raise ModelError(f"The models cannot be compared: {why}")

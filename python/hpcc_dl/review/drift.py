@@ -31,6 +31,8 @@ def why_not(model: Model) -> str | None:
     if model.summaries:
         return None
     provenance, lack = model.provenance, "The model has no summaries of its training rows"
+    if model.members[0].preprocessing.windowing:
+        return "Drift is not measured for series, which are meant to move. Backtest with evaluate."
     if not provenance.created:
         return f"{lack}, as an earlier release made it. Train it again to measure drift."
     if not provenance.parents:

@@ -45,6 +45,7 @@ class Means:
     """Of the scored field `value`, or of the class or the target that `label` names."""
 
     def __init__(self, task: Task, label: str | None = None) -> None:
+        task.check_answers_rows()
         self.task, self.output = task, task.positive
         if label:
             names = task.classes or [field.name for field in task.fields]

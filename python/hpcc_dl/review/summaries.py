@@ -60,6 +60,8 @@ class Summariser:
         self, network: Network, objective: Objective, training: Loader, validation: Loader
     ) -> None:
         """A second run, which trains on the validation rows too, leaves the first's for those."""
+        if not objective.task.answers_rows:
+            return
         counts = np.sum(self._comm.all_gather([len(training), len(validation)]), axis=0)
 
         def of(loader: Loader, share: float) -> Readings:

@@ -105,6 +105,7 @@ class Task(ABC):
     other_losses: ClassVar[tuple[str, ...]] = GENERAL_LOSSES  # what the option `loss` may name
     monitors: ClassVar[tuple[str, ...]] = ("mae", "rmse", "r2")  # among `config.METRICS`
     keeps_total: ClassVar[bool] = False  # whether its predictions must add up to the actual total
+    answers_rows: ClassVar[bool] = True  # each with a value of its own, as a series has not
     why_no_ensemble: ClassVar[str | None] = None
     # For the report's worst rows: a heading, then their figure's title, suffix and Jinja filter.
     mistake_words: ClassVar[tuple[str, ...]] = ("Largest errors", "Error", "out", "number")
@@ -143,6 +144,13 @@ class Task(ABC):
         """The same for many chunks, refusing the first bad row."""
         parts: list[Any] = [self.encode(chunk, Problems(chunk.ordinals)) for chunk in chunks]
         return None if parts[0] is None else np.concatenate(parts)
+
+    def check_answers_rows(self) -> None:
+        if not self.answers_rows:
+            raise OptionError(
+                "This model forecasts series, so it has no answer for a single row. Use "
+                "model.forecast and model.evaluate, or the commands forecast and evaluate."
+            )
 
     def check_target(self, selection: Selection) -> None:
         names, given = [field.name for field in self.fields], selection.exposure.strip()
@@ -349,6 +357,13 @@ class Task(ABC):
     def conformal(self) -> Conformal | None:
         """How its intervals are calibrated and made, if it has any."""
         return None
+
+    def excess_misses(self, rows: Outcomes, factors: Array) -> Array:
+        """How many more values than should would lie outside forecasts' intervals, so widened."""
+        raise NotImplementedError
+
+    def widened(self, factor: float) -> Self:
+        raise NotImplementedError
 
     # Ensembles
 

@@ -20,6 +20,7 @@ from hpcc_dl.tasks.base import Task
 from hpcc_dl.tasks.binary import Binary
 from hpcc_dl.tasks.classification import sorted_labels
 from hpcc_dl.tasks.counts import Amounts, Gamma, Poisson, Tweedie
+from hpcc_dl.tasks.forecast import Forecast
 from hpcc_dl.tasks.multiclass import Multiclass
 from hpcc_dl.tasks.multilabel import Multilabel, flags_in_each
 from hpcc_dl.tasks.multitask.selections import apart
@@ -32,7 +33,7 @@ from hpcc_dl.tasks.targets import TargetField, as_numbers, flag_lacking_all, is_
 
 TASKS: dict[str, type[Task]] = {
     task.name: task for task in (Binary, Multiclass, Multilabel, Regression, Reconstruction)
-} | {task.name: task for task in (Poisson, Gamma, Tweedie)}
+} | {task.name: task for task in (Poisson, Gamma, Tweedie, Forecast)}
 WITHOUT_DATA: Task = Multiclass([], [], [])  # for a network that is built from its own sizes
 
 # Integers are classes when there are this few different ones and each is seen often enough.
@@ -57,7 +58,7 @@ def needs_target(selection: Selection) -> bool:
 def wants_numbers(selection: Selection, loss: str | None) -> bool:
     """Whether the user has said that the target is an amount, however few values it has."""
     named = selection.task or (loss or "").lower()
-    return bool(selection.exposure) or named in (Regression.name, *COUNT_LOSSES)
+    return bool(selection.exposure or selection.time) or named in (Regression.name, *COUNT_LOSSES)
 
 
 def count_loss(options: FitOptions) -> str | None:
@@ -109,6 +110,14 @@ def task_names(fields: list[TargetField], chunks: list[Chunk], selection: Select
     pairs = zip(fields, apart(fields, chunks, selection), strict=False)
     each = [infer([field], chunks, own, None).name for field, own in pairs]
     return each or [infer(fields, chunks, selection, None).name] * len(fields)
+
+
+def of_series(fields: list[TargetField], selection: Selection) -> Task:
+    if not Forecast.accepts([field.kind for field in fields]):
+        raise OptionError(
+            f'target: expected numbers to forecast, but "{fields[0].name}" is a {fields[0].kind}.'
+        )
+    return Forecast.fit(fields, [], selection, None)
 
 
 def infer(

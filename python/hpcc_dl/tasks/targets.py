@@ -1,7 +1,7 @@
 """Reads the fields that a model predicts."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -89,6 +89,21 @@ def flag_lacking_all(fields: list[TargetField], chunk: Chunk, problems: Problems
     if fields:
         is_lacking = np.all([field.lacks(chunk) for field in fields], axis=0)
         problems.of_field(fields[0].name).flag(is_lacking, lambda _: MISSING)
+
+
+class Truth(NamedTuple):
+    """A window's targets, each [window, step]. Values are less its baseline, over its scale."""
+
+    actual: Any
+    is_seen: Any
+    naive: Any  # the seasonal naive forecast
+    floor: Any  # the least that a forecast may be
+    scale: Any
+    mase_unit: Any  # in the target's own units, or 0 where there is none
+
+    @classmethod
+    def of(cls, targets: Any) -> "Truth":
+        return cls(*(targets[:, place] for place in range(len(cls._fields))))
 
 
 def as_numbers(column: pa.Array) -> Array:

@@ -18,11 +18,12 @@ from hpcc_dl.errors import OptionError
 from hpcc_dl.inference import fixed_features, intervals
 from hpcc_dl.inference.objective import Objective, objective_of
 from hpcc_dl.models.model import Member, Model, Provenance
-from hpcc_dl.networks import build, description, frameworks, lone_rows, tabular
+from hpcc_dl.networks import build, description, forecaster, frameworks, lone_rows, tabular
 from hpcc_dl.networks.frameworks import Built
 from hpcc_dl.networks.interface import Network
 from hpcc_dl.preprocessing.pipeline import Preprocessing
 from hpcc_dl.progress import Epoch, Listener, SilentListener
+from hpcc_dl.records.columns import Array
 from hpcc_dl.tasks.base import Task
 from hpcc_dl.training import balancing, calibration, memory, warm_start, weights
 from hpcc_dl.training.calibration import Calibration
@@ -34,6 +35,7 @@ from hpcc_dl.training.statistics import Statistics
 from hpcc_dl.training.step import Step
 from hpcc_dl.training.strategy import Strategy
 from hpcc_dl.training.tensorflow_fit import TensorFlowStep
+from hpcc_dl.training.widening import widened
 
 # Fine-tuning's defaults. The usual rate would wipe out what a pretrained encoder knows.
 _TUNING_RATE_SHARE, _TUNING_EPOCHS, _TUNING_BATCH_SIZE = 0.02, 4, 16
@@ -71,6 +73,8 @@ class RunSpec:
     @property
     def refits(self) -> bool:
         """Whether a second run is to train on the validation rows too."""
+        if self.statistics.preprocessing.windowing:  # whose latest times matter most
+            return tabular.refits(self.options, tabular.ANY_SCALE)
         return tabular.refits(self.options, self.scale) and self.blueprint.has("members")
 
     def with_preprocessing(self, preprocessing: Preprocessing) -> "RunSpec":
@@ -89,6 +93,8 @@ class RunSpec:
                 epochs=_TUNING_EPOCHS,
                 batch_size=_TUNING_BATCH_SIZE,
             )
+        elif self.statistics.preprocessing.windowing:
+            options = forecaster.with_recipe(options, self.scale, is_validated)
         elif blueprint.has("members"):
             options = tabular.with_recipe(options, self.scale, is_validated)
         return options.settled(training_rows, is_validated)
@@ -194,6 +200,8 @@ def train(
     calibrated = intervals.SEEN_BEFORE
     if not spec.statistics.may_be_known:
         calibrated = intervals.calibrate(network, objective, preprocessing.feeds, validation, comm)
+    if preprocessing.windowing:
+        preprocessing = widened(preprocessing, network, objective, validation, comm)
     if at_end:
         at_end(network, objective, training, validation)
 
@@ -215,11 +223,35 @@ def train(
         logit_scale=logit_scale,
         origin=earlier.provenance.origin if earlier else f"seed {options.seed}",
     )
-    arrays = {name: weight.detach().cpu().numpy() for name, weight in network.state().items()}
     member = Member(
-        spec.description, built.stored, preprocessing, arrays, built.framework, calibrated
+        spec.description, built.stored, preprocessing, _arrays(network), built.framework, calibrated
     )
     return Model([member], provenance)
+
+
+def as_it_is(spec: RunSpec, worker: Worker) -> Model:
+    """The model of a network that needs no training."""
+    built = spec.build(worker.device)
+    provenance = Provenance(
+        options=dataclasses.asdict(spec.options),
+        history=[],
+        layers=[dataclasses.asdict(layer) for layer in built.network.layers],
+        kept_epoch=0,
+        training_rows=0,
+        validation_rows=0,
+        device=devices.name(worker.device),
+        optimisations=[],
+        warnings=[],
+        layout=spec.layout,
+        workunit=spec.workunit,
+    )
+    preprocessing, arrays = spec.statistics.preprocessing, _arrays(built.network)
+    member = Member(spec.description, built.stored, preprocessing, arrays, built.framework)
+    return Model([member], provenance)
+
+
+def _arrays(network: Network) -> dict[str, Array]:
+    return {name: weight.detach().cpu().numpy() for name, weight in network.state().items()}
 
 
 def _loaders(spec: RunSpec, built: Built, rows: Loaders, worker: Worker) -> list[Loader]:

@@ -14,6 +14,7 @@ from hpcc_dl import devices
 from hpcc_dl.config import EvaluateOptions, IntervalOptions
 from hpcc_dl.embed import wire
 from hpcc_dl.embed.wire import Kind
+from hpcc_dl.inference import forecasts
 from hpcc_dl.inference.explainer import Explained, Explainer
 from hpcc_dl.inference.intervals import Intervals
 from hpcc_dl.inference.scorer import Scored, Scorer
@@ -22,14 +23,18 @@ from hpcc_dl.models import model as stored
 from hpcc_dl.options import COUNT, TEXT, one_of, option
 from hpcc_dl.records.ecl import packed
 from hpcc_dl.records.ecl.layout import Layout
+from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk
+from hpcc_dl.tasks.base import Answers
 from hpcc_dl.worker.caller import Caller, SentModel
 
 
 @dataclass(frozen=True)
 class _Options(IntervalOptions):
     wanted: str = option(
-        "scores", one_of("scores", "one_hot", "features", "reasons", "overview"), "the answers"
+        "scores",
+        one_of("scores", "one_hot", "features", "reasons", "forecasts", "overview"),
+        "the answers",
     )
     layer: str = option("", TEXT, "features: a name or position (default: what feeds the head)")
     most: int = option(5, COUNT, "reasons: how many a row")
@@ -62,8 +67,10 @@ def answer(caller: Caller, request: dict[str, Any], running_jobs: Callable[[], i
         caller.say(Kind.RESULT, loaded.overview)
         return
     scorer = loaded.scorer.at(options.threshold, options.allow_unseen, options.target)
-    work = _work(scorer, options)
-    for chunk in scorer.watched(_chunks(caller)):
+    header, *group = caller.blocks()
+    layout, selection = _header(header)
+    work = _work(scorer, options, selection)
+    for chunk in scorer.watched(_chunks(caller, layout, group)):
         devices.share_cores(running_jobs())
         scored, details = work(chunk)
         prediction, value, confidence, outputs = scored.answers
@@ -74,9 +81,7 @@ def answer(caller: Caller, request: dict[str, Any], running_jobs: Callable[[], i
         wire.send(caller.line, Kind.ANSWERS, numbers.tobytes())
 
 
-def _chunks(caller: Caller) -> Iterator[Chunk]:
-    header, *group = caller.blocks()
-    layout = _layout(header)
+def _chunks(caller: Caller, layout: Layout, group: list[packed.Block]) -> Iterator[Chunk]:
     while group:
         yield packed.join(layout, group)
         group = list(caller.blocks())
@@ -112,17 +117,23 @@ def _load(key: _Key, content: bytes) -> None:
 
 
 @lru_cache(maxsize=16)
-def _layout(header: packed.Block) -> Layout:
-    return packed.read_header(header)[0]
+def _header(header: packed.Block) -> tuple[Layout, Selection]:
+    return packed.read_header(header)[:2]
 
 
-def _work(scorer: Scorer, options: _Options) -> Callable[[Chunk], tuple[Scored, list[str]]]:
+def _work(
+    scorer: Scorer, options: _Options, selection: Selection
+) -> Callable[[Chunk], tuple[Scored, list[str]]]:
     """What gives a chunk's answers, with any details of each row's as JSON."""
     keep = options.bad_rows == "keep"
     explainer = Explainer(scorer) if options.wanted == "reasons" else None
     intervals = Intervals(scorer, options.interval) if options.interval else None
 
     def work(chunk: Chunk) -> tuple[Scored, list[str]]:
+        if options.wanted == "forecasts":
+            blank = np.zeros(len(chunk))
+            nothing = Scored(Answers([""] * len(chunk), blank, blank, blank), {})
+            return nothing, forecasts.as_json(scorer, chunk, selection)
         if explainer:
             explained = explainer.explain(chunk, keep, has_defaults=True)
             return explained.scored, _reasons(explained, explainer.fields, options.most)

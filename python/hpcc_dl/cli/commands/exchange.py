@@ -7,7 +7,7 @@ from hpcc_dl.cli import flags, paths
 from hpcc_dl.cli.commands import jobs
 from hpcc_dl.disk import write_whole
 from hpcc_dl.errors import ModelError, OptionError
-from hpcc_dl.records.selection import Selection
+from hpcc_dl.records.selection import OF_SERIES, Selection
 
 
 def register(commands: flags.Commands) -> None:
@@ -32,7 +32,7 @@ def register(commands: flags.Commands) -> None:
         help="a Keras network's pixels are 0 to 1, 0 to 255, or -1 to 1 "
         "(default: bytes if it has a Rescaling layer, or else unit)",
     )
-    flags.add(into, "fields", Selection)
+    flags.add(into, "fields", Selection, without=OF_SERIES)
     jobs.add_reading_flags(into)
     into.set_defaults(run=_import)
     for parser in (out, into):

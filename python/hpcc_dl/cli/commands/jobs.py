@@ -6,8 +6,8 @@ from collections.abc import Collection
 from pathlib import Path
 
 from hpcc_dl.cli import flags
-from hpcc_dl.config import FitOptions, IntervalOptions
-from hpcc_dl.records.selection import Selection
+from hpcc_dl.config import FitOptions, IntervalOptions, ScoreOptions
+from hpcc_dl.records.selection import OF_SERIES, Selection
 from hpcc_dl.review.settings import SegmentOptions
 from hpcc_dl.tuning.settings import SearchOptions
 
@@ -41,8 +41,12 @@ def register(commands: flags.Commands) -> None:
     score.add_argument("--one-hot", action="store_true", help="print only each row's one-hot class")
     flags.add(score, "scoring", IntervalOptions)
 
+    forecast = _command(commands, "forecast", "print the next steps of each series, as CSV")
+    forecast.add_argument("--prefix", default="", help="put before value, low and high")
+    flags.add(forecast, "running", ScoreOptions, ["threshold", "allow_unseen", "bad_rows"])
+
     describe = _command(commands, "describe", "show how each field would be read")
-    flags.add(describe, "fields", Selection)
+    flags.add(describe, "fields", Selection, without=OF_SERIES)
 
 
 def _add_training_flags(parser: argparse.ArgumentParser, without: Collection[str] = ()) -> None:
@@ -65,14 +69,14 @@ def _command(commands: flags.Commands, name: str, meaning: str) -> argparse.Argu
     parser = commands.add_parser(
         name, help=meaning, description=meaning.capitalize() + ".", allow_abbrev=False
     )
-    if name in ("evaluate", "score"):
+    if name in ("evaluate", "score", "forecast"):
         parser.add_argument("model", type=Path, help="a file that train wrote")
     kinds = "CSV, TSV, JSON Lines, Parquet, .npz, fixed-size records, or a folder of pictures"
     parser.add_argument("file", type=Path, help=kinds)
     if name not in ("describe", "tune"):
         parser.add_argument("--allow-code", action="store_true", help="let a model's source run")
     add_reading_flags(parser)
-    module = "hpcc_dl.cli.commands.tune" if name == "tune" else "hpcc_dl.cli.runs"
+    module = f"hpcc_dl.cli.commands.{name}" if name in ("tune", "forecast") else "hpcc_dl.cli.runs"
     parser.set_defaults(run=lambda given: getattr(importlib.import_module(module), name)(given))
     return parser
 

@@ -30,13 +30,13 @@ _NAME = Rule(str, "a model on Hugging Face, or a folder", lambda name: bool(name
 
 
 def reader(described: Layer) -> Reader:
-    return partial(reading.fit_feature, _checkpoint(described))
+    return partial(reading.fit_feature, checkpoint_of(described))
 
 
 def start(
     described: Layer, preprocessing: Preprocessing, device: torch.device
 ) -> tuple[dict[str, Any], Network]:
-    checkpoint = _checkpoint(described)
+    checkpoint = checkpoint_of(described)
     reading.check(checkpoint, preprocessing)
     recipe, weights = checkpoint.load()
     tune = bool(described.get("tune"))
@@ -61,7 +61,7 @@ def restore(
         return PretrainedNetwork(encoder, preprocessing, stored["tune"], device)
 
 
-def _checkpoint(described: Layer) -> Checkpoint:
+def checkpoint_of(described: Layer) -> Checkpoint:
     for argument in described.keys() - {"type", "name", "tune"}:
         raise OptionError(unknown("model.pretrained: the argument", argument, ["name", "tune"]))
     if described.get("tune") is not None:
