@@ -40,6 +40,9 @@ class Criterion:
             )
             for part in parts
         ]
+        self._floors: Tensor = (
+            ops.array([part.floor for part in parts], "float32") if parts else None
+        )
         if smoothing and not any(part.task.classes for part in parts):
             self._loss = task.smoothed_loss(ops, smoothing)
         if name and not (
@@ -129,7 +132,10 @@ class Criterion:
         held, shares = ops.abs(ops.stop_gradient(losses)), ops.mean(are_known, 0) + 1e-9
         # One more row, with a constant guess's loss of 1, keeps each mean off 0.
         means = (ops.sum(held, 0) - held + 1) / (ops.sum(are_known, 0) - are_known + 1)
-        return ops.mean(losses / (means * shares), 1) * ops.exp(ops.mean(ops.log(means), 1))
+        losses, means = (
+            own * (1 - self._floors) + self._floors for own in (losses / shares, means)
+        )
+        return ops.mean(losses / means, 1) * ops.exp(ops.mean(ops.log(means), 1))
 
     def _logits(self, raw: Tensor) -> Tensor:
         return self.task.logits(self.ops, raw, self._link)

@@ -55,6 +55,14 @@ class Part(NamedTuple):
     def name(self) -> str:
         return self.task.fields[0].name
 
+    @property
+    def floor(self) -> float:
+        """What a perfect model's loss counts as, where a constant guess's is 1.
+
+        An easy class's loss comes from a few rows, and is too noisy to steer the other targets by.
+        """
+        return 0.2 if self.task.classes else 0.001
+
     def is_known(self, targets: Tensor) -> Tensor:
         return targets[:, self.targets.start - 1]
 
@@ -113,6 +121,7 @@ class Task(ABC):
     fields: list[TargetField]
     width: int  # of a row of outputs
     exposure: TargetField | None = None  # what its predictions are in proportion to
+    event_share: float = 1.0  # of the training rows, whose count or amount is above 0
 
     # The target
 

@@ -44,6 +44,7 @@ class Amounts(Regression):
     exposure: TargetField | None = None
     mean_exposure: float = 1.0
     null_loss: float = 1.0  # that of the overall rate
+    event_share: float = 1.0
     factor: float = 1.0  # by which the network's rates add up to the actual total
 
     @staticmethod
@@ -108,7 +109,8 @@ class Amounts(Regression):
                 f"row is {rates[0]:g}{' times its exposure' * bool(self.exposure)}."
             )
         null = np.average(self._losses(both[:, 0] / amount, both[:, 1] / exposure, 1.0), 0, counts)
-        return replace(self, deviations=[amount], mean_exposure=exposure, null_loss=float(null))
+        task = replace(self, deviations=[amount], mean_exposure=exposure, null_loss=float(null))
+        return replace(task, event_share=float(np.average(both[:, 0] > 0, 0, counts)))
 
     def times(self, factor: float) -> Self:
         return replace(self, factor=self.factor * factor)

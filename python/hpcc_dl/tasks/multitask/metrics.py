@@ -8,8 +8,6 @@ import numpy as np
 from hpcc_dl.tasks.base import Part
 from hpcc_dl.tasks.metrics import Metric, Metrics, Outcomes, State
 
-_LEAST_LOSS = 1e-3  # or the noise in a target that is as good as solved would decide the mean
-
 
 @dataclass
 class Losses(Metric):
@@ -29,7 +27,7 @@ class Losses(Metric):
     def result(self) -> Metrics:
         pairs = zip(self.parts, self.state[0].tolist(), strict=True)
         each = [(part, total / weight) for part, (weight, total) in pairs if weight]
-        shares = [max(_LEAST_LOSS, loss * part.weight) for part, loss in each]
+        shares = [part.floor + (1 - part.floor) * loss * part.weight for part, loss in each]
         listed = [{"name": f"{part.name} loss", "value": loss} for part, loss in each]
         return {"loss": float(np.exp(np.log(shares).mean())), "metrics": listed}
 

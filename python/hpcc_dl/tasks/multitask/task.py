@@ -53,6 +53,7 @@ class Multitask(Task):
             "fields": [task.fields[0] for task in self.tasks],
             "width": self.parts[-1].outputs.stop,
             "monitors": tuple(dict.fromkeys(name for t in self.tasks for name in t.monitors)),
+            "event_share": min(task.event_share for task in self.tasks),
             "exposure": next((task.exposure for task in self.tasks if task.exposure), None),
         }
         vars(self).update(derived)
