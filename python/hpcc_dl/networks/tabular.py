@@ -32,6 +32,7 @@ _FEW_ROWS, _ROWS_TO_SPARE, _MANY_ROWS = 2_000, 10_000, 200_000
 _FEW_EDGES, _BY_RANK = 32, 0.2
 _RATE, _LEAST_RATE = 0.01, 0.002
 _RARE_ROWS_A_BATCH, _LARGEST_BATCH, _LEAST_STEPS_AN_EPOCH = 16, 4_096, 16
+_EVENTS_A_BATCH = 100
 
 
 class Scale(NamedTuple):
@@ -40,6 +41,7 @@ class Scale(NamedTuple):
     rows: int  # to train on
     for_gpu: bool
     rare_share: float = 0.0  # of the rows outside the commonest class, if those are rare
+    event_share: float = 1.0  # of the rows whose count or amount is above 0
 
 
 ANY_SCALE = Scale(_FEW_ROWS, for_gpu=False)  # to check a description by, before there are rows
@@ -71,9 +73,11 @@ def with_recipe(options: FitOptions, scale: Scale, is_validated: bool) -> FitOpt
         patience = max(3, epochs // 4) if is_validated else None
         options = options.with_defaults(epochs=epochs, patience=patience)
         # Muon's steps are of one size, so batches that hardly meet a rare class would only wander.
+        # So would those that meet few claims, which are mostly chance.
+        if scale.event_share < 0.5:
+            batch_size = _enlarged(batch_size, _EVENTS_A_BATCH / scale.event_share, scale)
         if 0 < (met := batch_size * scale.rare_share / _RARE_ROWS_A_BATCH) < 1:
-            most = min(_LARGEST_BATCH, scale.rows / _LEAST_STEPS_AN_EPOCH, batch_size / met)
-            batch_size = max(batch_size, 2 ** round(math.log2(most)))
+            batch_size = _enlarged(batch_size, batch_size / met, scale)
             options = options.with_defaults(learning_rate=max(_LEAST_RATE, _RATE * math.sqrt(met)))
     options = options.with_defaults(batch_size=batch_size, warmup=0.03)
     if options.backend != "tensorflow" and options.strategy != "server":
@@ -83,6 +87,11 @@ def with_recipe(options: FitOptions, scale: Scale, is_validated: bool) -> FitOpt
     # Over a long run, the same decay would make the network forget its earlier batches.
     decay = min(0.1, 200 / steps)
     return options.with_defaults(optimizer="muon", learning_rate=_RATE, weight_decay=decay)
+
+
+def _enlarged(batch_size: int, wanted: float, scale: Scale) -> int:
+    most = min(_LARGEST_BATCH, scale.rows / _LEAST_STEPS_AN_EPOCH, wanted)
+    return max(batch_size, int(2 ** round(math.log2(most))))
 
 
 def refits(options: FitOptions, scale: Scale) -> bool:

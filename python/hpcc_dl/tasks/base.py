@@ -61,7 +61,7 @@ class Part(NamedTuple):
 
         An easy class's loss comes from a few rows, and is too noisy to steer the other targets by.
         """
-        return 0.2 if self.task.classes else 0.001
+        return 0.1 if self.task.classes else 0.001
 
     def is_known(self, targets: Tensor) -> Tensor:
         return targets[:, self.targets.start - 1]

@@ -58,7 +58,8 @@ class RunSpec:
     @property
     def scale(self) -> tabular.Scale:
         rare_share = 1 - max(self.statistics.rare_shares, default=1)
-        return tabular.Scale(self.statistics.training_rows, self.for_gpu, rare_share)
+        event_share = self.statistics.preprocessing.task.event_share
+        return tabular.Scale(self.statistics.training_rows, self.for_gpu, rare_share, event_share)
 
     @property
     def blueprint(self) -> description.Blueprint:
