@@ -110,6 +110,18 @@ def test_a_regression_keeps_its_own_units_and_the_order_of_features(run):
     np.testing.assert_allclose(outputs(run("score m customers.csv")), expected, rtol=1e-5)
 
 
+def test_a_flag_among_a_regression_s_targets_is_read_as_the_network_gives_it(run):
+    model = saved(layers.Dense(2), shape=(2,))
+    pd.read_csv("customers.csv").eval("rich = income > 0").to_csv("customers.csv", index=False)
+
+    run(
+        "import theirs.keras --rows customers.csv --target rich,income --features age,spend --out m"
+    )
+
+    expected = model.predict(NUMBERS[:, :2], verbose=0)
+    np.testing.assert_allclose(outputs(run("score m customers.csv")), expected, rtol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("rescales", "flag", "taken"),
     [

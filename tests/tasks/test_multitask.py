@@ -1,23 +1,30 @@
 """Several targets of different tasks in one network."""
 
+import keras
 import numpy as np
 import pyarrow as pa
 import pytest
+import torch
+from scipy.special import logit
 from sklearn import metrics
 
 from hpcc_dl.config import EvaluateOptions, FitOptions
 from hpcc_dl.errors import DataError, ModelError, OptionError
 from hpcc_dl.inference.explainer import Explainer
+from hpcc_dl.inference.objective import Objective
 from hpcc_dl.inference.scorer import Scorer, with_threshold
 from hpcc_dl.jobs.cross_validate import cross_validate
 from hpcc_dl.jobs.describe import describe
 from hpcc_dl.models import combining
 from hpcc_dl.models import model as stored
+from hpcc_dl.networks.criterion import Criterion
+from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.review.comparison import compare
 from hpcc_dl.review.curve import lift
 from hpcc_dl.review.settings import LiftOptions, ThresholdOptions
 from hpcc_dl.review.thresholds import best_threshold
+from hpcc_dl.training.calibration import Calibration
 from hpcc_dl.tuning.settings import FoldOptions
 from making import Log, evaluate, fit, mlp, network, records, score
 
@@ -185,6 +192,45 @@ def test_each_target_keeps_its_own_classes_weights_and_threshold():
         assert [one == positive for one in said.prediction] == list(said.value >= threshold)
     actual, chances = known("churned", score(model, ROWS, target="churned").answers.value)
     assert chances.mean() == pytest.approx(np.mean(actual == "no"), abs=0.03)
+
+
+@pytest.mark.long
+def test_a_second_run_on_a_small_table_calibrates_each_target_as_the_first_did(monkeypatch):
+    monkeypatch.setattr(Calibration, "_temperature", lambda *_: 1.0)
+    few = customers(200)
+    plain = score(fit(data(rows=few)), few).answers.outputs
+    monkeypatch.setattr(Calibration, "_temperature", lambda *_: 0.5)
+
+    halved = score(fit(data(rows=few)), few).answers.outputs
+
+    assert logit(halved[:, 0]) == pytest.approx(logit(plain[:, 0]) / 2, abs=1e-3)
+    assert halved[:, 1] == pytest.approx(plain[:, 1])
+
+
+def test_a_resumed_run_ends_as_an_unbroken_one_does(tmp_path, monkeypatch):
+    monkeypatch.setenv("HPCC_DL_CHECKPOINTS", str(tmp_path))
+
+    def train(**options):
+        given = data("churned, claims", exposure="years")
+        return score(fit(given, mlp(4), schedule="constant", **options), ROWS).answers.outputs
+
+    train(epochs=1, checkpoint="run")
+
+    assert (train(epochs=2, checkpoint="run") == train(epochs=2)).all()
+
+
+def test_keras_s_operations_which_tensorflow_uses_give_the_same_loss():
+    given = data("churned, claims, tier", exposure="years")
+    task = fit(given, mlp(), epochs=1).member.preprocessing.task
+    chunk = Chunk.at(1, pa.record_batch(ROWS))
+    targets = torch.tensor(task.expected(chunk, Problems(chunk.ordinals)), dtype=torch.float32)
+    raw = torch.randn(1_500, 5)
+
+    theirs = Criterion(task, keras.ops, None, None, keras.losses.get, None)
+    ours = Objective(task, (), None, None, torch.device("cpu"))
+
+    for name in ("training_losses", "hits"):
+        torch.testing.assert_close(*(getattr(own, name)(raw, targets) for own in (theirs, ours)))
 
 
 @pytest.mark.parametrize(("target", "field"), [("", "a"), ("spend", "b"), ("tier", "c")])

@@ -14,6 +14,7 @@ from hpcc_dl.records.columns import NUMERIC
 from hpcc_dl.records.selection import Role
 from hpcc_dl.records.source import Records
 from hpcc_dl.records.subset import Subset
+from hpcc_dl.tasks import registry
 from hpcc_dl.training.preparation import fit_task
 
 PIXEL_ROLES = ("pixels", "image")
@@ -24,6 +25,8 @@ def origin_of(rows: Records, blueprint: Blueprint) -> Origin:
     """The rows give the fields, the classes and what stands in for a missing number."""
     chunks, selection = rows.gather("learn the fields from"), rows.selection
     task, _ = fit_task(chunks, selection, blueprint, None)
+    if task.parts:
+        task, _ = fit_task(chunks, registry.as_amounts(selection), blueprint, None)
     task.encode_all(chunks)  # which refuses a bad target
     every = Subset.whole(sum(map(len, chunks)))
     features = [feature for feature, _ in fit_features(chunks, selection, every, _unscaled)]

@@ -78,7 +78,8 @@ class Provenance:
     rows: int = 0  # of the records that it was given, with any that were held out or skipped
     fingerprint: str = ""  # of those records
     other_roles: dict[str, str] = field(default_factory=dict)  # of fields such as the weight
-    logit_scale: float = 1.0  # by which calibration multiplied a classifier's logits
+    # What calibration multiplied a classifier's logits by, or each of several targets'.
+    logit_scale: float | dict[str, float] = 1.0
 
 
 @dataclass(frozen=True)

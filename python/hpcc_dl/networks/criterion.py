@@ -58,6 +58,10 @@ class Criterion:
                 "label smoothing: expected a cross-entropy, but the network has a loss of its "
                 "own. Smooth the labels in that, or overrule it with the option loss."
             )
+        if self._own_loss and any(part.task.class_weights for part in parts):
+            raise OptionError(
+                "class weights: the network has a loss of its own. Weigh the classes in that."
+            )
         self._weights = self._tilt = None
         if task.class_weights:
             self.check_can_weigh("class weights")

@@ -61,6 +61,11 @@ def wants_numbers(selection: Selection, loss: str | None) -> bool:
     return bool(selection.exposure or selection.time) or named in (Regression.name, *COUNT_LOSSES)
 
 
+def as_amounts(selection: Selection) -> Selection:
+    """For a network from elsewhere, whose output for a flag among numbers is no logit."""
+    return replace(selection, task=selection.task or Regression.name)
+
+
 def count_loss(options: FitOptions) -> str | None:
     """The loss, if it is one for counts and amounts. A power implies Tweedie's."""
     name = loss_name(options.loss) or (Tweedie.name if options.power else None)

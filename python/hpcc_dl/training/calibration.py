@@ -3,6 +3,7 @@
 That keeps the order of the rows, and goes wherever the weights go, such as into an export.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -19,6 +20,7 @@ from hpcc_dl.inference.narrowing import NarrowLoader, NarrowNetwork
 from hpcc_dl.inference.objective import Objective
 from hpcc_dl.networks.interface import Network
 from hpcc_dl.records.columns import Array
+from hpcc_dl.tasks.base import Part
 
 _HALVINGS = 25
 _BANDS, _BAND = 2_048, 1 / 32  # taking each band at its mean moves the rate by under 0.02%
@@ -26,15 +28,21 @@ _SCALES = 2 ** (np.arange(-28, 43) / 14)  # from 1/4 to 8, 5% apart
 # In the rows' total loss. Chance alone gains more than 2 only one time in twenty.
 _CHANCE_GAIN, _CHANCE_GAIN_IF_SMOOTHED = 2.0, 1.0
 _LEAST_DOUBT = 0.05  # about the logarithm of a rare class's scale
+Scale = float | dict[str, float]  # of the logits, or of each target's
 
 
 @torch.no_grad()
-def start_at(network: Network, options: FitOptions, shares: list[float]) -> None:
+def start_at(
+    network: Network, options: FitOptions, shares: list[float], parts: Sequence[Part] = ()
+) -> None:
     """Starts the last layer's bias at rare classes' log-odds, unless its author has set it.
 
     From 0, the hidden units would all learn to push a rare class down. The riskiest rows could
     then do no more than turn them off, and their probability would level out.
     """
+    for part in () if network.own_loss else parts:
+        own = replace(options, loss=part.loss_among(options.loss))
+        start_at(NarrowNetwork(network, part.outputs), own, part.rare_shares)
     is_wanted = shares and _gives_log_odds(network, options) and not options.label_smoothing
     if is_wanted and (bias := network.output_bias) is not None and bias.abs().max() < 1:
         odds = np.log(shares) - np.log(shares[0])
@@ -52,18 +60,28 @@ class Calibration:
     comm: Communicator
 
     def run(
-        self, options: FitOptions, rare_shares: list[float], is_warm: bool, scale: float
-    ) -> float:
+        self, options: FitOptions, rare_shares: list[float], is_warm: bool, scale: Scale
+    ) -> Scale:
         """Gives the scale that it has applied to the logits, which is `scale` if no rows tell.
 
         After a warm start the network may know the validation rows, so it is never made surer.
         """
+        scales = dict(scale) if isinstance(scale, dict) else {}
         for part in () if self.network.own_loss else self.objective.task.parts:
             head, aim = NarrowNetwork(self.network, part.outputs), self.objective.of_part(part)
             training, held_out = (NarrowLoader(r, part) for r in (self.training, self.validation))
             own = replace(options, loss=part.loss_among(options.loss))
-            shares = part.task.rare_shares(np.array(part.counts))
-            Calibration(head, aim, training, held_out, self.comm).run(own, shares, is_warm, 1.0)
+            alone = Calibration(head, aim, training, held_out, self.comm)
+            scales[part.name] = alone._run(
+                own, part.rare_shares, is_warm, scales.get(part.name, 1.0)
+            )
+        if scales or isinstance(scale, dict):
+            return scales
+        return self._run(options, rare_shares, is_warm, scale)
+
+    def _run(
+        self, options: FitOptions, rare_shares: list[float], is_warm: bool, scale: float
+    ) -> float:
         if (bias := self.network.output_bias) is None or not self.objective.task.classes:
             return 1.0
         is_plain = _gives_log_odds(self.network, options)

@@ -145,7 +145,7 @@ def train(
     save: Callable[[State], None] | None = None,
     goes_on: Callable[[Epoch], bool] = lambda _: True,
     at_end: AtEnd | None = None,
-    logit_scale: float = 1.0,
+    logit_scale: calibration.Scale = 1.0,
 ) -> Model:
     """Every worker calls this together. The first one's model is the run's.
 
@@ -169,7 +169,9 @@ def train(
     memory.check(network, min(batch_size, training_rows), len(workers), device)
     objective = objective_of(network, preprocessing, options.loss, device, options.label_smoothing)
     if not spec.start_from:
-        calibration.start_at(network, options, spec.statistics.rare_shares)
+        calibration.start_at(
+            network, options, spec.statistics.rare_shares, preprocessing.task.parts
+        )
     weights.broadcast(network, comm)  # one seed gives other weights on another kind of device
     training, validation = (worker.monitored(s) for s in _loaders(spec, built, rows, worker))
     if len(workers) > 1:
