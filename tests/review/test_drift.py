@@ -286,6 +286,26 @@ def test_without_validation_rows_only_the_fields_are_compared(start):
     assert "no validation rows" in rows["(prediction)"]["note"]
 
 
+def test_validation_rows_that_the_starting_model_knew_are_no_reference(start):
+    same_split, other_split = (further(start, noise(300, 0), seed=seed) for seed in (0, 1))
+
+    assert rows_of(same_split, noise(300, 2))["(prediction)"]["stability_index"] is not None
+    assert "new to it" in rows_of(other_split, noise(300, 2))["(prediction)"]["note"]
+
+
+def test_of_several_targets_the_one_whose_predictions_moved_is_named():
+    def table(seed, shift=0.0):
+        a, b = np.random.default_rng(seed).normal(size=(2, 2_000))
+        return {"a": a, "b": b + shift, "left": a > 0, "spent": 3 * b}
+
+    trained = fit(records(table(0), target="left, spent"), mlp(8), epochs=4, learning_rate=0.02)
+    note = rows_of(trained, table(1, shift=1))["(prediction)"]["note"]
+
+    assert alarms(trained, table(1)) == set()
+    assert "values of spent" in note
+    assert "left" not in note
+
+
 def test_a_released_model_says_that_it_has_no_summaries():
     released = from_bytes((Path(__file__).parents[1] / "fixtures/model-1.model").read_bytes())
 

@@ -110,8 +110,6 @@ class TrainingJob:
                 found, may_be_known=_knows(start_from, found.rows, fingerprint, options)
             )
         roles = {own.selection.weight.strip(): "weight"} if own.selection.weight else {}
-        if exposure := found.preprocessing.task.exposure:
-            roles[exposure.name] = "exposure"
         self._lineage |= {"rows": count, "fingerprint": fingerprint, "other_roles": roles}
         for_gpu = options.device != "cpu" and any(comm.all_gather(devices.gpu_count()))
         return RunSpec(
@@ -198,7 +196,8 @@ class TrainingJob:
             self.load(spec, worker)  # which finds any fault in the rows
             return self.finished(trainer.as_it_is(spec, worker), worker)
         summariser = self.summariser(spec, worker.comm) if summarises else None
-        at_end = summariser.take_predictions if summariser else None
+        is_fair = not spec.statistics.may_be_known  # or its validation rows would flatter it
+        at_end = summariser.take_predictions if summariser and is_fair else None
         built, rows = spec.build(worker.device), self.load(spec, worker)
         model = trainer.train(spec, built, rows, worker, resumed=resumed, save=save, at_end=at_end)
         if spec.refits and model.provenance.validation_rows and len(self.received) == 1:

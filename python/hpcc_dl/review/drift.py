@@ -22,7 +22,8 @@ _SHARES = ("missing", "unseen", "out_of_range")
 _ABSENT = "The records lack this field."
 _FIRST = "These are the predictions of the ensemble's first network."
 _NO_REFERENCE = (
-    "There are no predictions to compare with, as the model was averaged or had no validation rows."
+    "There are no predictions to compare with, as the model was averaged, or had no validation "
+    "rows that were new to it."
 )
 
 
