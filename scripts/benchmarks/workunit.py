@@ -1,6 +1,5 @@
 """The whole 20-epoch MLP workunit, from sprayed file to predictions, beside peers' bare scripts."""
 
-import re
 import time
 from statistics import median
 
@@ -19,14 +18,14 @@ def report(site: Site, rounds: int) -> dict[str, list[float]]:
     # Like the peers, it trains on every row, at float32.
     example, alike = folder / "mlp.ecl", "validationShare := 0, precision := 'float32'"
     program = (CHECKOUT / "examples/mnist_mlp.ecl").read_text()
-    example.write_text(program.replace("seed := seed", alike))
+    in_epochs = "OUTPUT(SUM(trained.history, seconds), NAMED('seconds'));"
+    example.write_text(program.replace("seed := seed", alike) + in_epochs)
     site.run(example, epochs=1)  # starts the supervisor, as any earlier workunit would have
     seconds: dict[str, list[float]] = {name: [] for name in ["The workunit", *_PEERS]}
     for _ in range(rounds):
         started = time.perf_counter()
-        log = site.run(example).messages("Info")
+        training = site.run(example)["seconds"]
         seconds["The workunit"].append(time.perf_counter() - started)
-        training = sum(map(float, re.findall(r"; (\S+) s,", "".join(log))))
         print(f"A workunit of {seconds['The workunit'][-1]:.1f} s, with {training:.1f} s of epochs")
         for peer in _PEERS:
             seconds[peer].append(epochs.run(peer, "MLP", folder, 20, 0)["whole"])
