@@ -143,6 +143,7 @@ def test_no_unit_swamps_another_and_the_default_network_is_replayed():
         ("spend, years", {}, {"bad_rows": "skip"}, "regression"),
         ("spend, flag", {}, {"bad_rows": "skip"}, "regression, binary"),
         ("hot, claims", {"task": "Binary,multiclass"}, {}, "binary, multiclass"),
+        ("hot, flag", {"exposure": "years"}, {}, "binary, poisson"),
         ("hot, claims", {}, {"loss": "poisson"}, "binary, poisson"),
         ("claims, spend", {"exposure": "years"}, {}, "poisson, tweedie"),
         ("tier, spend", {}, {"loss": "huber", "label_smoothing": 0.1}, "multiclass, regression"),

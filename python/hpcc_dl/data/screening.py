@@ -14,7 +14,7 @@ from hpcc_dl.records.columns import Array
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk
-from hpcc_dl.tasks import registry
+from hpcc_dl.tasks import screening
 from hpcc_dl.tasks.base import Task
 from hpcc_dl.tasks.outliers import Beyond, Outliers, wild_weights
 from hpcc_dl.tasks.targets import TargetField, flag_lacking_all
@@ -80,14 +80,14 @@ class Screening:
             return
         rows, counts, _ = samples.of_fields(chunks, names, comm)
         if self.bad_rows == "skip":
-            for flag in registry.unusable(fields, rows, self.selection, self.known):
+            for flag in screening.unusable(fields, rows, self.selection, self.known):
                 yield flag
                 flag(rows, problems := Problems(rows.ordinals, keep=True))
                 is_good = ~np.isin(np.arange(len(rows)), list(problems.found))
                 rows, counts = rows.filter(is_good), counts[is_good]
             if not len(rows):
                 return
-        yield from registry.outliers(fields, rows, counts, self.selection, self.units, self.known)
+        yield from screening.outliers(fields, rows, counts, self.selection, self.units, self.known)
         if weight:
             weights = row_weights(weight, rows, Problems(rows.ordinals))
             if (wild := wild_weights(weights, counts)).any():

@@ -1,35 +1,28 @@
 """Lists the tasks, and finds the one for a stored model or for some target fields."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from hpcc_dl.config import COUNT_LOSSES, FitOptions, loss_name
 from hpcc_dl.errors import DataError, OptionError, listing
 from hpcc_dl.options import items
-from hpcc_dl.records.columns import NUMERIC, Array, elements, holds_integers, kind_of
-from hpcc_dl.records.labels import Vocabulary, as_labels
-from hpcc_dl.records.problems import Problems
+from hpcc_dl.records.columns import NUMERIC, elements, holds_integers, kind_of
 from hpcc_dl.records.selection import Selection, resolve
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.tasks.base import Task
 from hpcc_dl.tasks.binary import Binary
-from hpcc_dl.tasks.classification import sorted_labels
 from hpcc_dl.tasks.counts import Amounts, Gamma, Poisson, Tweedie
 from hpcc_dl.tasks.forecast import Forecast
 from hpcc_dl.tasks.multiclass import Multiclass
 from hpcc_dl.tasks.multilabel import Multilabel, flags_in_each
 from hpcc_dl.tasks.multitask.selections import apart
 from hpcc_dl.tasks.multitask.task import Multitask
-from hpcc_dl.tasks.outliers import Outliers, stray_classes
 from hpcc_dl.tasks.reconstruction import Reconstruction
 from hpcc_dl.tasks.regression import Regression
 from hpcc_dl.tasks.single_label import class_names
-from hpcc_dl.tasks.targets import TargetField, as_numbers, flag_lacking_all, is_flag
+from hpcc_dl.tasks.targets import TargetField, as_numbers, is_flag
 
 TASKS: dict[str, type[Task]] = {
     task.name: task for task in (Binary, Multiclass, Multilabel, Regression, Reconstruction)
@@ -81,18 +74,17 @@ def with_loss(
 ) -> Selection:
     """States the task that a loss for counts or amounts stands for, if the target can be one."""
     if len(fields) > 1:
-        each = apart(fields, chunks, selection)
-        is_of_numbers = infer(fields, chunks, selection, units) is Regression if not each else False
-        names = [own.task or Multiclass.name for own in each] or [Regression.name] * is_of_numbers
-        names = [loss if name == Regression.name else name for name in names]
-        return replace(selection, task=", ".join(names)) if names else selection
+        names = [own.task or Multiclass.name for own in apart(fields, chunks, selection)]
+        names = names or [infer(fields, chunks, selection, units).name]
+        stated = ", ".join(loss if name == Regression.name else name for name in names)
+        return replace(selection, task=stated) if Regression.name in names else selection
     kinds = [field.kind for field in fields]
     if selection.task not in (None, Regression.name) or selection.classes:
         return selection
     # Keras has a Poisson loss for classes too, which is meant if the network is made for them.
     is_open = loss == Poisson.name and not (selection.task or selection.exposure)
     if not fields or (is_open and (units or kinds != ["number"])):
-        is_regression = bool(fields) and _likely(fields, chunks, selection, units) is Regression
+        is_regression = bool(fields) and likely(fields, chunks, selection, units) is Regression
         return replace(selection, task=loss) if is_regression else selection
     return replace(selection, task=loss)
 
@@ -131,7 +123,7 @@ def infer(
     """The one task that the fields share."""
     if not fields and needs_target(selection):
         raise OptionError("target: expected the field to predict, or the task reconstruction.")
-    task = TASKS[selection.task] if selection.task else _likely(fields, chunks, selection, units)
+    task = TASKS[selection.task] if selection.task else likely(fields, chunks, selection, units)
     if selection.exposure and selection.task in (None, Regression.name):
         task = Poisson if all(holds_integers(f.read_all(chunks)) for f in fields) else Tweedie
     if selection.exposure and not issubclass(task, Amounts):
@@ -159,50 +151,6 @@ def with_positive_class(
         return selection
     task = Binary.fit(fields, chunks, selection, units)
     return task.with_positive_last(chunks).stating_classes(selection)
-
-
-def outliers(
-    fields: list[TargetField],
-    rows: Chunk,
-    counts: Array,
-    selection: Selection,
-    units: int | None,
-    known: Task | None,
-) -> list[Outliers]:
-    """Finds the targets that look like mistakes. `known` is a model's task, if there is one."""
-    each = [replace(selection, task=None, classes="")] * len(known.parts) if known else []
-    if each := each if known else apart(fields, [rows], selection):
-        found = []
-        for field, own in zip(fields, each, strict=True):
-            has, part = ~field.lacks(rows), known and known.part(field.name).task
-            if has.any():
-                found += outliers([field], rows.filter(has), counts[has], own, None, part)
-        return found
-    if isinstance(known, Regression):
-        return list(known.outliers(rows, counts))
-    kinds = [field.kind for field in fields]
-    may_stray = kinds in (["number"], ["string"]) and not (selection.classes or selection.exposure)
-    if may_stray and (strays := _stray_classes(fields[0], rows, counts, selection, units, known)):
-        return [strays]
-    if known or not Regression.accepts(kinds):
-        return []
-    if not issubclass(task := infer(fields, [rows], selection, units), Regression):
-        return []
-    return list(task.fit(fields, [rows], selection, units).outliers(rows, counts))
-
-
-def unusable(
-    fields: list[TargetField], rows: Chunk, selection: Selection, known: Task | None
-) -> list[Outliers]:
-    """Finds the targets that are bad only for this task, so that they can be skipped."""
-    each = [] if known else apart(fields, [rows], selection, are_whole=True)
-    if len(fields) > 1 and not (each or (known and known.parts)):
-        return [partial(flag_lacking_all, [field]) for field in fields]
-    tasks = [part.task for part in known.parts] or [known] if known else []
-    for field, own in zip(fields, [] if known else each or [selection], strict=False):
-        if own.exposure or own.task in COUNT_LOSSES:
-            tasks.append(infer([field], [rows], own, None).fit([field], [rows], own, None))
-    return [partial(_flag_unusable, task) for task in tasks if isinstance(task, Amounts)]
 
 
 def check_same_task(task: Task, selection: Selection) -> None:
@@ -235,7 +183,7 @@ def check_one_task(
         if all(field.kind in NUMERIC for field in own) and all(map(is_flag, columns)):
             return "flags"
         are_real = all(map(_is_real, columns))
-        is_regression = are_real or _likely(own, chunks, selection, None) is Regression
+        is_regression = are_real or likely(own, chunks, selection, None) is Regression
         return "numbers" if is_regression else "classes"
 
     tasks = {", ".join(head): predicted(head) for head in heads}
@@ -253,53 +201,12 @@ def _with_target(field: TargetField, chunks: list[Chunk]) -> list[Chunk]:
     raise DataError(f'Field "{field.name}": expected a target, but no row has it.')
 
 
-def _flag_unusable(task: Task, chunk: Chunk, problems: Problems) -> None:
-    with problems.among(has := ~task.fields[0].lacks(chunk)) as own:
-        task.expected(chunk.filter(has), own)
-
-
 def _could_be(task: Task, name: str) -> bool:
     is_amount = name == Regression.name and isinstance(task, Amounts)
     return is_amount or TASKS[name].predicts == task.predicts
 
 
-def _stray_classes(
-    field: TargetField,
-    rows: Chunk,
-    counts: Array,
-    selection: Selection,
-    units: int | None,
-    known: Task | None,
-) -> Outliers | None:
-    """A few mistyped rows must not be what decides the task."""
-    if selection.task not in (None, Binary.name):
-        return None
-    column = field.read(rows)
-    is_stray = stray_classes(column, counts)
-    if known:
-        is_stray &= Vocabulary(known.classes).positions(column) < 0
-    elif units and units > 2 and holds_integers(column):
-        return None  # each is a position in the network's output
-    if not is_stray.any():
-        return None
-    if _likely([field], [rows.filter(~is_stray)], selection, units) is not Multiclass:
-        return None
-    usual, strays = listing(sorted_labels(field, column.filter(~is_stray))), column.filter(is_stray)
-
-    def flag(chunk: Chunk, problems: Problems) -> None:
-        values = field.read(chunk)
-        problems.of_field(field.name).flag(
-            np.asarray(pc.is_in(values, strays)),
-            lambda i: (
-                f"expected one of {usual}, as nearly every row has, received "
-                f'"{as_labels(values[i : i + 1])[0]}".'
-            ),
-        )
-
-    return flag
-
-
-def _likely(
+def likely(
     fields: list[TargetField], chunks: list[Chunk], selection: Selection, units: int | None
 ) -> type[Task]:
     field = fields[0]

@@ -74,7 +74,8 @@ def _likely(
     values = {f.name: f.read_all(chunks) for f in fields if f.kind in NUMERIC}
     flags = {name for name, column in values.items() if is_flag(column)}
     if len(flags) == len(fields):
-        return [Regression.name if selection.exposure else Binary.name] * len(fields)
+        are_counts = (selection.exposure and field.kind == "number" for field in fields)
+        return [Regression.name if is_count else Binary.name for is_count in are_counts]
 
     def task_of(field: TargetField) -> str:
         if field.name in flags and np.nanstd(as_floats(values[field.name])) > 0:
