@@ -26,8 +26,10 @@ policies := DATASET(10000, invented(COUNTER), DISTRIBUTED);
 known := policies(id <= 8000);
 
 // With an exposure, whole numbers are Poisson counts, and other numbers are Tweedie amounts.
-frequency := model.fit(model.init(), Datasets.fromRecords(known, 'claims', features := 'age, area', exposure := 'years'));
-premium := model.fit(model.init(), Datasets.fromRecords(known, 'cost', features := 'age, area', exposure := 'years'));
+counts := Datasets.fromRecords(known, 'claims', features := 'age, area', exposure := 'years');
+costs := Datasets.fromRecords(known, 'cost', features := 'age, area', exposure := 'years');
+frequency := model.fit(model.init(), counts, epochs := 6);
+premium := model.fit(model.init(), costs, epochs := 6);
 
 OUTPUT(model.evaluate(frequency, Datasets.fromRecords(policies(id > 8000), 'claims')), NAMED('evaluation'));
 OUTPUT(TABLE(model.score(premium, known), {REAL actual := SUM(GROUP, cost), REAL expected := SUM(GROUP, value)}), NAMED('totals'));

@@ -22,7 +22,7 @@ END;
 
 customers := DATASET(5000, invented(COUNTER), DISTRIBUTED);
 prepare(DATASET(customerRec) some) := Datasets.fromRecords(some, 'churned, spend', exclude := 'id', unknown := 'spend: -1');
-trained := model.fit(model.init(), prepare(customers(id <= 4000)));
+trained := model.fit(model.init(), prepare(customers(id <= 4000)), epochs := 10);
 
 later := customers(id > 4000);
 OUTPUT(model.evaluate(trained, prepare(later)), NAMED('evaluation'));

@@ -93,7 +93,7 @@ def test_an_example_learns(sprayed, name):
     workunit = sprayed.run(CHECKOUT / f"examples/{name}.ecl", epochs=1 if "mnist" in name else 3)
 
     assert workunit["evaluation"][0][metric] > bar
-    assert workunit.trainings == (name != "fashion_search")
+    assert workunit.trainings == {"fashion_search": 0, "claims": 2}.get(name, 1)
 
 
 @pytest.mark.parametrize("name", MANUAL)

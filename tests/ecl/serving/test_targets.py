@@ -49,7 +49,7 @@ def on_thor(site):
 def test_two_workers_balance_and_measure_each_target(on_thor):
     rows = pa.Table.from_pylist(on_thor["every"]).to_pydict()
     claims, chances, costs = np.array(rows["outputs"]).T
-    lapsed = np.array(rows["lapsed"])
+    lapsed = np.array([(label or "").strip() for label in rows["lapsed"]])
     listed = {row["name"]: row["value"] for row in on_thor["metrics"]}
 
     assert (on_thor["task"], on_thor["searched"]) == ("tweedie, binary, tweedie", "tweedie")
@@ -60,7 +60,7 @@ def test_two_workers_balance_and_measure_each_target(on_thor):
     assert [listed["cost deviance"], on_thor["of_cost"][0]["deviance"]] == pytest.approx(
         [deviance] * 2, 1e-4
     )
-    is_known = (lapsed == "yes") | (lapsed == "no")
+    is_known = lapsed != ""
     auc = metrics.roc_auc_score(lapsed[is_known] == "yes", chances[is_known])
     assert listed["lapsed roc_auc"] == pytest.approx(auc)
     assert auc > 0.9
