@@ -13,7 +13,7 @@ from hpcc_dl.inference.scorer import Scorer
 from hpcc_dl.models.model import from_bytes, to_bytes, with_provenance
 from hpcc_dl.report import charts, dependence, judging
 from hpcc_dl.report.findings import Findings
-from hpcc_dl.review.drift import Drift
+from hpcc_dl.review.drift.detection import Drift
 from making import fit, mlp, records
 from reporting import Page, report
 from test_stored_formats import prepared

@@ -15,7 +15,7 @@ from hpcc_dl.inference.scorer import Scorer, with_threshold
 from hpcc_dl.jobs import fit as fit_job
 from hpcc_dl.models.combining import average, ensemble
 from hpcc_dl.models.model import from_bytes, to_bytes
-from hpcc_dl.review.drift import Drift, why_not
+from hpcc_dl.review.drift.detection import Drift, why_not
 from making import fit, mlp, own, records, score
 from picture_files import saved
 from processes import together

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from hpcc_dl.review import stability
-from hpcc_dl.review.histograms import Histogram
-from hpcc_dl.review.readings import UNSEEN, Reading
+from hpcc_dl.review.drift import stability
+from hpcc_dl.review.drift.histograms import Histogram
+from hpcc_dl.review.drift.readings import UNSEEN, Reading
 
 CHANCE = 0.01 / (stability.TESTS * 7)  # as for five fields; more make each test stricter
 SIZES = (1, 3, 10, 30, 100, 1_000, 10_000, 100_000_000)

@@ -18,7 +18,7 @@ from hpcc_dl.models.model import Model, made_now, version_of, with_provenance
 from hpcc_dl.networks import description, frameworks, keras_json
 from hpcc_dl.progress import Listener, SilentListener
 from hpcc_dl.records.source import Chunk, Records, drained
-from hpcc_dl.review.summaries import Summariser
+from hpcc_dl.review.drift.summaries import Summariser
 from hpcc_dl.training import series_statistics, tensorflow_fit, trainer, warm_start
 from hpcc_dl.training.state import State
 from hpcc_dl.training.statistics import compute_statistics, validation_shard

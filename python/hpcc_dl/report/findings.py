@@ -16,7 +16,7 @@ from hpcc_dl.records.columns import Array
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.source import Chunk, Records
 from hpcc_dl.review.curve import Curve
-from hpcc_dl.review.drift import Drift, why_not
+from hpcc_dl.review.drift.detection import Drift, why_not
 from hpcc_dl.review.segments import Segments
 from hpcc_dl.tasks.metrics import Outcomes
 

@@ -15,7 +15,7 @@ from hpcc_dl.records.columns import Array
 from hpcc_dl.report import charts, dependence, importance, judging, mistakes, series
 from hpcc_dl.report.findings import Findings
 from hpcc_dl.review.curve import Curve
-from hpcc_dl.review.drift import why_not
+from hpcc_dl.review.drift.detection import why_not
 from hpcc_dl.tasks.base import Task
 from hpcc_dl.tasks.metrics import Metrics
 

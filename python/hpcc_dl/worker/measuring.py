@@ -27,7 +27,7 @@ from hpcc_dl.report.findings import Findings
 from hpcc_dl.review.by_segment import BySegment, Survey
 from hpcc_dl.review.comparison import compare
 from hpcc_dl.review.curve import lift
-from hpcc_dl.review.drift import Drift
+from hpcc_dl.review.drift.detection import Drift
 from hpcc_dl.review.settings import LiftOptions, SegmentOptions, ThresholdOptions
 from hpcc_dl.review.thresholds import best_threshold
 from hpcc_dl.worker.caller import Caller, SentModel

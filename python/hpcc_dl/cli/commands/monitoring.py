@@ -34,7 +34,7 @@ def _drift(arguments: argparse.Namespace) -> None:
     from hpcc_dl.cli import runs
     from hpcc_dl.cli.inputs import open_unlabelled
     from hpcc_dl.inference.scorer import Scorer
-    from hpcc_dl.review.drift import Drift
+    from hpcc_dl.review.drift.detection import Drift
 
     model = runs.load(arguments.model, arguments)
     drift = Drift(model, Scorer(model, flags.read(arguments, EvaluateOptions)))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcc_dl.records.columns import Array
-from hpcc_dl.review.histograms import (
+from hpcc_dl.review.drift.histograms import (
     ABOVE,
     BAD,
     BELOW,

@@ -12,10 +12,10 @@ from hpcc_dl.models.model import PREDICTION, Model
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.source import Chunk, Records, no_rows
-from hpcc_dl.review import readings, stability
-from hpcc_dl.review.histograms import Histogram
-from hpcc_dl.review.readings import FieldReader, Reading
-from hpcc_dl.review.stability import Verdict
+from hpcc_dl.review.drift import readings, stability
+from hpcc_dl.review.drift.histograms import Histogram
+from hpcc_dl.review.drift.readings import FieldReader, Reading
+from hpcc_dl.review.drift.stability import Verdict
 
 _FALSE_ALARMS = 0.01  # for all the fields together, by bounds that overstate a chance many times
 _SHARES = ("missing", "unseen", "out_of_range")

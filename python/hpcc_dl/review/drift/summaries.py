@@ -24,9 +24,9 @@ from hpcc_dl.preprocessing.splits import random_keys
 from hpcc_dl.records import spool
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.source import Chunk
-from hpcc_dl.review import readings
-from hpcc_dl.review.histograms import Histogram
-from hpcc_dl.review.readings import FieldReader, Reading
+from hpcc_dl.review.drift import readings
+from hpcc_dl.review.drift.histograms import Histogram
+from hpcc_dl.review.drift.readings import FieldReader, Reading
 
 _ROWS, _HELD_OUT_ROWS, _BYTES = 10_000, 2_500, 2**24
 _LEAST_PREDICTED = 500

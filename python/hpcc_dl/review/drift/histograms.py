@@ -8,7 +8,7 @@ import numpy as np
 
 from hpcc_dl.preprocessing.keys import FEWEST_ROWS
 from hpcc_dl.records.columns import Array, is_whole
-from hpcc_dl.review.readings import UNREADABLE, UNSEEN, Reading
+from hpcc_dl.review.drift.readings import UNREADABLE, UNSEEN, Reading
 
 # The cells of a histogram that come before its bins. A value below or above the range is in a bin
 # as well.
