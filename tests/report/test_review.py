@@ -180,3 +180,12 @@ def test_the_first_and_the_last_of_all_dates_can_be_drawn():
 
     for places in (dates[:2], dates[1:], dates[:1], dates[2:]):
         assert charts.dependence(places, np.ones((len(places), 1)), False).startswith("data:")
+
+
+def test_it_says_that_a_small_table_was_trained_on_its_validation_rows_too(model):
+    small = fit(records(customers(200, 0), target="churned"), patience=1)
+
+    facts = [Page(report(each)).facts for each in (small, model)]
+
+    assert facts[0]["Split"] == "200 rows for training and 20 for validation, held out at random"
+    assert ["Second run" in each for each in facts] == [True, False]

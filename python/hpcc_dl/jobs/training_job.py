@@ -231,7 +231,7 @@ class TrainingJob:
         rows = again.provenance.training_rows
         # No row is held out now. The first run's errors stand in for these, which are no larger.
         member = replace(again.member, intervals=model.member.intervals)
-        return with_provenance(replace(model, members=[member]), training_rows=rows)
+        return with_provenance(replace(model, members=[member]), training_rows=rows, refitted=True)
 
     def _new_warnings(self, worker: Worker) -> list[str]:
         warnings = [warning for held in self._held for warning in held.warnings(worker.comm)]
