@@ -12,7 +12,7 @@ import pyarrow as pa
 from benchmarks import tables
 from benchmarks.table_trainers import Split
 
-# The first's number is far easier than its class, and the last's far harder.
+# The first's number is far easier than its class, and the last's class is the easier.
 PAIRS = {
     "telco": ("Churn", "tenure"),
     "adult": ("income", "age"),
