@@ -146,13 +146,19 @@ def _plus(
     edges = _union(ours[0].ranks, *theirs[0].edges_of(np.concatenate(extremes)))
     totals = _before(edges, ours, theirs)
     is_heavy = np.diff(_levels(edges, totals, bins)) > 2
-    spans = [edges[:-1][is_heavy], edges[1:][is_heavy]]
-    if inside := [o.ranks[a:b] for o in theirs for a, b in o.ranks.searchsorted(spans).T if a < b]:
-        edges = _union(edges, *theirs[0].edges_of(np.concatenate(inside)))
+    inside = np.concatenate([_within(other.ranks, edges, is_heavy) for other in theirs])
+    if len(inside):
+        edges = _union(edges, *theirs[0].edges_of(inside))
         totals = _before(edges, ours, theirs)
     kept = _worth_keeping(_levels(edges, totals, bins))
     edges = edges[kept]
     return [_Histogram(edges, side[kept]) for side in totals]
+
+
+def _within(ranks: Array, edges: Array, is_wanted: Array) -> Array:
+    """The ranks that lie in some of the bins."""
+    starts = ranks.searchsorted(edges)
+    return ranks[starts[0] : starts[-1]][is_wanted.repeat(np.diff(starts))]
 
 
 def _before(edges: Array, ours: list[_Histogram], theirs: Sequence[_Scores | _Histogram]) -> Array:
