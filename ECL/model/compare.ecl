@@ -11,7 +11,7 @@ IMPORT $.^.Internal.runtime;
  * @param prepared     From Datasets.fromRecords, of rows that neither was trained on.
  * @param device       auto, cpu or gpu.
  * @param allowUnseen  Fields whose values may nearly all be new, or '*' for any.
- * @param target       Which of several targets. By default, each metric is of the first that has it.
+ * @param target       Which of several targets. By default, every one, under names such as 'spend rmse'.
  * @return             A data_types.comparisonRec for each metric: metric, champion, challenger, their
  *                     difference with the low and high of a paired 95% interval, better and rowCount.
  */

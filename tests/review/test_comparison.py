@@ -6,7 +6,7 @@ from scipy import stats
 from sklearn import metrics
 
 from hpcc_dl.errors import DeepLearningError
-from making import evaluate, records, score
+from making import evaluate, fit, mlp, records, score
 from reviewing import about, customers, model_of, reordered, run, values
 
 TABLE = customers(3_000)
@@ -72,6 +72,34 @@ def test_a_model_is_no_better_than_itself(target):
         assert (row["low"], row["high"], row["better"]) == (0, 0, "")
 
 
+def test_targets_are_compared_one_by_one_whether_or_not_they_share_a_task():
+    lacking = TABLE | {"income": np.where(TABLE["calls"] == 0, np.nan, TABLE["income"])}
+    apart = fit(records(lacking, target="income, spend", features="calls"), mlp(), epochs=1)
+    models = model_of("spend, income"), apart
+
+    found = compare(*models, lacking, workers=2)
+
+    for target, place in (("spend", 0), ("income", 1)):
+        errors = [
+            np.nanmean(abs(score(model, TABLE).answers.outputs[:, column] - lacking[target]))
+            for model, column in zip(models, (place, 1 - place), strict=True)
+        ]
+        row = found[f"{target} mae"]
+        assert [row["champion"], row["challenger"]] == pytest.approx(errors, rel=1e-4)
+        assert row["rows"] == np.isfinite(lacking[target]).sum()
+    without = compare(*models, TABLE | {"income": np.full(3_000, np.nan)})
+    assert list(without) == ["spend mae", "spend rmse", "spend r2"]
+
+
+def test_each_of_several_targets_has_the_champion_s_positive_class():
+    turned = model_of("churned, spend", classes="churned: true, false")
+    churn = 1 - score(turned, TABLE).answers.outputs[:, 0]
+
+    found = compare(model_of("churned, spend"), turned)["churned recall"]
+
+    assert found["challenger"] == pytest.approx(metrics.recall_score(TABLE["churned"], churn > 0.5))
+
+
 def test_a_few_rows_get_no_interval():
     found = compare(model_of("spend"), model_of("spend", "calls"), reordered(TABLE, np.arange(3)))
 
@@ -91,6 +119,7 @@ def test_a_field_of_only_one_model_may_be_unseen():
     ("other", "error"),
     [
         ({"target": "plan"}, 'predicts "churned", and the challenger "plan"'),
+        ({"target": "churned, spend"}, "To compare them on one, pass target"),
         ({"target": "churned", "task": "regression"}, "binary, and the challenger's regression"),
     ],
 )

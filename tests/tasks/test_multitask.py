@@ -259,8 +259,6 @@ def test_the_reviews_take_a_target_or_else_a_fitting_one(trained):
     at_cut = evaluate(other, data("churned"), target="churned", threshold=cut["threshold"])
     assert cut["f1"] == pytest.approx(at_cut["f1"])
     assert {own["better"] for own in both["metrics"]} == {"challenger"}
-    every = compare([fit(data(), mlp(), epochs=1), trained], EvaluateOptions(), data()).result()
-    assert {"roc_auc", "rmse"} <= {own["metric"] for own in every["metrics"]}
 
 
 def test_an_ensemble_and_a_warm_start_keep_each_target(trained):

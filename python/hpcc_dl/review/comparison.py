@@ -31,12 +31,16 @@ _GROUPS, _FEWEST_GROUPS, _SEED = 20, 5, 1
 
 
 class Contender:
-    """One of the two models, with its metrics in each group."""
+    """One of the two models, or one target of it, with its metrics in each group."""
 
     def __init__(self, scorer: Scorer, selection: Selection) -> None:
         self.task, self._scorer, self._selection = scorer.task, scorer, selection
         self._whole = scorer.measure(Records(selection, []), wanted=())
         self._groups, self._weights = Groups(self.task, _GROUPS), np.zeros(_GROUPS)
+
+    @property
+    def has_rows(self) -> bool:
+        return bool(self._weights.any())
 
     def add(self, chunk: Chunk) -> None:
         found = self._scorer.measure(Records(self._selection, [chunk]), (), [self._observe])
@@ -70,51 +74,70 @@ class Contender:
         self._weights += np.bincount(places, rows.weights, _GROUPS)
 
     def _without_each(self, places: list[int], rest: MetricSet | None) -> Iterator[Metrics]:
-        """By halves, so that the groups are merged a few times each."""
+        """By halves, so that the groups are merged a few times each, and into small sets."""
         if rest and len(places) == 1:
             yield rest.result()
             return
         first, second = places[: len(places) // 2], places[len(places) // 2 :]
         for own, others in ((first, second), (second, first)):
-            yield from self._without_each(own, self._groups.joined(others, rest))
+            yield from self._without_each(own, self._groups.joined(others, rest, _GROUPS))
 
 
 class Comparison:
-    """Give the same rows to both `contenders`."""
+    """Give the same rows to both `sides`. Targets with a task each are compared one by one."""
 
     def __init__(
         self, models: Sequence[Model], options: EvaluateOptions, selection: Selection
     ) -> None:
-        scorers = list(_scorers(models, options))
-        _check_alike(*(scorer.task for scorer in scorers))
-        self.contenders = [Contender(scorer, selection) for scorer in scorers]
+        each = list(_own_options(options, models))
+        scorers = list(map(Scorer, models, each))
+        _check_targets(*(scorer.task for scorer in scorers))
+        is_apart = any(scorer.task.parts for scorer in scorers)
+        self._targets = [own.name for own in scorers[0].task.fields] if is_apart else [""]
+        self.sides = [
+            [
+                Contender(scorer.at(None, own.allow_unseen, name), selection)
+                for name in self._targets
+            ]
+            for scorer, own in zip(scorers, each, strict=True)
+        ]
+        for champion, challenger in zip(*self.sides, strict=True):
+            _check_tasks(champion.task, challenger.task)
 
     def to_arrays(self) -> dict[str, Array]:
-        champion, challenger = self.contenders
-        return champion.to_arrays("champion") | challenger.to_arrays("challenger")
+        each = (own.to_arrays(f"contender {n}") for n, own in enumerate(chain(*self.sides)))
+        return {key: part for arrays in each for key, part in arrays.items()}
 
     def merge(self, arrays: Mapping[str, Array]) -> None:
-        for own, name in zip(self.contenders, ("champion", "challenger"), strict=True):
-            own.merge(arrays, name)
+        for n, own in enumerate(chain(*self.sides)):
+            own.merge(arrays, f"contender {n}")
 
     def result(self) -> dict[str, Any]:
-        ours, theirs = tasks = [own.task for own in self.contenders]
-        # A regression's loss is on a scale of its own.
-        names = ["loss"] * bool(ours.classes) + ours.metrics_like(theirs)
-        positives = (task.classes[task.positive] for task in tasks if task.positive is not None)
-        positive = next(positives, None)
-        (rows, first), (_, second) = (own.figures(names, positive) for own in self.contenders)
-        found = (_difference(*each) for each in zip(names, first.T, second.T, strict=True))
-        return {"metrics": [own | {"rows": rows} for own in found if own]}
+        every = list(zip(self._targets, *self.sides, strict=True))
+        met = [each for each in every if each[1].has_rows] or every  # which then says what is wrong
+        return {"metrics": [row for each in met for row in _differences(*each)]}
 
 
 def compare(models: Sequence[Model], options: EvaluateOptions, data: Records) -> Comparison:
     """One worker's rows, which may be none."""
     found = Comparison(models, options, data.selection)
     for chunk in data.chunks:
-        for contender in found.contenders:
+        for contender in chain(*found.sides):
             contender.add(chunk)
     return found
+
+
+def _differences(
+    target: str, champion: Contender, challenger: Contender
+) -> Iterator[dict[str, Any]]:
+    ours, theirs = tasks = champion.task, challenger.task
+    # A regression's loss is on a scale of its own.
+    names = ["loss"] * bool(ours.classes) + ours.metrics_like(theirs)
+    positive = next((own.classes[own.positive] for own in tasks if own.positive is not None), None)
+    (rows, first), (_, second) = (own.figures(names, positive) for own in (champion, challenger))
+    for name, *figures in zip(names, first.T, second.T, strict=True):
+        if found := _difference(name, *figures):
+            yield {"metric": f"{target} {name}".strip(), **found, "rows": rows}
 
 
 def _difference(name: str, champion: Array, challenger: Array) -> dict[str, Any]:
@@ -128,32 +151,40 @@ def _difference(name: str, champion: Array, challenger: Array) -> dict[str, Any]
         low, high = difference - reach, difference + reach
         if abs(difference) > reach + 1e-9 * abs(champion[0]):
             better = "champion" if (difference > 0) == (name in LOWER_IS_BETTER) else "challenger"
-    pair = {"metric": name, "champion": float(champion[0]), "challenger": float(challenger[0])}
+    pair = {"champion": float(champion[0]), "challenger": float(challenger[0])}
     return pair | {"difference": difference, "low": low, "high": high, "better": better}
 
 
-def _scorers(models: Sequence[Model], options: EvaluateOptions) -> Iterator[Scorer]:
-    """A field that may be unseen need be known to only one of them."""
+def _own_options(options: EvaluateOptions, models: Sequence[Model]) -> Iterator[EvaluateOptions]:
+    """Each model's. A field that may be unseen need be known to only one of them."""
     known = [[f.name for own in m.members for f in own.preprocessing.features] for m in models]
     if "*" in (wanted := items(options.allow_unseen)):
-        yield from (Scorer(model, options) for model in models)
+        yield from (options for _ in models)
         return
     allowed = {name.lower() for name in resolve("allow unseen", wanted, [*chain(*known)])}
-    for model, names in zip(models, known, strict=True):
+    for names in known:
         own = ", ".join(quoted(name) for name in names if name.lower() in allowed)
-        yield Scorer(model, replace(options, allow_unseen=own))
+        yield replace(options, allow_unseen=own)
 
 
-def _check_alike(champion: Task, challenger: Task) -> None:
-    ours, theirs = (listing(f.name.lower() for f in own.fields) for own in (champion, challenger))
+def _check_targets(*tasks: Task) -> None:
+    ours, theirs = (sorted(own.name.lower() for own in task.fields) for task in tasks)
     if not (ours and theirs):
-        why = "a reconstruction's errors are on a scale of its own."
-    elif ours != theirs:
-        why = f'the champion predicts "{ours}", and the challenger "{theirs}".'
-    elif not champion.metrics_like(challenger):
-        why = f"the champion's task is {champion.name}, and the challenger's {challenger.name}."
-    elif not champion.answers_rows and champion.scale != challenger.scale:
-        why = "their horizons or their seasons differ."
-    else:
-        return
-    raise ModelError(f"The models cannot be compared: {why}")
+        raise _unlike("a reconstruction's errors are on a scale of its own.")
+    if ours != theirs:
+        remedy = " To compare them on one, pass target." * bool({*ours} & {*theirs})
+        raise _unlike(
+            f'the champion predicts "{listing(ours)}", and the challenger "{listing(theirs)}".'
+            + remedy
+        )
+
+
+def _check_tasks(ours: Task, theirs: Task) -> None:
+    if not ours.metrics_like(theirs):
+        raise _unlike(f"the champion's task is {ours.name}, and the challenger's {theirs.name}.")
+    if not ours.answers_rows and ours.scale != theirs.scale:
+        raise _unlike("their horizons or their seasons differ.")
+
+
+def _unlike(why: str) -> ModelError:
+    return ModelError(f"The models cannot be compared: {why}")

@@ -14,10 +14,10 @@ _MOST_CURVES = 2**14  # of one class in one group, each of which takes memory
 
 class Groups:
     def __init__(self, task: Task, count: int) -> None:
-        self._task, self._count, self._wanted = task, count, {*task.monitors}
+        self._task, self._wanted = task, {*task.monitors}
         if task.width * count > _MOST_CURVES:
             self._wanted -= {"roc_auc", "pr_auc"}
-        self._metrics: dict[int, MetricSet] = defaultdict(self._empty)  # of those that have rows
+        self._metrics: dict[int, MetricSet] = defaultdict(lambda: self._empty(count))
 
     def add(self, places: Array, rows: Outcomes) -> None:
         order = np.argsort(places)
@@ -40,12 +40,14 @@ class Groups:
         for number, own in theirs.items():
             self._metrics[number].merge(own)
 
-    def joined(self, places: Iterable[int], more: MetricSet | None = None) -> MetricSet:
-        """A new set, with the rows of these groups and of `more`."""
-        whole = MetricSet(self._task.metrics(), self._wanted)
+    def joined(
+        self, places: Iterable[int], more: MetricSet | None = None, among: int = 1
+    ) -> MetricSet:
+        """A new set, with the rows of these groups and of `more`, and the room of one `among`."""
+        whole = self._empty(among)
         for part in filter(None, [more, *map(self._metrics.get, places)]):
             whole.merge(part.to_arrays())
         return whole
 
-    def _empty(self) -> MetricSet:
-        return MetricSet([own.among(self._count) for own in self._task.metrics()], self._wanted)
+    def _empty(self, among: int) -> MetricSet:
+        return MetricSet([own.among(among) for own in self._task.metrics()], self._wanted)

@@ -72,9 +72,10 @@ def _compare(arguments: argparse.Namespace) -> None:
     comparison = Comparison(models, options, selection)
     with paths.rereadable(arguments.file) as path:
         # Each reads the file as it read its training rows.
-        for contender, model in zip(comparison.contenders, models, strict=True):
+        for side, model in zip(comparison.sides, models, strict=True):
             for chunk in runs.labelled(path, arguments, model).chunks:
-                contender.add(chunk)
+                for contender in side:
+                    contender.add(chunk)
     if arguments.json:
         print(json.dumps(comparison.result()))
     else:

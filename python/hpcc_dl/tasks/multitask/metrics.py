@@ -49,9 +49,6 @@ class OfTarget(Metric):
             self._metric.add(part.task.observed(rows._replace(outputs=outputs, targets=targets)))
             self._has_rows = True
 
-    def among(self, count: int) -> Metric:
-        return OfTarget(self._metric.among(count), self._part, self._shown)
-
     def packed(self) -> State:
         return self._metric.packed() if self._has_rows else []
 

@@ -44,15 +44,6 @@ class Multitask(Learning):
             taken |= own
         return found
 
-    def metrics_like(self, other: Any) -> list[str]:
-        def is_alike(name: str) -> bool:
-            ours, theirs = (
-                next(p.task for p in t.parts if name in p.task.monitors) for t in (self, other)
-            )
-            return ours.fields == theirs.fields and name in ours.metrics_like(theirs)
-
-        return list(filter(is_alike, super().metrics_like(other))) if other.parts else []
-
     # Ensembles and exports
 
     @property
