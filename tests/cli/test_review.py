@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+from collections import Counter
 from pathlib import Path
 
 import pandas as pd
@@ -75,6 +76,23 @@ def test_dates_in_doubt_are_refused_though_the_model_does_not_read_them(run):
     assert "--date-order" in run("evaluate churn.model test.csv --by seen", 1)
     found = json.loads(run("evaluate churn.model test.csv --by seen --date-order dmy --json"))
     assert found["segments"][-1]["segment"] == "2024-07"
+
+
+def test_a_role_makes_codes_of_a_column_that_is_mostly_numbers(run):
+    codes = [str(n % 20) for n in range(499)] + ["5A"]
+    pd.DataFrame(TABLE | {"code": codes}).to_csv("test.csv", index=False)
+
+    assert "a role of category" in run("evaluate churn.model test.csv --by code", 1)
+    found = json.loads(run("evaluate churn.model test.csv --by code --roles code:category --json"))
+    assert {row["segment"]: row["rows"] for row in found["segments"]} == Counter(codes)
+
+
+def test_a_value_cannot_break_the_table_or_act_on_the_terminal(run):
+    pd.DataFrame(TABLE | {"it": ["a\nb", "\x1b[2Jé"] * 250}).to_csv("test.csv", index=False)
+
+    lines = run("evaluate churn.model test.csv --by it").splitlines()
+
+    assert [line.split()[0] for line in lines[-2:]] == [r"\x1b[2Jé", r"a\nb"]
 
 
 def test_values_that_are_not_listed_are_warned_of(run, capsys):

@@ -131,6 +131,28 @@ def test_a_common_number_has_its_own_band_and_unknown_ones_are_missing():
     assert found == {"0": 4_000, "1 to 500": 500, "501 to 1000": 500, "(missing)": 1_000}
 
 
+@pytest.mark.parametrize(
+    ("kind", "written"),
+    [
+        (float, ["19.995", "1200.5", "1234567.25"]),
+        (np.float32, ["0.1", "19.995", "1234567.25"]),
+        (np.uint64, ["7", "18446744073709551614", "18446744073709551615"]),
+    ],
+)
+def test_each_of_a_few_numbers_is_a_segment_with_all_its_digits(kind, written):
+    column = np.repeat([kind(text) for text in written], ROWS // 3)
+
+    assert sizes(column, 3) == dict.fromkeys(written, ROWS // 3)
+
+
+def test_bands_are_of_the_rows_that_have_the_chosen_target():
+    table = TABLE | {"it": PLACES, "spend": np.where(PLACES < 100, TABLE["spend"], np.nan)}
+
+    found = evaluate_by(model_of("churned, spend"), table, "it", 2, target="spend", most=2)
+
+    assert [row["segment"] for row in found["segments"]] == ["0 to 49", "50 to 99"]
+
+
 def test_a_stated_role_makes_codes_of_numbers():
     assert len(sizes(PLACES % 30)) == 10
     assert len(sizes(PLACES % 30, selection={"roles": "it: category"})) == 30
@@ -174,7 +196,7 @@ def test_a_segment_of_one_class_or_no_weight_has_what_figures_it_can():
         None,
         None,
     )
-    assert (left["actual"], left["high"], left["roc_auc"]) == (1, pytest.approx(1), None)
+    assert (left["actual"], left["high"], left["roc_auc"]) == (1, 1, None)
 
 
 @pytest.mark.parametrize(

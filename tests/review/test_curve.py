@@ -167,12 +167,20 @@ def test_no_threshold_serves_a_goal_better_than_the_best(features, goal):
         assert found[name] == pytest.approx(then[name])
 
 
-def test_one_class_of_many_has_a_threshold_of_its_own():
-    model, truth = model_of("plan"), TABLE["plan"] == "c"
+@pytest.mark.parametrize(
+    ("target", "options", "truth"),
+    [
+        ("plan", {"label": "c"}, TABLE["plan"] == "c"),
+        ("phoned, churned", {"label": "churned"}, TRUTH),
+        ("phoned, churned", {"target": "churned"}, TRUTH),
+    ],
+)
+def test_one_class_of_many_has_a_threshold_of_its_own(target, options, truth):
+    model = model_of(target)
 
-    found = run("best threshold", [model], TABLE, label="c")
+    found = run("best threshold", [model], TABLE, **options)
 
-    chosen = score(model, TABLE).answers.outputs[:, 2] >= found["threshold"]
+    chosen = score(model, TABLE).answers.outputs[:, -1] >= found["threshold"]
     assert found["f1"] == pytest.approx(metrics.f1_score(truth, chosen))
 
 

@@ -30,7 +30,8 @@ def open_records(
         columns = expected.of_roles(selection, getattr(arguments, "split_by", None))
         data = _open(path, arguments, selection, arguments.layout, columns)
         return series.of_flat(data, items(selection.series)) if selection.time else data
-    columns = expected.of_features(model) | expected.of_targets(model)
+    told = expected.of_roles(selection, None) if getattr(arguments, "by", None) else {}
+    columns = told | expected.of_features(model) | expected.of_targets(model)
     data = _open(path, arguments, selection, _layout(path, arguments, model), columns)
     windowing = model.members[0].preprocessing.windowing
     return series.of_flat(data, windowing.key_names) if windowing else data

@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import json
+import re
 import sys
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -37,6 +38,7 @@ from hpcc_dl.review.by_segment import BySegment, Survey
 from hpcc_dl.review.settings import SegmentOptions
 
 _ADDED = ("prediction", "value", "confidence", "outputs", "problem")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def train(arguments: argparse.Namespace) -> None:
@@ -202,4 +204,5 @@ def print_table(rows: Sequence[Sequence[object]]) -> None:
 def _cell(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.0f}" if value.is_integer() and abs(value) < 1e15 else f"{value:.6g}"
-    return "-" if value is None else str(value)
+    # A line break or an escape in a user's value must not act on the terminal.
+    return "-" if value is None else _CONTROL.sub(lambda found: repr(found[0])[1:-1], str(value))

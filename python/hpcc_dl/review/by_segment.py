@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from hpcc_dl.inference.scorer import Scorer
 from hpcc_dl.models.model import Model
@@ -27,10 +28,11 @@ class Survey:
     """The first reading, which runs no network. Its result is the `Cut`, as JSON."""
 
     def __init__(self, model: Model, options: SegmentOptions, data: Records) -> None:
-        model.members[0].preprocessing.task.check_answers_rows()
+        scorer = Scorer(model, options).of_one_target()
+        Means(scorer.task, options.label)  # which refuses what the second reading would
         self._most, self._rows, self._tally = options.most, 0, Tally(1, _LABELS_COUNTED)
         field = None
-        for chunk in filter(len, data.chunks):
+        for chunk in filter(len, scorer.labelled(data).chunks):
             field = field or _field(model, options, data.selection, chunk)
             self._tally.add(field, chunk, np.ones((len(chunk), 1)))
             self._rows += len(chunk)
@@ -114,6 +116,8 @@ class BySegment:
 def _field(model: Model, options: SegmentOptions, selection: Selection, chunk: Chunk) -> Field:
     schema = chunk.columns.schema
     features = [own for member in model.members for own in member.preprocessing.features]
-    return next(
-        Field.each([one_field("by", options.by, schema.names)], schema, selection, features)
-    )
+    name = one_field("by", options.by, schema.names)
+    (field,) = Field.each([name], schema, selection, features)
+    if field.roles == ["date", "number"] and not pa.types.is_floating(schema.field(name).type):
+        return replace(field, roles=[*field.roles, "category"])  # if a float cannot hold its digits
+    return field

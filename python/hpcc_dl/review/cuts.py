@@ -128,7 +128,7 @@ class Tally:
         dates, (earliest, latest) = self._ranges["date"].lows, _PLAUSIBLE_DATES
         if "date" in self._missing and ((dates > earliest) & (dates < latest)).any():
             return "date"
-        return min(self._missing, key=lambda role: role == "date")
+        return next(role for role in ("number", "category", "date") if role in self._missing)
 
     def _added(self, role: str, field: Field, chunk: Chunk, sums: Array) -> Array:
         """Gives the sums of the missing values."""
@@ -152,7 +152,7 @@ def _bands(ranges: Ranges, most: int) -> tuple[list[Segment], Array]:
     """Also gives the place of each cell among them."""
     places, ends = _grouped(ranges, _even_shares(ranges.sums[:, 0], most))
     for digits in range(4, 18):
-        names = [_span(*(_worded(end, digits) for end in pair)) for pair in ends]
+        names = [_band_name(low, high, digits) for low, high in ends]
         if all(a != b for a, b in pairwise(names)):
             break
     pairs = zip(names, ends, strict=True)
@@ -189,6 +189,14 @@ def _grouped(ranges: Ranges, groups: Array) -> tuple[Array, list[tuple[float, fl
 
 def _span(first: str, last: str) -> str:
     return first if first == last else f"{first} to {last}"
+
+
+def _band_name(low: float, high: float, digits: int) -> str:
+    """A lone value is given in full, but for the stray digits that a REAL4 or a sum may have."""
+    if low == high:
+        is_real4 = abs(low) < 1e38 and float(np.float32(low)) == low != float(f"{low:.12g}")
+        digits = max(digits, 7 if is_real4 else 12)
+    return _span(_worded(low, digits), _worded(high, digits))
 
 
 def _worded(value: float, digits: int) -> str:

@@ -74,6 +74,8 @@ class Field:
         problems = Problems(chunk.ordinals, name=self.name)
         if role == "number":
             values = as_floats(blank_out(as_kind("number", column, problems), self.unknown))
+            if "category" in self.roles:
+                problems.flag(abs(values) >= 2**53, lambda _: "expected a number, received a code.")
             return np.where(np.isfinite(values), values, np.nan)
         coded = column.dictionary_encode(null_encoding="encode")
         (days, invalid), codes = as_days(coded.dictionary, self.order), coded.indices.to_numpy()

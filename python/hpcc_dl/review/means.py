@@ -106,7 +106,7 @@ class _Share(NamedTuple):
         pull = Z**2 / self.size
         reach = math.sqrt(pull * max(0.0, mean * (1 - mean)) + pull**2 / 4)
         low, high = ((mean + pull / 2 + side) / (1 + pull) for side in (-reach, reach))
-        return low if mean > 0 else 0.0, min(high, 1.0)
+        return low if mean > 0 else 0.0, min(high, 1.0) if mean < 1 else 1.0
 
     def deviate(self, predicted: float, actual: float) -> float:
         each = _surprise(predicted, actual) + _surprise(1 - predicted, 1 - actual)

@@ -22,7 +22,7 @@ def best_threshold(model: Model, options: ThresholdOptions, data: Records) -> Ra
     scorer = scorer.of_one_target(scorer.task.deciding)
     if not (task := scorer.task).classes:
         raise OptionError(f"Expected a classifier to find a threshold for, received a {task.name}.")
-    if task.positive is None and not options.label:
+    if task.positive is None and len(task.classes) > 1 and not options.label:
         raise OptionError(
             f"label: expected the class to find a threshold for, as the task is {task.name}. "
             f"It has: {listing(task.classes)}."

@@ -34,6 +34,7 @@ def register(commands: flags.Commands) -> None:
     evaluate = _command(commands, "evaluate", "measure a model on labelled rows")
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")
     evaluate.add_argument("--weight", help="a field that says how much each row counts")
+    evaluate.add_argument("--roles", help="how to cut the field of --by: 'postcode: category'")
     flags.add(evaluate, "evaluation", SegmentOptions)
 
     score = _command(commands, "score", "print rows with their predictions, as CSV")
