@@ -36,6 +36,14 @@ def test_forecasts_have_the_series_and_the_time_under_their_own_names(command, t
     assert json.loads(command("evaluate m sales.csv --json"))["rows"] == 3
 
 
+def test_a_starting_model_supplies_the_series_and_the_time(command, table):
+    command(f"{TRAIN} --out m")
+
+    command("train sales.csv --start-from m --epochs 1 --out n")
+
+    assert len(command("forecast n sales.csv").splitlines()) == 1 + 3 * 3
+
+
 def test_a_spreadsheets_file_gives_the_same_forecasts(command, table):
     untidy = table.sample(frac=1, random_state=0).assign(note=["1", "n/a", "x"] * 40)
     untidy.to_csv("untidy.csv", sep=";", decimal=",", date_format="%d.%m.%Y", index=False)

@@ -99,6 +99,19 @@ def test_gaps_zeros_and_short_series_are_forecast(model):
     assert np.isfinite(weights(quickly(table))).all()
 
 
+def test_one_vast_jump_does_not_swamp_the_loss():
+    table = SHOPS.copy()
+    table.loc[table["shop"] == 0, "sales"] *= np.where(np.arange(84) < 80, 1e-20, 1e28)
+
+    assert history(quickly(table), "validation_loss")[0] < 100
+
+
+def test_a_backtest_of_times_that_training_saw_says_so(model):
+    (warning,) = evaluate(model, prepared(SHOPS[SHOPS["day"] < 83]))["warnings"]
+
+    assert "trained on the times that this backtest hides" in warning
+
+
 def with_fields(count=12, days=84):
     """A promotion adds to that day's sales, and visitors to those of a week later."""
     table, random = shops(count, days), np.random.default_rng(2)
@@ -194,13 +207,15 @@ def test_a_resumed_run_ends_with_the_same_weights(tmp_path, monkeypatch):
     monkeypatch.setenv("HPCC_DL_CHECKPOINTS", str(tmp_path))
     options, log = FitOptions(epochs=3, checkpoint="run", checkpoint_steps=5), Log()
     steps, advance = iter(range(17)), Optimizer.advance
+
+    def failing(*given):
+        if next(steps, None) is None:
+            raise InterruptedError
+        return advance(*given)
+
     with monkeypatch.context() as patch:
-        patch.setattr(
-            Optimizer,
-            "advance",
-            lambda *given: (next(steps, None) is None and 1 / 0) or advance(*given),
-        )
-        with pytest.raises(ZeroDivisionError):
+        patch.setattr(Optimizer, "advance", failing)
+        with pytest.raises(InterruptedError):
             fit_job.fit(mlp(4), prepared(SHOPS), options, Log())
 
     resumed = fit_job.fit(mlp(4), prepared(SHOPS), options, log)

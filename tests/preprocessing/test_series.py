@@ -99,6 +99,7 @@ def changed(row, **values):
             {},
             'Field "day", series "1" at 20240105: expected one row for each time',
         ),
+        (shops(1, 40).assign(day=range(202401, 202441)), {}, "received weeks such as 202440"),
         (changed(45), {"series": ""}, "the series at 20240101: .* name in series every field"),
         (changed(45, day=20240230), {}, 'series "1": expected a date, .* received "20240230"'),
         (

@@ -11,7 +11,7 @@ import pyarrow as pa
 from hpcc_dl.cli import expected
 from hpcc_dl.cli.expected import Expected
 from hpcc_dl.models.model import Model
-from hpcc_dl.options import items
+from hpcc_dl.options import items, quoted
 from hpcc_dl.records import files, series
 from hpcc_dl.records.ecl.layout import fixed_size, parse
 from hpcc_dl.records.ecl.packed import read_fixed_file
@@ -33,8 +33,11 @@ def open_records(
     told = expected.of_roles(selection, None) if getattr(arguments, "by", None) else {}
     columns = told | expected.of_features(model) | expected.of_targets(model)
     data = _open(path, arguments, selection, _layout(path, arguments, model), columns)
-    windowing = model.members[0].preprocessing.windowing
-    return series.of_flat(data, windowing.key_names) if windowing else data
+    if not (own := model.members[0].preprocessing.windowing):
+        return data
+    keys = selection.series or ", ".join(map(quoted, own.key_names))
+    selection = dataclasses.replace(selection, time=selection.time or own.time.name, series=keys)
+    return series.of_flat(dataclasses.replace(data, selection=selection), own.key_names)
 
 
 def open_unlabelled(

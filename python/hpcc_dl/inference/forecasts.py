@@ -76,7 +76,7 @@ def as_json(scorer: Scorer, chunk: Chunk, selection: Selection) -> list[str]:
             {"series": name, "time": time, "step": step, "value": value, "low": low, "high": high}
             for step, (time, value, low, high) in enumerate(zip(*own, strict=True), 1)
         ]
-        for part in (forecast(scorer, each) for each in chunks)
+        for part in (forecast(scorer, piece) for each in chunks for piece in scorer.pieces(each))
         for name, *own in zip(names_of(part.keys, len(part.times)), *part[1:], strict=True)
     ]
     rows = found if selection.time else [[step for steps in found for step in steps]]

@@ -163,7 +163,10 @@ class Scorer:
 
     def pieces(self, chunk: Chunk) -> Iterator[Chunk]:
         """So few rows at a time that their outputs are small, however many classes there are."""
-        size = max(16, _OUTPUTS_AT_ONCE // self.task.width)
+        windowing = self.members[0].preprocessing.windowing
+        size = max(
+            16, _OUTPUTS_AT_ONCE // max(self.task.width, windowing.lookback if windowing else 0)
+        )
         return (chunk.slice(start, start + size) for start in range(0, len(chunk), size))
 
     def evaluate(self, data: Records) -> Metrics:

@@ -21,6 +21,7 @@ from hpcc_dl.networks import build, description, frameworks, keras_network
 from hpcc_dl.networks.interface import LayerSummary
 from hpcc_dl.progress import Listener, only_first
 from hpcc_dl.records.source import Records
+from hpcc_dl.training.series import statistics as series_statistics
 from hpcc_dl.training.statistics import compute_statistics
 from hpcc_dl.training.trainer import RunSpec, Worker
 
@@ -80,5 +81,6 @@ def preview(network_text: str, data: Records | None) -> list[LayerSummary]:
         return keras_network.summary(build.alone(blueprint))
     options = FitOptions(backend=frameworks.needed_backend(blueprint))
     chunks = store.receive(data, options)
-    found = compute_statistics(chunks, data.selection, options, blueprint, None, SINGLE_PROCESS)
+    compute = series_statistics.compute_statistics if data.selection.time else compute_statistics
+    found = compute(chunks, data.selection, options, blueprint, None, SINGLE_PROCESS)
     return RunSpec(network_text, options, found).build(torch.device("cpu")).network.layers

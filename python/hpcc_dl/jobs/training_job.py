@@ -19,7 +19,8 @@ from hpcc_dl.networks import description, frameworks, keras_json
 from hpcc_dl.progress import Listener, SilentListener
 from hpcc_dl.records.source import Chunk, Records, drained
 from hpcc_dl.review.drift.summaries import Summariser
-from hpcc_dl.training import series_statistics, tensorflow_fit, trainer, warm_start
+from hpcc_dl.training import tensorflow_fit, trainer, warm_start
+from hpcc_dl.training.series import statistics as series_statistics
 from hpcc_dl.training.state import State
 from hpcc_dl.training.statistics import compute_statistics, validation_shard
 from hpcc_dl.training.trainer import AtEnd, Loaders, RunSpec, Worker

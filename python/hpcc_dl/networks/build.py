@@ -8,7 +8,7 @@ from contextlib import nullcontext
 import keras
 
 from hpcc_dl.errors import OptionError
-from hpcc_dl.networks import forecaster, stems
+from hpcc_dl.networks import ready_made, stems
 from hpcc_dl.networks.assembly import Assembled, assemble
 from hpcc_dl.networks.description import Blueprint, at, from_layers
 from hpcc_dl.networks.ending import final_activation
@@ -33,7 +33,7 @@ def is_table(feeds: Mapping[str, Feed], task: Task) -> bool:
 def choose(preprocessing: Preprocessing, rows: int, scale: Scale) -> Blueprint:
     """Picks a network for a user who named none."""
     if preprocessing.windowing:
-        return from_layers(forecaster.network(scale))
+        return from_layers(ready_made.forecaster(scale.for_gpu))
     if preprocessing.edges is not None:  # a stored run that has no bins keeps its MLP
         return from_layers([{"type": "tabular"}], scale)
     feeds = preprocessing.feeds

@@ -72,6 +72,13 @@ def autoencoder(hidden: Sequence[int]) -> list[Layer]:
     ]
 
 
+def forecaster(for_gpu: bool) -> list[Layer]:
+    """The default for series, as a description has it: perceptrons side by side."""
+    members, units = (8, 256) if for_gpu else (4, 128)
+    hidden = {"type": "members", "members": members, "units": units, "activation": "relu"}
+    return [hidden, hidden, hidden, {"type": "head"}]
+
+
 def _dense_layers(sizes: Sequence[int], activation: str, dropout: float) -> list[Layer]:
     layers: list[Layer] = []
     for size in sizes:

@@ -16,6 +16,11 @@ from hpcc_dl.tasks.metrics import Metric, Metrics, Outcomes
 from hpcc_dl.tasks.targets import TargetField, Truth
 
 _QUANTILES = (0.1, 0.5, 0.9)
+_WILD = 1_000  # scales. A jump beyond it has the same gradient, and would swamp the mean loss.
+_SEEN_BEFORE = (
+    "The model was trained on the times that this backtest hides, so the figures may flatter it. "
+    "Train it without each series' last horizon, or give it later rows."
+)
 
 
 @dataclass(frozen=True)
@@ -82,7 +87,8 @@ class Forecast(Task):
     def loss(self, ops: Ops, logits: Tensor, targets: Tensor) -> Tensor:
         """The pinball loss, which is least at the true quantiles."""
         truth = Truth.of(targets)
-        errors = (truth.actual - own for own in self._by_quantile(logits))
+        actual = ops.clip(truth.actual, -_WILD, _WILD)
+        errors = (actual - own for own in self._by_quantile(logits))
         losses = sum(ops.abs(e) + (2 * q - 1) * e for e, q in zip(errors, _QUANTILES, strict=True))
         # A window of zeros has no scale, and so nothing to teach.
         return ops.mean(losses * truth.is_seen * ops.sign(truth.scale), 1) / len(_QUANTILES)
@@ -95,7 +101,8 @@ class Forecast(Task):
         return self.horizon, self.season
 
     def excess_misses(self, rows: Outcomes, factors: Array) -> Array:
-        truth, (low, median, high) = Truth.of(rows.targets), self._by_quantile(rows.outputs)
+        truth = Truth.of(rows.targets.astype(np.float64))
+        low, median, high = self._by_quantile(rows.outputs)
         errors = truth.actual - np.maximum(median, truth.floor)
         reach = np.where(errors > 0, high - median, median - low)
         needed = (abs(errors) / np.maximum(reach, 1e-9))[truth.is_seen * truth.scale > 0]
@@ -131,7 +138,12 @@ class Backtest(Metric):
         divisors = truth.mase_unit[:, 0] * seen.sum(1)
         ratios = errors.sum(2)[:, divisors > 0] / divisors[divisors > 0]
         inside = (seen * (low <= truth.actual) * (truth.actual <= high)).sum()
-        totals = [*errors.sum((1, 2)), np.square(errors[0]).sum(), inside]
+        totals = [
+            *errors.sum((1, 2)),
+            np.square(errors[0]).sum(),
+            inside,
+            (seen * truth.was_seen).sum(),
+        ]
         self.merge([ratios.shape[1], ratios.sum(1), seen.sum(), np.array(totals)])
 
     def result(self) -> Metrics:
@@ -139,6 +151,7 @@ class Backtest(Metric):
         if not values:
             raise DataError("Expected a series with two values or more to backtest, received none.")
         mase, naive_mase = (ratios / windows).tolist() if windows else (None, None)
-        mae, naive_mae, squares, coverage = (totals / values).tolist()
+        mae, naive_mae, squares, coverage, was_seen = (totals / values).tolist()
         figures = (mase, naive_mase, mae, naive_mae, squares**0.5, coverage)
-        return dict(zip(self.gives, figures, strict=True))
+        found = dict(zip(self.gives, figures, strict=True))
+        return found | {"warnings": [_SEEN_BEFORE]} if was_seen == 1 else found

@@ -100,6 +100,7 @@ class Truth(NamedTuple):
     floor: Any  # the least that a forecast may be
     scale: Any
     mase_unit: Any  # in the target's own units, or 0 where there is none
+    was_seen: Any  # whether it starts within the times that the model was trained or validated on
 
     @classmethod
     def of(cls, targets: Any) -> "Truth":

@@ -18,7 +18,7 @@ from hpcc_dl.errors import OptionError
 from hpcc_dl.inference import fixed_features, intervals
 from hpcc_dl.inference.objective import Objective, objective_of
 from hpcc_dl.models.model import Member, Model, Provenance
-from hpcc_dl.networks import build, description, forecaster, frameworks, lone_rows, tabular
+from hpcc_dl.networks import build, description, frameworks, lone_rows, tabular
 from hpcc_dl.networks.frameworks import Built
 from hpcc_dl.networks.interface import Network
 from hpcc_dl.preprocessing.pipeline import Preprocessing
@@ -30,12 +30,13 @@ from hpcc_dl.training.calibration import Calibration
 from hpcc_dl.training.fast_paths import FastPaths
 from hpcc_dl.training.loop import Loop
 from hpcc_dl.training.replica import Replica
+from hpcc_dl.training.series import recipe
+from hpcc_dl.training.series.widening import widened
 from hpcc_dl.training.state import State
 from hpcc_dl.training.statistics import Statistics
 from hpcc_dl.training.step import Step
 from hpcc_dl.training.strategy import Strategy
 from hpcc_dl.training.tensorflow_fit import TensorFlowStep
-from hpcc_dl.training.widening import widened
 
 # Fine-tuning's defaults. The usual rate would wipe out what a pretrained encoder knows.
 _TUNING_RATE_SHARE, _TUNING_EPOCHS, _TUNING_BATCH_SIZE = 0.02, 4, 16
@@ -95,7 +96,7 @@ class RunSpec:
                 batch_size=_TUNING_BATCH_SIZE,
             )
         elif self.statistics.preprocessing.windowing:
-            options = forecaster.with_recipe(options, self.scale, is_validated)
+            options = recipe.with_recipe(options, self.scale, is_validated)
         elif blueprint.has("members"):
             options = tabular.with_recipe(options, self.scale, is_validated)
         return options.settled(training_rows, is_validated)

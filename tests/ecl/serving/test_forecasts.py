@@ -45,10 +45,13 @@ def test_two_workers_train_a_model_that_roxie_serves(site):
         trained := model.fit(model.mlp([32], dropout := 0), prepared, workers := 2, epochs := 6);
         OUTPUT(trained.workers, NAMED('workers'));
         OUTPUT(SORT(model.forecast(trained, prepared), series, step), NAMED('forecasts'), ALL);
+        OUTPUT(model.report(trained, prepared), NAMED('report'));
         model.save(trained, '~models::rising');
         """
     )
     assert [worker["rowcount"] > 0 for worker in workunit["workers"]] == [True, True]
+    assert "3 steps of 140 series" in workunit["report"]
+    assert workunit["report"].count('alt="The forecast of') == 9
     rows = workunit["forecasts"]
     assert len(rows) == 140 * 3
     for row in rows:
@@ -74,3 +77,23 @@ def test_two_workers_train_a_model_that_roxie_serves(site):
     assert [row["value"] for row in served] == pytest.approx(
         [row["value"] for row in rows[:6]], 1e-5
     )
+
+
+@pytest.mark.long
+def test_chronos_forecasts_a_lone_series_of_written_dates(site):
+    folder = pytest.importorskip("huggingface_hub").snapshot_download("amazon/chronos-bolt-tiny")
+
+    rows = site.run(
+        f"""
+        IMPORT Std;
+        dayRec := {{{{STRING10 written}} stamp; UNSIGNED4 visits}};
+        days := DATASET(140, TRANSFORM(dayRec,
+            SELF.stamp.written := Std.Date.DateToString(Std.Date.AdjustDate(20231231, 0, 0, 141 - COUNTER)),
+            SELF.visits := 100 + 10 * ((141 - COUNTER) % 7)), DISTRIBUTED);
+        history := Datasets.series(days, 'visits', 'stamp.written', horizon := 2);
+        OUTPUT(model.forecast(model.fit(model.pretrained('{folder}'), history), history), NAMED('forecasts'));
+        """
+    )["forecasts"]
+
+    assert [row["time"] for row in rows] == ["2024-05-20", "2024-05-21"]
+    assert [row["value"] for row in rows] == pytest.approx([110, 120], abs=5)

@@ -65,4 +65,4 @@ def test_what_it_cannot_use_is_refused(folder, text_folder):
 def test_the_published_model_follows_a_weekly_wave():
     model = fit(prepared(table := shops(12, 200)), pretrained("amazon/chronos-bolt-tiny"))
 
-    assert evaluate(model, prepared(table))["mase"] < 2  # a flat forecast has 11
+    assert evaluate(model, prepared(table))["mase"] < 2

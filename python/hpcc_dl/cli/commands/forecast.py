@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -33,7 +34,7 @@ def forecast(arguments: argparse.Namespace) -> None:
     chunks = open_records(arguments.file, arguments, Selection(), model).gather("forecast from")
 
     def batches() -> Iterator[pa.RecordBatch]:
-        for chunk in chunks:
+        for chunk in chain.from_iterable(map(scorer.pieces, chunks)):
             found = forecasts.forecast(scorer, chunk)
             series = np.arange(len(chunk)).repeat(windowing.horizon)
             columns = [

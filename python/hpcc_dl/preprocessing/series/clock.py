@@ -9,7 +9,8 @@ import numpy as np
 from hpcc_dl.preprocessing.series.times import DAY
 from hpcc_dl.records.columns import Array
 
-# A time may be this share of a step early or late, as after a change of the clocks or a holiday.
+# A time may be this share of a step early or late, and so two may be twice that out,
+# as after a change of the clocks or a holiday.
 LEEWAY = 0.15
 _WEEK, _YEAR = 7 * DAY, 365.2425 * DAY
 _UNITS = {"week": _WEEK, "day": DAY, "hour": 3_600, "minute": 60, "second": 1}

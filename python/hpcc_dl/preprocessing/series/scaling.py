@@ -11,6 +11,7 @@ from hpcc_dl.records.columns import Array
 
 _FADING = 0.7  # how much a season counts, beside the one after it
 _UNSTEADY = 0.1  # of its own size: how much a series that has never changed is expected to
+_FINEST = 1e-6
 
 
 class Scaled(NamedTuple):
@@ -72,7 +73,8 @@ def _scale(history: Array, last: Array, season: int) -> Array:
         spread = np.where(spread > 1e-12 * abs(latest), spread, _UNSTEADY * abs(latest) / counts)
         seen = (~np.isnan(changes[rows])).sum(1, keepdims=True)
         scale[rows] = (scale[rows] * seen + 2 * spread) / (seen + 2)
-    return scale
+    # A series that repeats itself but for rounding would be beyond float32.
+    return np.maximum(scale, _FINEST * mean(abs(history - last), 1))
 
 
 def _profile(values: Array, season: int) -> tuple[Array, Array]:

@@ -19,13 +19,22 @@ _FIRST_YEAR, _LAST_YEAR = 1800, 2200  # beyond which digits are likelier to coun
 _MOST_STEP = 2**53
 
 
-def are_dates(column: pa.Array) -> bool:
+def are_dates(name: str, column: pa.Array) -> bool:
     """Whether they are dates or timestamps, in any form, and not step numbers."""
     if (numbers := _numbers(column)) is None:
         return True
-    years = _in_full(numbers) // 10**10
-    is_date = (years >= _FIRST_YEAR) & (years <= _LAST_YEAR)
-    return bool((is_date & np.isfinite(_days(column, numbers, ""))).mean() > 0.9)
+    is_date = _are_years(_in_full(numbers) // 10**10) & np.isfinite(_days(column, numbers, ""))
+    if is_date.mean() > 0.9:
+        return True
+    # As step numbers, these would have a long gap at each new year.
+    for period, base, most in (("weeks", 100, 53), ("quarters", 10, 4)):
+        years, parts = np.divmod(numbers, base)
+        if (_are_years(years) & (parts >= 1) & (parts <= most)).all() and parts.max() > 3:
+            raise DataError(
+                f'Field "{name}": expected dates or step numbers, received {period} such as '
+                f"{numbers.max():.0f}. Give the date on which each starts."
+            )
+    return False
 
 
 def order_of(name: str, column: pa.Array) -> str:
@@ -72,6 +81,10 @@ def written(found: Array, field: pa.Field, like: pa.Array, is_dated: bool) -> pa
         "offset",
     )
     return pa.array(np.strings.add(np.strings.replace(text, "T", " "), "Z" if has_zone else ""))
+
+
+def _are_years(numbers: Array) -> Array:
+    return (numbers >= _FIRST_YEAR) & (numbers <= _LAST_YEAR)
 
 
 def _numbers(column: pa.Array) -> Array | None:

@@ -19,7 +19,7 @@ from hpcc_dl.tasks.targets import TargetField, Truth
 
 FEED = "window"
 FIELD_KINDS = ("known", "past", "fixed")
-_NO_FLOOR = -1e30
+_LARGEST = np.finfo(np.float32).max
 
 
 class Windows(NamedTuple):
@@ -52,9 +52,8 @@ class Windowing:
     is_signed: bool  # whether training had a value below 0
     cutoff: float | None  # the tick from which values were held out for validation
     draws: int  # the most windows that an epoch takes from a series
-    is_plain: bool = (
-        False  # whether the network takes the history as it is, as a pretrained one does
-    )
+    is_plain: bool = False  # whether the network takes the history itself, as Chronos does
+    until: float | None = None  # the last tick that it was trained or validated on
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
@@ -128,17 +127,18 @@ class Windowing:
     ) -> Windows:
         """A window at each origin, which must have a value before it. It ends at its stop.
 
-        Only the targets and the fields known in advance are read from the origin on.
+        Only the targets and the fields known in advance are read from the origin on. `units` are
+        those of MASE, for windows that will be measured.
         """
         horizon, season = self.horizon, self.season
         history = panel.around(panel.values, series, origins, range(-self.lookback, 0), origins)
         last = panel.latest(origins)[:, None]
         inputs, baseline, scale, residuals = scaling.scaled(history, last, season, horizon)
         unit = np.where(scale > 0, scale, 1)
+        ticks = panel.first_ticks[series] + (origins - panel.starts[series]) * self.clock.step
         if self.is_plain:
             inputs, baseline = (history - last) / unit, last.repeat(horizon, 1)
         else:
-            ticks = panel.first_ticks[series] + (origins - panel.starts[series]) * self.clock.step
             fields = self._fields(panel, series, origins, stops, residuals)
             inputs = np.hstack([inputs, self.clock.phases(ticks), panel.fixed[series], *fields])
         is_signed = (history < 0).any(1, keepdims=True) | (last < 0) | self.is_signed
@@ -149,11 +149,13 @@ class Windowing:
             actual=filled((actual - baseline) / unit),
             is_seen=~np.isnan(actual),
             naive=(_naive(history, last, season)[:, np.arange(horizon) % season] - baseline) / unit,
-            floor=np.maximum((floor - baseline) / unit, _NO_FLOOR),
+            floor=(floor - baseline) / unit,
             scale=scale,
             mase_unit=np.zeros(1) if units is None else units[:, None],
+            was_seen=ticks[:, None] <= (-np.inf if self.until is None else self.until),
         )
-        targets = np.stack(np.broadcast_arrays(*truth), 1, dtype=np.float32)
+        parts = (np.clip(part, -_LARGEST, _LARGEST).astype(np.float32) for part in truth)
+        targets = np.stack(np.broadcast_arrays(*parts), 1)
         return Windows(inputs.astype(np.float32), targets, baseline, scale, floor)
 
     @property

@@ -26,7 +26,7 @@ from hpcc_dl.preprocessing.pipeline import (
 from hpcc_dl.preprocessing.series import times
 from hpcc_dl.preprocessing.series.clock import Clock
 from hpcc_dl.preprocessing.series.reading import SeriesRows
-from hpcc_dl.preprocessing.series.windowing import Windowing
+from hpcc_dl.preprocessing.series.windowing import FIELD_KINDS, Windowing
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.selection import Role, Selection, resolve
 from hpcc_dl.records.series import ungrouped
@@ -102,7 +102,7 @@ def _fitted(sample: Chunk, selection: Selection, blueprint: Blueprint) -> Prepro
         for names in (selection.target, selection.time, selection.series)
     )
     column = flat.column(time.name)
-    is_dated, order = times.are_dates(column), times.order_of(time.name, column)
+    is_dated, order = times.are_dates(time.name, column), times.order_of(time.name, column)
     rows = SeriesRows.of(sample, [key.name for key in keys], time.name, is_dated, order)
     assert rows.moments is not None
     clock = Clock.fit(rows.moments, rows.series, is_dated)
@@ -119,9 +119,8 @@ def _fitted(sample: Chunk, selection: Selection, blueprint: Blueprint) -> Prepro
         draws=1,
         is_plain=is_plain,
     )
-    return Preprocessing(
-        [], [registry.of_series([target], replace(selection, season=season))], windowing=windowing
-    )
+    task = registry.of_series([target], replace(selection, season=season))
+    return Preprocessing([], [task], windowing=windowing)
 
 
 def _split(
@@ -147,9 +146,8 @@ def _split(
     windowing = replace(windowing, draws=max(1, round(windows_an_epoch / count)))
     share = 0.0 if windowing.is_plain else options.validation_share
     if share is None:
-        share = np.clip(
-            windowing.horizon * len(sample) / max(1, len(seen)), _LEAST_SHARE, _MOST_SHARE
-        )
+        a_horizon_each = windowing.horizon * len(sample) / max(1, len(seen))
+        share = np.clip(a_horizon_each, _LEAST_SHARE, _MOST_SHARE)
     if held := round(share * len(seen)):
         windowing = replace(windowing, cutoff=float(seen[-held]))
     stops = windowing.stops(panel)
@@ -161,11 +159,11 @@ def _split(
         )
     is_training = positions < stops[rows.series]
     is_signed = windowing.is_signed or bool((values[is_training] < 0).any())
-    windowing = replace(windowing, is_signed=is_signed)
+    until = None if windowing.is_plain else float(seen[-1])
+    windowing = replace(windowing, is_signed=is_signed, until=until)
     if fits_fields:
         known, past, fixed = (
-            _features(name, rows.rows, is_training, selection)
-            for name in ("known", "past", "fixed")
+            _features(name, rows.rows, is_training, selection) for name in FIELD_KINDS
         )
         windowing = replace(windowing, known=known, past=past, fixed=fixed)
     return replace(fitted, windowing=windowing), [windows, int((panel.ends > stops).sum())]
@@ -180,9 +178,8 @@ def _features(
     for name in resolve(argument, items(getattr(selection, argument)), schema.names):
         column = pa.chunked_array([rows.column(name)])
         seen = Seen(schema.field(name), column, training, wishes.unknown[name])
-        role = wishes.roles.get(name) or Role(
-            "number" if roles.infer(seen) == "number" else "category"
-        )
+        usual = Role("number" if roles.infer(seen) == "number" else "category")
+        role = wishes.roles.get(name, usual)
         if role.name not in ("number", "category"):
             raise OptionError(
                 f'Field "{name}": expected the role number or category in a series, '

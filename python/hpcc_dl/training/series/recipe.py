@@ -1,19 +1,12 @@
-"""The network for series, and how any network is trained on them."""
+"""How a network is trained on series, where the user does not say."""
 
 import math
 
 from hpcc_dl.config import FitOptions
 from hpcc_dl.networks import tabular
-from hpcc_dl.networks.catalog import Layer
 
 # A short, fast run with strong decay. A longer one learns each series' own past by heart.
 _EPOCHS, _PATIENCE, _RATE, _DECAY = 12, 6, 0.02, 0.3
-
-
-def network(scale: tabular.Scale) -> list[Layer]:
-    members, units = (8, 256) if scale.for_gpu else (4, 128)
-    hidden = {"type": "members", "members": members, "units": units, "activation": "relu"}
-    return [hidden, hidden, hidden, {"type": "head"}]
 
 
 def with_recipe(options: FitOptions, scale: tabular.Scale, is_validated: bool) -> FitOptions:

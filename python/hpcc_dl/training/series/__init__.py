@@ -1,0 +1,1 @@
+"""What training on series adds, before and after the usual loop."""
