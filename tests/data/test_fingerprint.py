@@ -22,7 +22,7 @@ COLUMNS = {
 def taken(columns, chunk_rows=None):
     found = Fingerprint()
     list(found.taken_of(numbered(pa.table(columns).to_batches(chunk_rows))))
-    return found.of_all(SINGLE_PROCESS)
+    return found.of_all(SINGLE_PROCESS)[:2]
 
 
 def test_it_is_the_same_however_the_rows_are_chunked():

@@ -1,6 +1,7 @@
 """A number that tells one set of rows from another, however the rows are chunked or sharded."""
 
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -13,7 +14,7 @@ from hpcc_dl.records.source import Chunk
 
 
 def fingerprint(chunks: Iterable[Chunk]) -> int:
-    """Those of several shares add up, modulo 2**64, to that of the whole."""
+    """A checkpoint's, which must never change. Those of several shares add up, modulo 2**64."""
     total = 0
     for chunk in chunks:
         rows = _chained(random_keys(chunk.ordinals, seed=0), chunk.columns.columns)
@@ -28,21 +29,24 @@ class Fingerprint:
     """
 
     def __init__(self) -> None:
-        self._rows = self._total = 0
+        self._rows, self._sums = 0, Counter[str]()
 
     def taken_of(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         for chunk in filter(len, chunks):
-            keys, columns = _odd_keys(chunk.ordinals), chunk.columns.columns
-            # A product's low bits ignore a value's high ones, which are all that 1.0 and 2.0 have.
-            sums = [keys @ (own ^ (own >> np.uint64(32))) for own in map(_quickly, columns)]
-            self._total += int(np.array(sums, np.uint64) @ _odd_keys(-np.arange(len(sums))))
+            keys, columns = _odd_keys(chunk.ordinals), chunk.columns
+            for name, own in zip(columns.schema.names, map(_quickly, columns.columns), strict=True):
+                # A product's low bits ignore a value's high ones, where 1.0 and 2.0 differ.
+                self._sums[name.lower()] += int(keys @ (own ^ (own >> np.uint64(32))))
             self._rows += len(chunk)
             yield chunk
 
-    def of_all(self, comm: Communicator) -> tuple[int, str]:
-        """How many rows all the workers had, and their fingerprint in hexadecimal."""
-        rows, totals = zip(*comm.all_gather([self._rows, self._total]), strict=True)
-        return sum(rows), f"{sum(totals) % 2**64:016x}"
+    def of_all(self, comm: Communicator, fields: Iterable[str] = ()) -> tuple[int, str, list[int]]:
+        """All the workers' rows, their fingerprint, and a short checksum of each of `fields`."""
+        rows, shares = zip(*comm.all_gather([self._rows, self._sums]), strict=True)
+        sums = {name: sum(s.get(name, 0) for s in shares) % 2**64 for name in max(shares, key=len)}
+        total = np.array(list(sums.values()), np.uint64) @ _odd_keys(-np.arange(len(sums)))
+        checksums = [sums[name] >> 48 for name in map(str.lower, fields) if name in sums]
+        return sum(rows), f"{total:016x}", checksums
 
 
 def _odd_keys(numbers: Array) -> Array:

@@ -105,13 +105,15 @@ class TrainingJob:
         for rows in given:
             found.preprocessing.task.check_target(rows.selection)
         found = replace(found, warnings=skips + found.warnings)
-        count, fingerprint = self._fingerprint.of_all(comm)
+        read = [each.name for each in found.preprocessing.features if not each.is_constant]
+        read += [each.name for each in found.preprocessing.task.fields]
+        count, fingerprint, checksums = self._fingerprint.of_all(comm, read)
         if start_from and found.training_rows < found.rows:
-            found = replace(
-                found, may_be_known=_knows(start_from, found.rows, fingerprint, options)
-            )
-        roles = {own.selection.weight.strip(): "weight"} if own.selection.weight else {}
-        self._lineage |= {"rows": count, "fingerprint": fingerprint, "other_roles": roles}
+            is_known = _knows(start_from, found.rows, fingerprint, checksums, options)
+            found = replace(found, may_be_known=is_known)
+        self._lineage |= {"rows": count, "fingerprint": fingerprint, "checksums": checksums}
+        if own.selection.weight:
+            self._lineage["other_roles"] = {own.selection.weight.strip(): "weight"}
         for_gpu = options.device != "cpu" and any(comm.all_gather(devices.gpu_count()))
         return RunSpec(
             self._network_text, options, found, start_from, self._layout, self._workunit, for_gpu
@@ -265,10 +267,14 @@ def check_request(
     return options, start_from
 
 
-def _knows(earlier: Model, rows: int, fingerprint: str, options: FitOptions) -> bool:
+def _knows(
+    earlier: Model, rows: int, fingerprint: str, checksums: list[int], options: FitOptions
+) -> bool:
     """Whether it was given these very rows, and did not hold out the same ones."""
     was = earlier.provenance
-    if was.fingerprint != fingerprint:
+    # The same rows have another fingerprint once a field is added, or is read in another type.
+    is_mostly_same = 2 * sum(own in was.checksums for own in checksums) > len(checksums)
+    if was.fingerprint != fingerprint and not is_mostly_same:
         return not was.fingerprint and was.training_rows == rows  # the first release kept none
     split = ("seed", "split", "split_by", "validation_share")
     return was.training_rows >= rows or any(was.options[n] != getattr(options, n) for n in split)

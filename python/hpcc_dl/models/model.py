@@ -77,6 +77,7 @@ class Provenance:
     parents: list[str] = field(default_factory=list)  # the versions that it continues or combines
     rows: int = 0  # of the records that it was given, with any that were held out or skipped
     fingerprint: str = ""  # of those records
+    checksums: list[int] = field(default_factory=list)  # of the fields that it learnt from
     refitted: bool = False  # trained a second time, with the validation rows among the others
     other_roles: dict[str, str] = field(default_factory=dict)  # of fields such as the weight
     # What calibration multiplied a classifier's logits by, or each of several targets'.
