@@ -40,7 +40,7 @@ def alarms(command):
 @pytest.mark.parametrize(
     "training",
     [
-        "tune old.csv --target left --choice hidden 2 4 --trials 2 --epochs 2",
+        "tune old.csv --target left --choice hidden 2 4 --trials 2 --epochs 2 --learning-rate 0.05",
         f"train old.csv --target left --validation old.csv --hold stream {QUICK}",
         pytest.param("train old.csv --target left", marks=pytest.mark.long),  # which trains twice
     ],
@@ -54,7 +54,9 @@ def test_each_kind_of_training_leaves_summaries_and_a_fingerprint(command, alarm
     assert alarms(later) == []
     assert not json.loads(command("drift m new.csv --json"))["drifted"]
     assert alarms(later.assign(bill=later.bill + 40)) == ["bill"]
-    assert json.loads(command("drift m new.csv --json"))["prediction"]["stability_index"] > 0.25
+    prediction = json.loads(command("drift m new.csv --json"))["prediction"]
+    assert prediction["drifted"]
+    assert prediction["stability_index"] > 1
     ours, plain = (json.loads(command(f"inspect {name} --json")) for name in ("m", "plain"))
     assert (ours["rows"], ours["fingerprint"]) == (600, plain["fingerprint"])
 

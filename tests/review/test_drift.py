@@ -142,6 +142,12 @@ def test_a_field_that_is_empty_or_gone_is_reported_and_not_refused(model, later)
         assert "lack" in rows[field.name]["note"]
 
 
+@pytest.mark.parametrize("field", ["income", "plan", "note", "visits"])
+def test_a_field_of_another_shape_is_refused_by_its_name(model, later, field):
+    with pytest.raises(DataError, match=f'^Field "{field}": .* received a set of number'):
+        drift_of(model, later | {field: later["point"]})
+
+
 def test_records_with_none_of_the_fields_or_no_rows_are_refused(model, later):
     with pytest.raises(DataError, match='needs the field "id"'):
         drift_of(model, {"other": [1.0]})
@@ -158,15 +164,24 @@ def test_a_date_that_moves_on_is_shown_but_raises_no_alarm(model, later, days, b
     assert row["out_of_range_share"] == pytest.approx(beyond, abs=0.03)
 
 
+def test_a_date_that_grows_later_inside_training_s_range_raises_one(model, later):
+    days = (later["joined"] - DAY).astype(int)
+    younger, narrower, last_week = (DAY + own for own in (350 + days // 2, 180 + days // 2, 695))
+
+    for joined, has_drifted in ((younger, True), (narrower, True), (last_week + days % 7, False)):
+        assert rows_of(model, later | {"joined": joined})["joined"]["drifted"] == has_drifted
+
+
 def test_the_figures_are_those_of_arithmetic(model, later):
     then, now = customers(3_000, seed=0), later["income"] + 4
-    deciles = np.quantile(then["income"], np.arange(1, 10) / 10, method="midpoint")
+    deciles = np.array(next(one for one in model.summaries if one["field"] == "income")["edges"])
     shares = np.bincount(deciles.searchsorted(now)) / len(now)
     changed = {"income": now, "plan": some(later["plan"], 0.2, "gold")}
 
     rows = rows_of(model, later | changed | {"debt": some(later["debt"], 0.1, -5.0)})
 
     index = (shares - 0.1) @ np.log(shares / 0.1)
+    assert np.bincount(deciles.searchsorted(then["income"])).tolist() == [300] * 10
     assert rows["income"]["stability_index"] == pytest.approx(index)
     assert rows["age"]["missing_share"] == np.isnan(later["age"]).mean()
     assert rows["age"]["training_missing_share"] == np.isnan(then["age"]).mean()
@@ -191,6 +206,20 @@ def test_the_summaries_hold_no_row_s_own_value(model):
     assert not stored & {*columns["income"], *columns["debt"][columns["debt"] > 0], 3_000}
     assert not any(word in text for word in ("basic", "t1", "w1"))
     assert len(text) < 20_000
+
+
+def test_nor_do_those_of_a_field_that_few_rows_fill():
+    amounts = np.array([41_234.56, 52_876.11, 53_002.48, 67_319.05, 88_450.73])
+    columns = {
+        "bonus": np.r_[amounts, np.full(35, np.nan)],
+        "debt": np.r_[amounts, np.zeros(35)],
+        "y": np.arange(40) % 2 == 0,
+    }
+
+    bonus, debt, *_ = fit(records(columns, target="y"), mlp(2), epochs=1).summaries
+
+    assert (bonus["edges"], bonus["bounds"]) == ([], [])
+    assert (debt["edges"], debt["bounds"]) == ([20_000], [0, 54_000])
 
 
 def test_two_workers_store_the_summaries_and_the_fingerprint_of_one():
@@ -242,7 +271,9 @@ def test_an_overfitted_model_s_predictions_for_new_rows_raise_no_alarm():
     sure = [score(trained, noise(600, seed)).answers.confidence.mean() for seed in (0, 1)]
 
     assert sure[0] > sure[1] + 0.03
-    assert alarms(trained, noise(5_000, 1)) == alarms(trained, noise(600, 0)) == set()
+    for rows in (rows_of(trained, noise(5_000, 1)), rows_of(trained, noise(600, 0))):
+        assert not any(row["drifted"] for row in rows.values())
+        assert rows["(prediction)"]["stability_index"] < 0.1
 
 
 @pytest.fixture(scope="module")
@@ -290,7 +321,8 @@ def test_validation_rows_that_the_starting_model_knew_are_no_reference(start):
     same_split, other_split = (further(start, noise(300, 0), seed=seed) for seed in (0, 1))
 
     assert rows_of(same_split, noise(300, 2))["(prediction)"]["stability_index"] is not None
-    assert "new to it" in rows_of(other_split, noise(300, 2))["(prediction)"]["note"]
+    for known in (other_split, further(start, noise(300, 0) | {"added": [""] * 300}, seed=1)):
+        assert "new to it" in rows_of(known, noise(300, 2))["(prediction)"]["note"]
 
 
 def test_of_several_targets_the_one_whose_predictions_moved_is_named():

@@ -67,6 +67,22 @@ def test_a_real_shift_is_nearly_always_caught(rows, shift):
     assert np.mean(caught) > 0.9
 
 
+@pytest.mark.parametrize(
+    ("draw", "shift", "has_drifted"),
+    [
+        *(("random", days, False) for days in (0.05, 0.1, 0.15, 0.2, 0.3, 0.6, 1, 9)),
+        ("standard_normal", 0.7, True),  # as birth dates might, with few of them past the range
+    ],
+)
+def test_a_later_date_raises_an_alarm_only_if_time_does_not_explain_it(draw, shift, has_drifted):
+    draw = getattr(np.random.default_rng(0), draw)
+    histogram = Histogram.fit(Reading("x", "date", "values", 1_000 * draw(5_000)))
+
+    for rows in (1_000, 100_000):
+        counts = histogram.count(1_000 * (draw(rows) + shift))
+        assert bool(stability.judge(histogram, counts, CHANCE).changes) == has_drifted
+
+
 def test_a_shift_too_small_to_matter_raises_no_alarm_however_sure_it_is():
     random = np.random.default_rng(0)
     histogram = Histogram.fit(Reading("x", "number", "values", random.normal(size=10_000)))

@@ -119,10 +119,8 @@ class Loop:
         state.history.append(epoch)
         state.totals = EpochTotals()
         self._schedule.end_epoch()
-        epochs = self._schedule.epochs
-        tell(
-            replica.listener, epoch.line(epochs), epoch.epoch, epochs, self._schedule.is_finished()
-        )
+        epochs, is_last = self._schedule.epochs, self._schedule.is_finished()
+        tell(replica.listener, epoch.line(epochs), epoch.epoch, epochs, is_last)
 
     def _check_weights(self) -> None:
         total = sum(weight.detach().sum().item() for weight in self._replica.network.parameters())

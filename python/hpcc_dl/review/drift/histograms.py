@@ -40,7 +40,8 @@ class Histogram:
         is_key = not reading.is_used and len(distinct) > 1
         most = _MOST_BINS if reading.is_coded else _USUAL_BINS
         edges = [] if is_key else _edges(distinct, counts, most)
-        bounds = [] if is_key or reading.is_coded or not len(values) else _range(values)
+        is_few = len(values) < 2 * _LEAST_ROWS  # whose range would give them away
+        bounds = [] if is_key or is_few or reading.is_coded else _range(values)
         counts_up = len(values) >= FEWEST_ROWS and (np.diff(values) > 0).all()
         moves_on = reading.role == "date" or bool(counts_up and is_whole(values).all())
         empty = cls(reading.field, reading.role, reading.aspect, edges, bounds, [], moves_on)
@@ -77,7 +78,7 @@ def rows_in(counts: Array) -> int:
 
 
 def _edges(distinct: Array, counts: Array, most: int) -> list[float]:
-    """Midway between values. A common value has a bin to itself, and every bin has some rows."""
+    """A common value has a bin to itself, and every bin has some rows."""
     total, up_to = counts.sum(), counts.cumsum()
     bins = np.clip(total // _ROWS_A_BIN, _USUAL_BINS, most)
     cuts = np.arange(len(distinct))  # each is after the value at that place
@@ -89,18 +90,27 @@ def _edges(distinct: Array, counts: Array, most: int) -> list[float]:
     edges, before = [], 0
     for cut in cuts:
         if min(up_to[cut] - before, total - up_to[cut]) >= _LEAST_ROWS:
-            edges.append(float(distinct[cut] / 2 + distinct[cut + 1] / 2))
+            edges.append(_between(*distinct[cut : cut + 2].tolist()))
             before = up_to[cut]
     return edges
 
 
+def _between(low: float, high: float) -> float:
+    """A round number, since the exact middle of 0 and one row's value would give that away."""
+    step = _power_of_ten(high / 2 - low / 2)
+    return min(max(low, round((low / 2 + high / 2) / step) * step), high)
+
+
 def _range(values: Array) -> list[float]:
     """Without the few at each end, and widened to round numbers."""
-    spared = min(SPARED, (len(values) - 1) // 2)
-    low, high = np.sort(values)[[spared, -1 - spared]].tolist()
-    step = 10.0 ** math.floor(math.log10(max(high / 20 - low / 20, abs(high) * 1e-5, 1e-30)))
+    low, high = np.sort(values)[[SPARED, -1 - SPARED]].tolist()
+    step = _power_of_ten(max(high / 20 - low / 20, abs(high) * 1e-5))
     least = (math.ceil(low / step - 0.5) - 1) * step
     return [max(least, 0.0) if low >= 0 else least, (math.floor(high / step + 0.5) + 1) * step]
+
+
+def _power_of_ten(most: float) -> float:
+    return 10.0 ** math.floor(math.log10(max(most, 1e-300)))
 
 
 def _are_rare(values: Array) -> Array:

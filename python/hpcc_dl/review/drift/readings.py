@@ -5,7 +5,8 @@ A list gives one of its elements for each row, so that a long one cannot count a
 
 import math
 from collections.abc import Collection, Iterator
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -67,6 +68,7 @@ class FieldReader:
 
     def _aspects(self, column: pa.Array, problems: Problems) -> Iterator[tuple[str, Array, bool]]:
         feature, encoder = self._feature, self._feature.encoder
+        encode = partial(feature.encode, column, replace(problems, name=""))  # which names it
         if isinstance(encoder, Date):
             column = (
                 column if kind_of(column.type) in SCALARS else as_kind("date", column, problems)
@@ -81,19 +83,19 @@ class FieldReader:
         elif feature.is_constant:
             yield "values", np.zeros(len(column)), False
         elif isinstance(encoder, Category):
-            codes = feature.encode(column, problems)[:, 0].astype(int)
+            codes = encode()[:, 0].astype(int)
             if isinstance(encoder, Name) and encoder.hashes:
                 codes = (codes - 1 - len(encoder.hashes)).clip(0)
             yield "values", self._places[codes], True
         elif encoder.feed.kind == "tokens":
-            codes = feature.encode(column, problems)
+            codes = encode()
             lengths = np.count_nonzero(codes, axis=1)
             yield "lengths", lengths, False
             picked = codes[np.arange(len(codes)), _pick(problems.ordinals, lengths)].astype(int)
             has_unknowns = isinstance(encoder, Tokens)  # a pretrained tokenizer can spell anything
             yield "tokens", self._places[picked - 1] if has_unknowns else picked, True
         else:
-            rows = feature.encode(column, problems).reshape(len(column), -1)
+            rows = encode().reshape(len(column), -1)
             yield "means", _steady(rows.mean(1, np.float32)), False
             yield "spreads", _steady(rows.std(1, np.float32)), False
             if isinstance(encoder, Vector) and rows.shape[1] <= _MOST_PLACES:
@@ -158,9 +160,8 @@ def pieces(preprocessing: Preprocessing, chunk: Chunk) -> Iterator[Chunk]:
 
 def _pick(ordinals: Array, lengths: Array) -> Array:
     """A place in each row's list, which does not depend on the worker that has the row."""
-    return (random_keys(ordinals, seed=1, epoch=2**31) % lengths.clip(1).astype(np.uint64)).astype(
-        int
-    )
+    keys = random_keys(ordinals, seed=1, epoch=2**31)
+    return (keys % lengths.clip(1).astype(np.uint64)).astype(int)
 
 
 def _steady(values: Array) -> Array:

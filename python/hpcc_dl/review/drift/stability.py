@@ -23,6 +23,7 @@ MOVED_ON = "It has moved on to later values, as is to be expected."
 _LEAST_INDEX = 0.1  # the customary bound of a stable field
 _LEAST_EFFECT = 0.2  # Cohen's h, as from 0 to 1%, 5 to 10% or 50 to 60%
 _LEAST_SHARE = 1e-4  # stands for an empty bin
+_BEYOND = 0.05  # of a date's values past its range, which shows that time has passed
 
 
 class Verdict(NamedTuple):
@@ -34,13 +35,15 @@ class Verdict(NamedTuple):
 
 def judge(histogram: Histogram, now: Array, chance: float) -> Verdict:
     """`chance` is the most that each test may have of a false alarm."""
-    found = _against(histogram, then := np.array(histogram.counts), now, chance)
+    then = np.array(histogram.counts)
+    if not histogram.fitted:
+        return _against(histogram, then, now, chance)
     # Some or all of the rows may be those that it was trained on, whose predictions are surer.
-    for share in np.linspace(0.1, 1, 10) if histogram.fitted else ():
-        mixed = (1 - share) * then + share * np.array(histogram.fitted)
-        also = _against(histogram, mixed, now, chance).changes
-        found = found._replace(changes=[change for change in found.changes if change in also])
-    return found
+    mixtures = np.linspace(then, histogram.fitted, 11)
+    verdicts = [_against(histogram, mixed, now, chance) for mixed in mixtures]
+    nearest = min(verdicts, key=lambda verdict: verdict.stability_index)
+    changes = [one for one in nearest.changes if all(one in each.changes for each in verdicts)]
+    return nearest._replace(changes=changes)
 
 
 def _against(histogram: Histogram, then: Array, now: Array, chance: float) -> Verdict:
@@ -50,9 +53,17 @@ def _against(histogram: Histogram, then: Array, now: Array, chance: float) -> Ve
     def rises(count: float, before: float, among: int = old) -> bool:
         return count * among > before * new and _share_differs(before, among, count, new, chance)
 
-    is_later = histogram.moves_on and _position(now) > _position(then)
-    has_other_shape = stability_index(then[BINS:], now[BINS:]) >= _LEAST_INDEX and (
-        chance_of(then[BINS:], now[BINS:]) < chance
+    def differ(bins: slice) -> bool:
+        both = then[bins], now[bins]
+        return stability_index(*both) >= _LEAST_INDEX and chance_of(*both) < chance
+
+    has_other_shape = differ(slice(BINS, None))
+    # Time takes rows out of the first bin, into the last and past the range. A date that grows
+    # later in any other way, as the birth dates of younger customers do, has changed.
+    has_moved_on = (
+        histogram.moves_on
+        and _position(now) > _position(then)
+        and (now[ABOVE] >= _BEYOND * now[BINS:].sum() or not differ(slice(BINS + 1, -1)))
     )
     outside = [BAD, BELOW, ABOVE]
     counted = outside[:-1] if histogram.moves_on else outside
@@ -66,7 +77,7 @@ def _against(histogram: Histogram, then: Array, now: Array, chance: float) -> Ve
         "the share of missing values": has_other_gaps,
         "the share of unseen values": rises(now[NEW], unseen * witnesses, witnesses),
         "the share out of range": rises(now[counted].sum(), beyond),
-        f"the distribution of {histogram.aspect}": has_other_shape and not is_later,
+        f"the distribution of {histogram.aspect}": has_other_shape and not has_moved_on,
     }
     shares = {
         "missing": (now[MISSING] / new, then[MISSING] / old),
@@ -77,7 +88,7 @@ def _against(histogram: Histogram, then: Array, now: Array, chance: float) -> Ve
         stability_index(*(np.delete(counts, [BELOW, ABOVE]) for counts in (then, now))),
         shares,
         [change for change, has_changed in changes.items() if has_changed],
-        is_later and (has_other_shape or rises(now[ABOVE], beyond)),
+        has_moved_on and (has_other_shape or rises(now[ABOVE], beyond)),
     )
 
 
