@@ -46,6 +46,10 @@ def test_new_series_of_any_size_are_forecast_nearly_as_well_as_can_be(model):
     assert ((found["low"] <= found["value"]) & (found["value"] <= found["high"])).all()
 
 
+def test_the_step_is_replayed(model):
+    assert "replay of the step" in model.provenance.optimisations
+
+
 def test_a_backtest_agrees_with_arithmetic_on_the_forecasts(model):
     found = beside(model, EARLIER, SHOPS.assign(naive=SHOPS["sales"].shift(7)))
     units = EARLIER.groupby("shop")["sales"].apply(lambda sales: sales.diff(7).abs().mean())
