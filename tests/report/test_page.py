@@ -111,6 +111,7 @@ def test_a_mistaken_image_is_shown_as_it_is():
 
     row, url = int(re.search(r'alt="Row (\d+)"', text)[1]), re.search('png;base64,([^"]*)', text)[1]
     np.testing.assert_array_equal(Image.open(io.BytesIO(base64.b64decode(url))), images[row - 1])
+    assert "Worst segments" not in text  # as there is no field to cut
 
 
 def test_a_regression_shows_residuals_and_its_largest_error():
