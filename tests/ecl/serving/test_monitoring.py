@@ -6,6 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from hpcc_dl.models.model import to_bytes
+from making import fit, mlp, records
+
+COMMAND = Path(sys.executable).with_name("hpcc-dl")
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 ROWS = """
 IMPORT model, Datasets FROM DeepLearning.ECL;
@@ -129,7 +133,7 @@ def test_a_released_model_says_that_it_cannot_measure_drift(site, saved):
 
 @pytest.mark.long
 def test_the_command_lists_the_models(site, saved):
-    printed = site.check(Path(sys.executable).with_name("hpcc-dl"), "models", "list", "watched::*")
+    printed = site.check(COMMAND, "models", "list", "watched::*")
 
     assert [line.split()[0] for line in printed.splitlines()] == [
         "name",
@@ -137,3 +141,23 @@ def test_the_command_lists_the_models(site, saved):
         "~watched::old",
     ]
     assert saved["versions"][1] in printed
+
+
+@pytest.mark.long
+def test_names_that_only_a_file_can_have_stay_as_they_are(site):
+    target, weight, x = 'größe <"€"> \\n', "1 weight (kg/m²)", np.arange(50.0)
+    data = records({"a/b": x, weight: x + 1, target: x / 3}, target=target, weight=weight)
+    (file := site.cluster.folder / "odd.model").write_bytes(to_bytes(fit(data, mlp(2), epochs=1)))
+    site.check(COMMAND, "models", "put", file, "odd::one", "--drop-zone", site.cluster.drop_zone)
+
+    workunit = site.run(
+        ROWS
+        + """OUTPUT(model.list('~odd::*'), NAMED('models'));
+        OUTPUT(model.list('~none::*'), NAMED('none'));
+        OUTPUT(model.inspect(model.load('~odd::one')).fields, NAMED('fields'));""",
+        "hthor",
+    )
+
+    assert [(row["name"], row["target"]) for row in workunit["models"]] == [("~odd::one", target)]
+    assert [row["field"] for row in workunit["fields"]] == ["a/b", target, weight]
+    assert workunit["none"] == []
