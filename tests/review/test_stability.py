@@ -83,6 +83,21 @@ def test_a_later_date_raises_an_alarm_only_if_time_does_not_explain_it(draw, shi
         assert bool(stability.judge(histogram, counts, CHANCE).changes) == has_drifted
 
 
+@pytest.mark.parametrize(("stand_in", "share"), [(2_932_896, 0.3), (-25_567, 0.3), (85_000, 0.01)])
+def test_dates_move_on_beside_one_such_as_9999_12_31(stand_in, share):
+    random = np.random.default_rng(0)
+
+    def days(shift):
+        usual = random.integers(19_000, 19_730, 5_000) + shift
+        return np.where(random.random(5_000) < share, stand_in, usual).astype(float)
+
+    histogram = Histogram.fit(Reading("x", "date", "values", days(0)))
+
+    for shift in (0, 30, 90, 180, 365, 2_000):
+        assert not stability.judge(histogram, histogram.count(days(shift)), CHANCE).changes
+    assert stability.judge(histogram, histogram.count(days(-365)), CHANCE).changes
+
+
 def test_a_shift_too_small_to_matter_raises_no_alarm_however_sure_it_is():
     random = np.random.default_rng(0)
     histogram = Histogram.fit(Reading("x", "number", "values", random.normal(size=10_000)))

@@ -15,6 +15,7 @@ from hpcc_dl.review.drift.readings import UNREADABLE, UNSEEN, Reading
 MISSING, NEW, BAD, BELOW, ABOVE, BINS = range(6)
 SPARED = 2  # values at each end, that the range leaves out since they may identify a row
 _USUAL_BINS, _MOST_BINS, _ROWS_A_BIN, _LEAST_ROWS = 10, 64, 50, 5
+_FAR = 5  # interquartile ranges
 _ENOUGH_HELD_OUT, _SELDOM, _MOST_LUCK = 1_000, 0.05, 0.75
 
 
@@ -40,8 +41,9 @@ class Histogram:
         is_key = not reading.is_used and len(distinct) > 1
         most = _MOST_BINS if reading.is_coded else _USUAL_BINS
         edges = [] if is_key else _edges(distinct, counts, most)
-        is_few = len(values) < 2 * _LEAST_ROWS  # whose range would give them away
-        bounds = [] if is_key or is_few or reading.is_coded else _range(values)
+        usual = _usual_dates(values, distinct) if reading.role == "date" else values
+        is_few = len(usual) < 2 * _LEAST_ROWS  # whose range would give them away
+        bounds = [] if is_key or is_few or reading.is_coded else _range(usual)
         counts_up = len(values) >= FEWEST_ROWS and (np.diff(values) > 0).all()
         moves_on = reading.role == "date" or bool(counts_up and is_whole(values).all())
         empty = cls(reading.field, reading.role, reading.aspect, edges, bounds, [], moves_on)
@@ -107,6 +109,12 @@ def _range(values: Array) -> list[float]:
     step = _power_of_ten(max(high / 20 - low / 20, abs(high) * 1e-5))
     least = (math.ceil(low / step - 0.5) - 1) * step
     return [max(least, 0.0) if low >= 0 else least, (math.floor(high / step + 0.5) + 1) * step]
+
+
+def _usual_dates(days: Array, distinct: Array) -> Array:
+    """Without the likes of 9999-12-31, in whose range no passing of time would show."""
+    low, high = np.percentile(distinct, [25, 75]) if len(distinct) else (0, 0)
+    return np.asarray(days[np.abs(days - (low + high) / 2) <= _FAR * (high - low)])
 
 
 def _power_of_ten(most: float) -> float:

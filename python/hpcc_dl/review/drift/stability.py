@@ -63,7 +63,7 @@ def _against(histogram: Histogram, then: Array, now: Array, chance: float) -> Ve
     has_moved_on = (
         histogram.moves_on
         and _position(now) > _position(then)
-        and (now[ABOVE] >= _BEYOND * now[BINS:].sum() or not differ(slice(BINS + 1, -1)))
+        and (_past(now) - _past(then) >= _BEYOND or not differ(slice(BINS + 1, -1)))
     )
     outside = [BAD, BELOW, ABOVE]
     counted = outside[:-1] if histogram.moves_on else outside
@@ -119,7 +119,11 @@ def _share_differs(before: float, old: int, after: float, new: int, chance: floa
     return abs(effect) >= _LEAST_EFFECT and chance_of(*tables) < chance
 
 
+def _past(counts: Array) -> float:
+    return float(counts[ABOVE] / max(1, counts[BINS:].sum()))
+
+
 def _position(counts: Array) -> float:
     """The mean bin, where a value above the range is a bin further."""
     bins = counts[BINS:]
-    return float((bins @ np.arange(len(bins)) + counts[ABOVE]) / max(1, bins.sum()))
+    return float(bins @ np.arange(len(bins)) / max(1, bins.sum())) + _past(counts)
