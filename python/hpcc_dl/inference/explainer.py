@@ -14,7 +14,8 @@ import numpy as np
 import pyarrow as pa
 
 from hpcc_dl.errors import OptionError
-from hpcc_dl.inference.scorer import Encoded, Scored, Scorer
+from hpcc_dl.inference.member import Encoded
+from hpcc_dl.inference.scorer import Scored, Scorer
 from hpcc_dl.preprocessing.encoders.categories import Category
 from hpcc_dl.preprocessing.encoders.dates import Date
 from hpcc_dl.preprocessing.encoders.numbers import Number

@@ -16,9 +16,10 @@ from hpcc_dl.data.loader import Loader, widen
 from hpcc_dl.data.streaming import slices
 from hpcc_dl.errors import OptionError, listing
 from hpcc_dl.inference import predict
+from hpcc_dl.inference.member import Encoded
 from hpcc_dl.inference.narrowing import NarrowLoader, NarrowNetwork
 from hpcc_dl.inference.objective import Objective
-from hpcc_dl.inference.scorer import Encoded, Scored, Scorer
+from hpcc_dl.inference.scorer import Scored, Scorer
 from hpcc_dl.networks.interface import Network
 from hpcc_dl.options import quoted
 from hpcc_dl.preprocessing.encoders.base import Feed

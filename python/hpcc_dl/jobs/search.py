@@ -17,7 +17,7 @@ from hpcc_dl.cluster.process_group import ProcessGroup
 from hpcc_dl.cluster.rendezvous import World
 from hpcc_dl.communicator import SINGLE_PROCESS
 from hpcc_dl.errors import DeepLearningError, OptionError, TrainingError
-from hpcc_dl.inference.scorer import ReadyMember
+from hpcc_dl.inference.member import ReadyMember
 from hpcc_dl.jobs.training_job import TrainingJob, check_request
 from hpcc_dl.models import model as stored
 from hpcc_dl.models.model import Model
