@@ -201,3 +201,19 @@ def test_a_loaded_model_outlives_tensorflow_s_process(trained):
 
     assert scorer.evaluate(data()) == before
     assert not psutil.pid_exists(pid)
+
+
+@pytest.mark.long
+def test_a_class_and_an_amount_over_an_exposure():
+    years = 1 + np.arange(96) % 4
+    rows = COLUMNS | {"years": years, "cost": years * np.exp(POINTS[:, 0])}
+    given = records(rows, target="label, cost", exposure="years")
+
+    model = fit(
+        given, mlp(), backend="tensorflow", power=1.2, epochs=80, validation_share=0, **QUICK
+    )
+
+    assert score(model, rows).answers.prediction[1].startswith("1,")
+    costs = score(model, rows, target="cost").answers.value
+    assert costs == pytest.approx(rows["cost"], rel=0.1)
+    assert costs.sum() == pytest.approx(rows["cost"].sum(), rel=1e-5)

@@ -165,6 +165,19 @@ def test_a_bad_row_is_refused_or_skipped(target, name, value, loss, message):
     assert score(model, others).answers.value.sum() == pytest.approx(others[target].sum(), rel=1e-5)
 
 
+def test_skipping_every_row_says_why():
+    rows = ROWS | {"years": np.zeros(2_000)}
+
+    with pytest.raises(DataError, match=r"all 2,000 are bad.*expected an exposure above 0"):
+        fit(data(rows=rows, exposure="years"), LINEAR, bad_rows="skip")
+
+
+def test_a_flag_over_an_exposure_is_a_count():
+    given = data(rows=ROWS | {"claims": ROWS["claims"] > 0}, exposure="years")
+
+    assert fit(given, LINEAR, epochs=1).member.preprocessing.task.name == "poisson"
+
+
 def test_a_fleet_s_many_claims_on_its_many_years_are_no_outlier():
     rows = changed("claims", 20_000, changed("years", 20_000))
 
@@ -213,6 +226,20 @@ def test_an_ensemble_is_the_mean_of_members_that_have_one_exposure(frequency):
     assert both == pytest.approx(np.mean(values, axis=0), rel=1e-5)
     with pytest.raises(ModelError, match='its exposure is "", and not "years"'):
         combining.ensemble([frequency, fit(data(task="poisson"), LINEAR, epochs=1)])
+
+
+@pytest.mark.parametrize("target", ["claims", "claims, cost"])
+def test_the_average_of_linear_models_is_their_geometric_mean(target):
+    start = fit(data(target, exposure="years"), LINEAR, epochs=1)
+    models = [
+        fit(data(target, ROWS | {"claims": times * ROWS["claims"]}), start_from=start, epochs=1)
+        for times in (1, 9)
+    ]
+
+    first, second = (score(model, ROWS).answers.outputs for model in models)
+
+    mean = score(combining.average(models), ROWS).answers.outputs
+    assert mean == pytest.approx(np.sqrt(first * second), rel=1e-4)
 
 
 @pytest.mark.parametrize(

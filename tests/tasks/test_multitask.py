@@ -9,12 +9,14 @@ from scipy.special import logit
 from sklearn import metrics
 
 from hpcc_dl.config import EvaluateOptions, FitOptions
+from hpcc_dl.data import samples
 from hpcc_dl.errors import DataError, ModelError, OptionError
 from hpcc_dl.inference.explainer import Explainer
 from hpcc_dl.inference.objective import Objective
 from hpcc_dl.inference.scorer import Scorer, with_threshold
 from hpcc_dl.jobs.cross_validate import cross_validate
 from hpcc_dl.jobs.describe import describe
+from hpcc_dl.jobs.training_job import TrainingJob
 from hpcc_dl.models import combining
 from hpcc_dl.models import model as stored
 from hpcc_dl.networks.criterion import Criterion
@@ -31,6 +33,7 @@ from making import Log, evaluate, fit, mlp, network, records, score
 QUICK = {"epochs": 10, "learning_rate": 0.05, "batch_size": 128}
 SMALL = mlp(16, dropout=0)
 ALL = "churned, spend, tier"
+LISTED = {"task": "poisson, regression"}
 
 
 def customers(rows=1_500):
@@ -49,6 +52,7 @@ def customers(rows=1_500):
         "tier": np.array(["low", "mid", "high"])[np.digitize(c, [-0.5, 0.5])],
         "flag": (a > 0).astype(int),
         "hot": c > 0,
+        "day": np.arange(rows).astype("datetime64[D]"),
         "claims": draw.poisson(years * np.exp(b / 2)),
     }
 
@@ -146,6 +150,10 @@ def test_no_unit_swamps_another_and_the_default_network_is_replayed():
         ("hot, flag", {"exposure": "years"}, {}, "binary, poisson"),
         ("hot, claims", {}, {"loss": "poisson"}, "binary, poisson"),
         ("claims, spend", {"exposure": "years"}, {}, "poisson, tweedie"),
+        ("claims, spend", LISTED | {"exposure": "years"}, {}, "poisson, regression"),
+        ("claims, spend", LISTED, {"loss": "poisson"}, "poisson, regression"),
+        ("claims, day", {"exposure": "years"}, {}, "poisson, regression"),
+        ("claims, day", {}, {"loss": "poisson"}, "poisson, regression"),
         ("tier, spend", {}, {"loss": "huber", "label_smoothing": 0.1}, "multiclass, regression"),
     ],
 )
@@ -180,6 +188,34 @@ def test_a_count_among_them_keeps_its_exposure_and_its_total():
     )
     without = score(model, {name: ROWS[name] for name in "abc"}, target="hot").answers
     assert without.value == pytest.approx(score(model, ROWS).answers.value)
+
+
+def test_a_row_that_lacks_its_count_needs_no_exposure_to_be_measured():
+    is_lacking = np.arange(1_500) % 7 == 0
+    rows = ROWS | {name: pa.array(ROWS[name], mask=is_lacking) for name in ("claims", "years")}
+    model = fit(data("hot, claims", rows, exposure="years"), mlp(), epochs=1)
+
+    alone, twice = (
+        evaluate(own, data("hot, claims", rows))["deviance"]
+        for own in (model, combining.ensemble([model, model]))
+    )
+
+    assert twice == pytest.approx(alone)
+
+
+@pytest.mark.parametrize("sample_rows", [2_000, 500])
+def test_every_target_s_rare_class_gets_its_share_of_validation(monkeypatch, sample_rows):
+    monkeypatch.setattr(samples, "MOST_ROWS", sample_rows)
+    place = np.arange(1_500)
+    rows = ROWS | {"fraud": place < 20, "tier": np.where(place >= 1_490, "top", ROWS["tier"])}
+
+    for seed in range(3):
+        job = TrainingJob("", data("spend, churned, fraud, tier", rows), FitOptions(seed=seed))
+        found = job.fit_preprocessing(Log()).statistics
+
+        is_held = found.held_out(Chunk.at(1, pa.record_batch(rows)))
+        assert (is_held[:20].sum(), is_held[-10:].sum()) == (2, 1)
+        assert is_held.sum() == pytest.approx(150, abs=3)
 
 
 def test_each_target_keeps_its_own_classes_weights_and_threshold():

@@ -32,8 +32,8 @@ def everything(chunk: Chunk) -> Array:
 
 
 def classes_of(task: Task, chunk: Chunk) -> Array | None:
-    """Each row's place among the task's classes, if it has just one."""
-    return task.strata(task.encode_all([chunk])) if task.classes else None
+    """Each row's stratum, if the task has classes to stratify by."""
+    return task.strata(task.encode_all([chunk])) if task.stratum_count > 1 else None
 
 
 def strata_of(task: Task | None, chunk: Chunk) -> Array:
@@ -98,7 +98,7 @@ def stratified(
     def keyed(chunk: Chunk) -> tuple[Array, Array]:
         return strata_of(task, chunk), splits.random_keys(chunk.ordinals - 1, seed)
 
-    strata = max(1, len(task.classes) if task else 1)
+    strata = task.stratum_count if task else 1
     cutoffs, left = np.zeros(strata, np.uint64), None
     for shift, bins in _digits(strata):
         own_counts = np.zeros(strata * bins, np.int64)

@@ -99,7 +99,9 @@ def screen(
     comm: Communicator,
 ) -> None:
     """Takes any outliers out of the list. Every worker calls this together."""
-    if len(bad := screening.bad_ordinals(chunks, skipped, comm)):
+    bad = screening.bad_ordinals(chunks, skipped, comm)
+    skipped.check_some_are_good(sum(map(len, chunks)), len(bad), comm)
+    if len(bad):
         left = (chunk.filter(~np.isin(chunk.ordinals, bad)) for chunk in drained(chunks))
         chunks[:] = receive(Records(screening.selection, left), options)
 

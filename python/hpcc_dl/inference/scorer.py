@@ -216,7 +216,8 @@ class Scorer:
 
     def _joint_outcomes(self, chunk: Chunk, weight: str | None) -> Iterator[Outcomes]:
         problems = Problems(chunk.ordinals)
-        outputs = self._blended(self.encode(chunk, problems))
+        # Not `encode`, which wants an exposure even of a row that lacks its count.
+        outputs = self._blended([own.preprocessing.inputs(chunk, problems) for own in self.members])
         weights = row_weights(weight, chunk, problems) if weight else np.ones(len(chunk))
         targets: Any = self.task.expected(chunk, problems)
         # The task's own loss, since the members may each have had another.

@@ -76,7 +76,7 @@ def _folds(chunks: list[Chunk], task: Task, count: int, options: FitOptions) -> 
             rows = Chunk(ordinals_of(chunks)[order], pa.record_batch({name: column}))
             return folds.by_time(name, splits.times(name, rows), count)
         return folds.grouped(name, column, count, options.seed)
-    classes = task.strata(task.encode_all(chunks)) if task.classes else None
+    classes = task.strata(task.encode_all(chunks)) if task.stratum_count > 1 else None
     if options.split == "random" or classes is None:
         if options.split == "stratified":
             raise OptionError("split: stratified needs a binary or multiclass target.")

@@ -46,7 +46,13 @@ def average(models: Sequence[Model], workunit: str = "") -> Model:
     weights = {
         name: _mean([model.member.weights[name] for model in models]) for name in first.weights
     }
-    member = dataclasses.replace(first, weights=weights, intervals={"why_not": _UNMEASURED})
+    task = first.preprocessing.task.of_mean_weights(list(map(task_of, models)))
+    member = dataclasses.replace(
+        first,
+        preprocessing=dataclasses.replace(first.preprocessing, tasks=[task]),
+        weights=weights,
+        intervals={"why_not": _UNMEASURED},
+    )
     mean = _made_of(models, [member], workunit)
     of_fields = [summary for summary in mean.summaries if summary["field"] != PREDICTION]
     return dataclasses.replace(mean, summaries=of_fields)

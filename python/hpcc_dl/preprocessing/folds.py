@@ -19,8 +19,8 @@ class Fold(NamedTuple):
 
 
 def stratified(strata: Array, labels: Sequence[str] | None, count: int, seed: int) -> list[Fold]:
-    """Each fold tests a like share of each class. Without labels, there is one stratum."""
-    sizes = np.bincount(strata)
+    """Each fold tests a like share of each class. With labels, every fold must get each."""
+    sizes = np.bincount(strata) if labels else np.array([len(strata)])
     rarest = int(np.where(sizes > 0, sizes, len(strata) + 1).argmin())
     if sizes[rarest] < count:
         which = f' of the class "{labels[rarest]}"' if labels else ""

@@ -142,8 +142,12 @@ class Task(ABC):
         """So that a model of only some of the rows has the same classes, in the same order."""
         return selection
 
+    @property
+    def stratum_count(self) -> int:
+        return max(1, len(self.classes))
+
     def strata(self, targets: Array) -> Array | None:
-        """Each row's place in `classes`, if a split can keep their shares."""
+        """Each row's stratum, such as its place in `classes`, if a split can keep their shares."""
         return None
 
     def scaled(self, targets: Array, counts: Array) -> Self:
@@ -341,6 +345,10 @@ class Task(ABC):
 
     def joined(self, members: Sequence[Any]) -> "Task":
         """The task of an ensemble whose first member has this one."""
+        return self
+
+    def of_mean_weights(self, members: Sequence[Any]) -> Self:
+        """The task of a network whose weights are the mean of the members'."""
         return self
 
     def blend(self, members: Sequence[Any]) -> Blend:

@@ -4,8 +4,9 @@ All is relative to the average training row, so that outputs of 0 predict the ov
 then have a loss of 1.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from statistics import geometric_mean
 from typing import Any, Self
 
 import numpy as np
@@ -170,6 +171,10 @@ class Amounts(Regression):
         ours, theirs = (task.exposure.name if task.exposure else "" for task in (self, other))
         is_same = ours.lower() == theirs.lower()
         return None if is_same else f'its exposure is "{theirs}", and not "{ours}".'
+
+    def of_mean_weights(self, members: Sequence[Self]) -> Self:
+        """A factor's logarithm is added to the last bias, and so is averaged as that is."""
+        return replace(self, factor=geometric_mean(member.factor for member in members))
 
     def blended_loss(self, outputs: Array, targets: Array) -> Array:
         return self._losses(targets[:, 0], targets[:, 1], outputs[:, 0] * self.mean_exposure)

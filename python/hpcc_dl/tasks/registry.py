@@ -17,7 +17,7 @@ from hpcc_dl.tasks.counts import Amounts, Gamma, Poisson, Tweedie
 from hpcc_dl.tasks.forecast import Forecast
 from hpcc_dl.tasks.multiclass import Multiclass
 from hpcc_dl.tasks.multilabel import Multilabel, flags_in_each
-from hpcc_dl.tasks.multitask.selections import apart
+from hpcc_dl.tasks.multitask.selections import apart, lists_a_count
 from hpcc_dl.tasks.multitask.task import Multitask
 from hpcc_dl.tasks.reconstruction import Reconstruction
 from hpcc_dl.tasks.regression import Regression
@@ -74,10 +74,15 @@ def with_loss(
 ) -> Selection:
     """States the task that a loss for counts or amounts stands for, if the target can be one."""
     if len(fields) > 1:
+        if lists_a_count(selection):
+            return selection
         names = [own.task or Multiclass.name for own in apart(fields, chunks, selection)]
-        names = names or [infer(fields, chunks, selection, units).name]
-        stated = ", ".join(loss if name == Regression.name else name for name in names)
-        return replace(selection, task=stated) if Regression.name in names else selection
+        names = names or [infer(fields, chunks, selection, units).name] * len(fields)
+        stated = [
+            loss if name == Regression.name and field.kind != "date" else name
+            for field, name in zip(fields, names, strict=True)
+        ]
+        return replace(selection, task=", ".join(stated)) if loss in stated else selection
     kinds = [field.kind for field in fields]
     if selection.task not in (None, Regression.name) or selection.classes:
         return selection
@@ -93,12 +98,12 @@ def fit(
     fields: list[TargetField], chunks: list[Chunk], selection: Selection, units: int | None
 ) -> Task:
     """`units` is the network's own output size, where it states one."""
-    tasks = []
+    tasks, each = [], []
     for field, own in zip(fields, apart(fields, chunks, selection), strict=False):
-        rows = _with_target(field, chunks)
+        each.append(rows := _with_target(field, chunks))
         tasks.append(fit([field], rows, with_positive_class([field], rows, own, None), None))
     if tasks:
-        return Multitask.of(tasks)
+        return Multitask.of(tasks, each)
     return infer(fields, chunks, selection, units).fit(fields, chunks, selection, units)
 
 
@@ -125,7 +130,8 @@ def infer(
         raise OptionError("target: expected the field to predict, or the task reconstruction.")
     task = TASKS[selection.task] if selection.task else likely(fields, chunks, selection, units)
     if selection.exposure and selection.task in (None, Regression.name):
-        task = Poisson if all(holds_integers(f.read_all(chunks)) for f in fields) else Tweedie
+        are_whole = (f.kind == "boolean" or holds_integers(f.read_all(chunks)) for f in fields)
+        task = Poisson if all(are_whole) else Tweedie
     if selection.exposure and not issubclass(task, Amounts):
         raise OptionError(f"exposure: expected a count or an amount, but the task is {task.name}.")
     if not task.accepts([field.kind for field in fields]):

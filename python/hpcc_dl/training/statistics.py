@@ -94,6 +94,8 @@ def compute_statistics(
     task, remarks = fit_task([rows], narrow, blueprint, earlier)
     task = task.with_power(options.power) if options.power else task
     targets: Any = task.expected(rows, Problems(rows.ordinals))
+    if pools_targets and task.parts and not options.split:
+        options = dataclasses.replace(options, split="random")  # as when that run began
     held_out = splitting.held_out(chunks, sample, task, options, comm)
 
     # Few rows are added up in their own order, so that the sums are the same on any workers.
@@ -103,8 +105,8 @@ def compute_statistics(
     if earlier is None:
         if splitting.classes_of(task, rows) is not None and np.count_nonzero(training) < 2:
             raise DataError(
-                f'Field "{task.fields[0].name}": expected two classes or more to train on, but the '
-                "split holds out all but one. Use the stratified split."
+                f'Field "{task.deciding.fields[0].name}": expected two classes or more to train '
+                "on, but the split holds out all but one. Use the stratified split."
             )
         task = task.scaled(targets, sample.counts * ~held_out(rows))
     if options.class_weights:
@@ -161,7 +163,7 @@ def _totals(
     chunks: list[Chunk], selection: Selection, task: Task | None, held_out: Rule, comm: Communicator
 ) -> tuple[Array, Array]:
     """For the training rows and then the others: the size of each stratum, and their weight."""
-    counts, weights = np.zeros((2, max(1, len(task.classes) if task else 1)), int), np.zeros(2)
+    counts, weights = np.zeros((2, task.stratum_count if task else 1), int), np.zeros(2)
     for chunk in chunks:
         side, name = held_out(chunk).astype(int), selection.weight_field(chunk.columns.schema.names)
         np.add.at(counts.ravel(), side * counts.shape[1] + splitting.strata_of(task, chunk), 1)

@@ -26,7 +26,7 @@ from hpcc_dl.training.replica import Replica
 _HONOURED = {
     *("backend", "epochs", "batch_size", "optimizer", "seed", "schedule", "decay", "loss"),
     *("split", "split_by", "validation_share", "monitor", "patience", "minutes", "device"),
-    *("class_weights", "threshold", "freeze", "augment", "bad_rows", "hold", "warmup"),
+    *("class_weights", "threshold", "freeze", "augment", "bad_rows", "hold", "warmup", "power"),
     *OPTIMIZER_OPTIONS,
 } - {"schedule_decay"}
 _AS_IT_IS = {"workers": 1, "schedule_decay": 1.0, "precision": "float32", "weight_average": 0.0}

@@ -32,6 +32,10 @@ OUTPUT(model.report(trained, target := 'cost'), NAMED('page'));
 costs := Datasets.fromRecords(policies, 'cost', features := 'x', exposure := 'years');
 OUTPUT(tune.search(tune.choice('dropout', ['0', '0.5']), costs, model.mlp([4]), method := 'grid', epochs := 2,
                    monitor := 'deviance', loss := 'tweedie').task, NAMED('searched'));
+OUTPUT(model.bestThreshold(trained, prepared, recall := 1, target := 'lapsed'), NAMED('cut'));
+OUTPUT(model.compare(trained, trained, prepared, target := 'cost'), NAMED('compared'));
+OUTPUT(tune.crossValidate(model.mlp([4]), Datasets.fromRecords(policies, 'cost', features := 'x'), folds := 2,
+                          epochs := 1, loss := 'poisson'), NAMED('folds'));
 """
 QUERY = """
 policies := DATASET([], {REAL8 x; REAL8 years}) : STORED('policies', FEW);
@@ -67,6 +71,10 @@ def test_two_workers_balance_and_measure_each_target(on_thor):
     assert [",yes," in said for said in rows["prediction"]] == list(chances >= 0.9)
     for name in ("halves", "by_years"):
         assert sum(row["rowcount"] for row in on_thor[name]) == 480
+    assert on_thor["cut"][0]["threshold"] == pytest.approx(chances[lapsed == "yes"].min(), 0.02)
+    compared = {row["metric"]: row["champion"] for row in on_thor["compared"]}
+    assert compared["deviance"] == pytest.approx(deviance, 1e-4)
+    assert [fold["deviance"] > 0 for fold in on_thor["folds"]] == [True, True]
     assert "<bdi>claims, lapsed</bdi>" in on_thor["page"]
 
 

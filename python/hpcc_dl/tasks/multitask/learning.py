@@ -32,7 +32,7 @@ class Learning(Task):
 
     tasks: list[Task]
     weights: list[float]  # that make each one's loss 1 for a constant guess
-    counts: list[list[float]]  # of each one's classes, among the training rows
+    counts: list[list[float]]  # of each one's classes, among the training rows once it is `scaled`
 
     @cached_property
     def parts(self) -> list[Part]:
@@ -56,8 +56,13 @@ class Learning(Task):
         vars(self).update(derived)
 
     @classmethod
-    def of(cls, tasks: list[Task]) -> Self:
-        return cls(tasks, [1.0] * len(tasks), [[]] * len(tasks))
+    def of(cls, tasks: list[Task], rows: list[list[Chunk]]) -> Self:
+        """`rows` are those that have each target."""
+        counts: list[list[float]] = [
+            np.bincount(task.encode_all(own), minlength=task.width).tolist() if task.classes else []
+            for task, own in zip(tasks, rows, strict=True)
+        ]
+        return cls(tasks, [1.0] * len(tasks), counts)
 
     def _of_one_target(self, *_: Any) -> NoReturn:
         raise OptionError(f"target: expected one of {listing(part.name for part in self.parts)}.")
@@ -104,6 +109,21 @@ class Learning(Task):
             (part.name, part.task.stating_classes(Selection()).classes) for part in self.parts
         )
         return replace(selection, classes="; ".join(f"{quoted(n)}: {c}" for n, c in stated if c))
+
+    @property
+    def stratum_count(self) -> int:
+        return 1 + sum(map(len, self.counts))
+
+    def strata(self, targets: Array) -> Array:
+        """A row goes by the rarest of its classes. Those with none come last."""
+        sizes, start = np.concatenate([*self.counts, [np.inf]]), 0
+        strata = np.full(len(targets), len(sizes) - 1)
+        for codes, counts in zip(targets.T, self.counts, strict=True):
+            if counts:
+                own = np.where(codes >= 0, start + codes, strata).astype(int)
+                strata = np.where(sizes[own] < sizes[strata], own, strata)
+                start += len(counts)
+        return strata
 
     def scaled(self, targets: Array, counts: Array) -> Self:
         tasks, weights, sizes = [], [], []

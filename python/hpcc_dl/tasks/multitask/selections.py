@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from hpcc_dl.config import COUNT_LOSSES
 from hpcc_dl.errors import OptionError
 from hpcc_dl.options import entries, items, pieces, quoted, unquote
 from hpcc_dl.records.columns import NUMERIC, SCALARS, as_floats
@@ -51,7 +52,9 @@ def apart(
                 f'classes: expected each target\'s after its name, as in "{example}".'
             )
         classes = {with_classes[0]: selection.classes}
-    if selection.exposure and len(with_classes) == len(fields):
+    plain = [*_OF_CLASSES, *[Regression.name] * lists_a_count(selection)]
+    exposed = [f for f, n in zip(fields, names, strict=True) if n not in plain and f.kind != "date"]
+    if selection.exposure and not exposed:
         raise OptionError("exposure: expected a count or an amount among the targets.")
     return [
         replace(
@@ -59,10 +62,15 @@ def apart(
             target=quoted(field.name),
             task=None if name == Multiclass.name and not selection.task else name,
             classes=classes.get(field.name, ""),
-            exposure="" if name in _OF_CLASSES else selection.exposure,
+            exposure=selection.exposure if field in exposed else "",
         )
         for field, name in zip(fields, names, strict=True)
     ]
+
+
+def lists_a_count(selection: Selection) -> bool:
+    """If so, a `regression` beside it is a plain one, whatever the exposure and the loss."""
+    return any(name in COUNT_LOSSES for name in items(selection.task or ""))
 
 
 def _likely(
@@ -78,7 +86,7 @@ def _likely(
         return [Regression.name if is_count else Binary.name for is_count in are_counts]
 
     def task_of(field: TargetField) -> str:
-        if field.name in flags and np.nanstd(as_floats(values[field.name])) > 0:
+        if field.name in flags and np.isin((0, 1), as_floats(values[field.name])).all():
             return Binary.name
         is_named = field.kind == "string" or field.name in classes
         return Multiclass.name if is_named else Regression.name

@@ -67,6 +67,10 @@ class Multitask(Learning):
         each = zip(*(member.tasks for member in members), strict=True)
         return replace(self, tasks=[tasks[0].joined(tasks) for tasks in each])
 
+    def of_mean_weights(self, members: Sequence[Self]) -> Self:
+        each = zip(*(member.tasks for member in members), strict=True)
+        return replace(self, tasks=[tasks[0].of_mean_weights(tasks) for tasks in each])
+
     def blend(self, members: Sequence[Self]) -> Blend:
         blends = [t.blend([own.tasks[n] for own in members]) for n, t in enumerate(self.tasks)]
         return lambda outputs: np.hstack(
