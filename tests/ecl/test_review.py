@@ -104,3 +104,43 @@ def test_one_worker_gives_the_figures_of_two(site, on_thor, target):
 
     for name in ("regions", "quarters", "deciles", "best", "compared"):
         assert workunit[name] == about(on_thor[name])
+
+
+@pytest.mark.long
+def test_numbers_counts_and_several_targets_agree_with_arithmetic(site):
+    workunit = site.run("""
+made := DATASET(400, TRANSFORM({UNSIGNED4 id, REAL8 size, REAL8 years, REAL8 spend, UNSIGNED1 claims, BOOLEAN isLarge},
+    SELF.id := COUNTER, SELF.size := HASH32(COUNTER) % 1000, SELF.years := 1 + COUNTER % 3,
+    SELF.spend := SELF.size + HASH32(COUNTER, 1) % 300, SELF.claims := HASH32(COUNTER, 2) % (2 + SELF.size DIV 200),
+    SELF.isLarge := SELF.spend > 600));
+amounts := Datasets.fromRecords(made, 'spend', features := 'size');
+counts := Datasets.fromRecords(made, 'claims', features := 'size', exposure := 'years');
+both := Datasets.fromRecords(made, 'isLarge, spend', features := 'size');
+trained(DATASET(Datasets.data_types.np) prepared) := model.fit(model.mlp([]), prepared, epochs := 5, learningRate := 0.1);
+OUTPUT(model.evaluateBy(trained(amounts), amounts, 'id', most := 2), NAMED('halves'));
+OUTPUT(model.lift(trained(amounts), amounts, groups := 4), NAMED('quarters'));
+OUTPUT(model.compare(trained(amounts), trained(both), amounts, target := 'spend'), NAMED('one'));
+OUTPUT(model.compare(trained(both), trained(both), both), NAMED('every'));
+OUTPUT(model.evaluateBy(trained(counts), counts, 'years'), NAMED('years'));
+OUTPUT(SORT(TABLE(model.score(trained(amounts), made), {id, spend, value}), id), ALL, NAMED('spend'));
+OUTPUT(SORT(TABLE(model.score(trained(counts), made), {id, claims, value}), id), ALL, NAMED('claims'));
+""")
+
+    (spend, value), (claims, expected) = (
+        np.array([[row[name], row["value"]] for row in workunit[name]]).T
+        for name in ("spend", "claims")
+    )
+    for row, own in zip(workunit["halves"], np.arange(400).reshape(2, -1), strict=True):
+        figures = [own[-1] + 1, spend[own].mean(), metrics.r2_score(spend[own], value[own])]
+        assert [row["maximum"], row["actual"], row["r2"]] == pytest.approx(figures, rel=1e-5)
+    gains = spend[np.argsort(-value)].cumsum()[99::100] / spend.sum()
+    assert [row["gain"] for row in workunit["quarters"]] == pytest.approx(gains, rel=1e-3)
+    every, mae = {row["metric"]: row for row in workunit["every"]}, workunit["one"][0]
+    assert mae["champion"] == pytest.approx(abs(spend - value).mean(), rel=1e-5)
+    assert every["spend mae"]["champion"] == pytest.approx(mae["challenger"])
+    assert every["islarge roc_auc"]["difference"] == 0
+    for years, row in zip((1, 2, 3), workunit["years"], strict=True):
+        own = 1 + np.arange(1, 401) % 3 == years
+        deviance = metrics.mean_poisson_deviance(claims[own], expected[own])
+        figures = [claims[own].mean() / years, expected[own].mean() / years, deviance]
+        assert [row["actual"], row["predicted"], row["deviance"]] == pytest.approx(figures, 1e-5)
