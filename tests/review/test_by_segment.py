@@ -8,8 +8,9 @@ from sklearn import metrics
 
 from hpcc_dl.errors import DeepLearningError
 from hpcc_dl.review import by_segment
-from making import score
+from making import evaluate, score
 from reviewing import about, customers, evaluate_by, model_of, reordered, values
+from test_stored_formats import prepared, stored_model
 
 ROWS = 6_000
 TABLE = customers(ROWS)
@@ -197,6 +198,19 @@ def test_a_segment_of_one_class_or_no_weight_has_what_figures_it_can():
         None,
     )
     assert (left["actual"], left["high"], left["roc_auc"]) == (1, 1, None)
+
+
+@pytest.mark.parametrize("field", ["size", "colour", "day", "note"])
+def test_a_released_model_s_segments_add_up_to_its_evaluation(field):
+    model, (chunk,) = stored_model(), prepared().gather("test")
+
+    found = evaluate_by(model, chunk.columns, field, 2)["segments"]
+
+    rows, accuracies = ([row[name] for row in found] for name in ("rows", "accuracy"))
+    assert sum(rows) == 140
+    assert np.average(accuracies, weights=rows) == pytest.approx(
+        evaluate(model, prepared())["accuracy"]
+    )
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,10 @@ class Survey:
 class BySegment:
     """The second reading. Its result is that of `evaluate`, with `segments` and `warnings`."""
 
-    def __init__(self, model: Model, options: SegmentOptions, cut: str, data: Records) -> None:
+    def __init__(
+        self, model: Model, options: SegmentOptions, cut: str, data: Records, overall: bool = True
+    ) -> None:
+        """Unless `overall`, it spares the metrics of all the rows together."""
         scorer, self._options = Scorer(model, options).of_one_target(), options
         self._cut = Cut.from_json(json.loads(cut))
         count = len(self._cut.segments)
@@ -67,7 +70,7 @@ class BySegment:
             self._groups.add(places, rows)
             self._sums += totals(places, self._means.of_rows(rows)[1], count)
 
-        self._whole = scorer.measure(data, also=[add])
+        self._whole = scorer.measure(data, None if overall else (), [add])
 
     def to_arrays(self) -> dict[str, Array]:
         return self._whole.to_arrays() | self._groups.to_arrays("groups") | {"sums": self._sums}

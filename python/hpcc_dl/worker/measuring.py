@@ -71,7 +71,7 @@ def _survey(options: dict[str, Any], model: Model) -> Job:
 
 def _evaluate_by(options: dict[str, Any], model: Model) -> Job:
     cut = options.pop("cut")
-    return Job(partial(BySegment, model, SegmentOptions.of(options), cut))
+    return Job(partial(BySegment, model, SegmentOptions.of(options), cut, overall=False))
 
 
 def _lift(options: dict[str, Any], model: Model) -> Job:
