@@ -79,6 +79,11 @@ class Tally:
     def is_partial(self) -> bool:
         return self._role == "category" and self._labels.shortfall > 0
 
+    def enough_for(self, rows: int) -> int:
+        """How many segments it takes to give every value with so many rows its own."""
+        common = (self._labels.sums[:, 0] >= rows).sum() if self._role == "category" else 0
+        return max(int(common), _USUAL[self._role])
+
     def add(self, field: Field, chunk: Chunk, sums: Array) -> None:
         """The first of each row's sums must be 1."""
         self._missing = {role: own for role, own in self._missing.items() if role in field.roles}

@@ -18,6 +18,7 @@ from hpcc_dl.review.means import WIDTH, Means, Sums
 from hpcc_dl.tasks.metrics import Outcomes
 
 _MOST_FIELDS = 500
+_FEWEST_ROWS = 20  # that earn a value its own segment, however many others are commoner
 _FALSE_ALARMS = 0.01  # the chance that `worst` names any segment of a model that is right in all
 
 
@@ -66,7 +67,7 @@ class Segments:
         """
         whole, found = Sums(*self._whole), list[tuple[dict[str, Any], Sums]]()
         for name, tally in self._tallies.items():
-            cut, sums = tally.cut(whole.rows)
+            cut, sums = tally.cut(whole.rows, tally.enough_for(_FEWEST_ROWS))
             if not cut.is_partial and np.count_nonzero(sums[:, 0]) > 1:
                 pairs = zip(cut.segments, map(Sums._make, sums), strict=True)
                 found += [({"field": name, **s._asdict()}, own) for s, own in pairs if own.weight]
