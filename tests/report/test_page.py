@@ -24,6 +24,7 @@ RNG, ROWS = np.random.default_rng(0), 200
 CLASSES = ["<script>", "<script>document.title='ran'</script>", r"$\frac{$", "猫 & קטן"]
 MARKUP = "<img src=x>"
 CAUSE, HINT, NOISE = RNG.normal(size=(3, ROWS))
+DAY, NOON = np.datetime64("2025-01-01"), np.datetime64("2025-01-01T12:00:00")
 TABLE = {
     "noise": NOISE,
     MARKUP: CAUSE,
@@ -125,6 +126,50 @@ def test_a_regression_shows_residuals_and_its_largest_error():
     row, actual, _, error, _ = shown.rows["Largest errors"][1]
     assert (row, actual) == ("150", "900")
     assert float(error) == pytest.approx(100 + 10 * CAUSE[149] - 900, abs=5)
+
+
+@pytest.mark.parametrize(
+    ("values", "wrong", "actual", "error"),
+    [
+        (2e6 + 1e5 * CAUSE, 3_456_789, "3,456,789", r"-1,\d{3},\d{3}"),
+        (37.77 + CAUSE / 1e4, 37.771234, "37.771234", r"-0\.001\d+"),
+        (DAY + (100 * CAUSE).astype(int), DAY + 2_000, "2030-06-24", r"-[12],\d{3} days"),
+        (NOON + (900 * CAUSE).astype(int), NOON + 9_000, "2025-01-01 14:30:00", r"-1\d\d minutes"),
+    ],
+)
+def test_a_target_is_given_in_its_own_form(values, wrong, actual, error):
+    columns = {"cause": CAUSE, "y": values.copy()}
+    model = trained(columns, target="y")
+    columns["y"][0] = wrong
+
+    _, shown, _, gap, _ = Page(report(model, columns)).rows["Largest errors"][1]
+
+    assert shown == actual
+    assert re.fullmatch(error, gap)
+
+
+def test_a_date_s_errors_are_in_days_and_its_segments_are_dates():
+    columns = {"cause": CAUSE, "due": DAY + (100 * CAUSE).astype(int)}
+    model, is_late = trained(columns, target="due"), NOISE > 1
+    columns |= {"due": columns["due"] + 400 * is_late, "late": is_late}
+
+    text = report(model, columns)
+
+    mae = re.search(r"<b>([\d.]+) days</b>mean absolute error", text)[1]
+    assert float(mae) == pytest.approx(400 * is_late.mean(), abs=10)
+    mean = DAY + round((columns["due"][is_late] - DAY).astype(int).mean())
+    assert Page(text).rows["Worst segments"][1][4] == str(mean)
+    assert "Lift" not in re.findall("<h3>(.*?)<", text)
+
+
+def test_a_colour_is_of_one_class_in_every_chart():
+    columns = {"a": CAUSE, "b": HINT}
+    columns["kind"] = np.where(abs(CAUSE) > abs(HINT), CAUSE > 0, 2 + (HINT > 0))
+
+    text = report(trained(columns, target="kind", task="multiclass"), columns)
+
+    keys = re.findall(r'key (line\d)"><bdi>(.*?)<', text)
+    assert (len(keys), len(set(keys))) == (6, 3)
 
 
 @pytest.mark.parametrize(

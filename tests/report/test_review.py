@@ -55,7 +55,7 @@ def test_it_opens_with_what_the_model_is_and_ends_with_its_layers(model):
     assert shown.facts["Version"] == hashlib.sha256(to_bytes(model)[:-64]).hexdigest()
     assert shown.facts["Made"].startswith(model.provenance.created[:10])
     facts = [shown.facts[name] for name in ("Target", "Positive class", "Threshold", "Warnings")]
-    assert facts == ["churned", "yes", "0.5", "None"]
+    assert facts == ["churned", "yes", "0.5", "None in training"]
     assert shown.facts["Split"].startswith("18,000 rows for training and 2,000 for validation")
     assert "learning rate 0.03" in shown.facts["Options"]
     assert len(shown.images["Ranking and calibration"]) == 4
@@ -81,6 +81,18 @@ def test_it_names_a_planted_segment_and_a_planted_drift(model):
 def test_no_other_segment_is_named_among_few_rows_or_many(model, rows):
     assert off(model, customers(rows, 2)) == []
     assert off(model, customers(rows, 3, planted=1.7)) == [("region", "C")]
+
+
+def test_one_small_branch_among_hundreds_is_named(model):
+    columns, rng = customers(40_000, 4), np.random.default_rng(4)
+    columns["branch"] = np.char.add("no. ", rng.integers(0, 200, 40_000).astype(str))
+    bad = np.flatnonzero((columns["plan"] == "family") & (abs(columns["bill"] - 70) < 3))[:120]
+    assert off(model, columns) == []
+
+    columns["branch"][bad] = "bad"  # whose customers had a chance of 4.8%
+    columns["churned"][bad] = np.where(np.arange(120) < 0.218 * 120, "yes", "no")
+
+    assert off(model, columns) == [("branch", "bad")]
 
 
 @pytest.mark.long
@@ -179,7 +191,7 @@ def test_the_first_and_the_last_of_all_dates_can_be_drawn():
     dates = np.array(["0001-01-01", "2024-01-31", "9999-12-31"], "M8[s]")
 
     for places in (dates[:2], dates[1:], dates[:1], dates[2:]):
-        assert charts.dependence(places, np.ones((len(places), 1)), False).startswith("data:")
+        assert charts.dependence(places, np.ones((len(places), 1)), None).startswith("data:")
 
 
 def test_it_says_that_a_small_table_was_trained_on_its_validation_rows_too(model):

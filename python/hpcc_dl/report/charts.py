@@ -13,12 +13,13 @@ from typing import Any
 import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
+from matplotlib.axis import Axis, XAxis
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from hpcc_dl.records.columns import Array
+from hpcc_dl.tasks.targets import Unit
 
 Table = Sequence[Mapping[str, Any]]
 
@@ -78,10 +79,11 @@ def time_spent(epochs: Sequence[int], seconds: Mapping[str, Array]) -> str:
         return _url(axes)
 
 
-def agreement(actual: Array, predicted: Array) -> str:
+def agreement(actual: Array, predicted: Array, unit: Unit) -> str:
     with _axes("Actual", "Predicted") as axes:
         _scatter(axes, actual, predicted)
         axes.axline((actual[0], actual[0]), slope=1, color=_ORANGE, linewidth=1)
+        _in_unit(unit, axes.xaxis, axes.yaxis)
         return _url(axes)
 
 
@@ -95,10 +97,13 @@ def backtest(times: Array, actual: Array, low: Array, value: Array, high: Array)
         return _url(axes)
 
 
-def residuals(actual: Array, predicted: Array) -> str:
+def residuals(actual: Array, predicted: Array, unit: Unit) -> str:
     with _axes("Predicted", "Predicted less actual") as axes:
         _scatter(axes, predicted, predicted - actual)
         axes.axhline(0, color=_ORANGE, linewidth=1)
+        _in_unit(unit, axes.xaxis)
+        if unit.is_date:
+            axes.yaxis.set_major_formatter(lambda seconds, _: unit.span(seconds))
         return _url(axes)
 
 
@@ -134,27 +139,27 @@ def lift(deciles: Table) -> str:
         return _url(axes)
 
 
-def calibration(deciles: Table, are_shares: bool) -> str:
+def calibration(deciles: Table, unit: Unit | None) -> str:
+    """Without a unit, the values are shares."""
     predicted, actual = _column(deciles, "predicted"), _column(deciles, "actual")
     with _axes("Mean predicted", "Mean actual", _QUARTER) as axes:
         axes.axline((predicted[0], predicted[0]), slope=1, **_TRIVIAL)
         axes.vlines(predicted, _column(deciles, "low"), _column(deciles, "high"), color=_BLUE)
         axes.plot(predicted, actual, marker="o", color=_BLUE, linewidth=1)
         axes.locator_params(nbins=4)
-        if are_shares:
-            _in_percent(axes.xaxis, axes.yaxis)
+        _in_unit(unit, axes.xaxis, axes.yaxis)
         return _url(axes)
 
 
-def dependence(places: Array, means: Array, are_shares: bool) -> str:
+def dependence(places: Array, means: Array, unit: Unit | None) -> str:
     """`places` are numbers or dates, and `means` has a column for each line."""
     with _axes("", "", _THIRD) as axes:
         for line, colour in zip(means.T, _COLOURS, strict=False):
             axes.plot(places, line, marker="o", color=colour)
         _along(axes, places)
-        if are_shares:
+        _in_unit(unit, axes.yaxis)
+        if unit is None:
             axes.set_ylim(0, None)
-            _in_percent(axes.yaxis)
         return _url(axes)
 
 
@@ -171,6 +176,15 @@ def _column(rows: Table, key: str) -> Array:
 def _in_percent(*each: Axis) -> None:
     for axis in each:
         axis.set_major_formatter(lambda share, _: f"{round(100 * share, 8) + 0:g}%")
+
+
+def _in_unit(unit: Unit | None, *each: Axis) -> None:
+    if unit is None:
+        _in_percent(*each)
+    elif unit.is_date:
+        for axis in each:
+            axis.set_major_locator(MaxNLocator(2 if isinstance(axis, XAxis) else 4))
+            axis.set_major_formatter(lambda seconds, _: unit.value(seconds).replace(" ", "\n"))
 
 
 def _scatter(axes: Axes, across: Array, up: Array) -> None:

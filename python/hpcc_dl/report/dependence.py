@@ -1,7 +1,8 @@
 """Partial dependence: the mean prediction when every row is given like values of one field."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -40,38 +41,39 @@ class _Groups(NamedTuple):
     bands: list[Array]
     named: dict[str, Array]
 
+    @property
+    def every(self) -> list[Array]:
+        return [*self.bands, *self.named.values()]
+
 
 def measure(scorer: Scorer, features: Sequence[Feature], rows: Chunk) -> Iterator[Dependence]:
-    """For the first few numbers, dates and categories that vary among the rows."""
-    task, scored, count = scorer.task, rows.slice(0, _ROWS), 0
-    names = task.classes or [field.name for field in task.fields] or ["reconstruction error"]
-    for feature in features:
-        places, bands, named = _groups(feature, rows)
-        if len(groups := [*bands, *named.values()]) < 2:
-            continue
+    """For the first few numbers, dates and categories that vary among the rows.
+
+    All have the same lines, so that a colour keeps its meaning. They are of the outputs that move
+    most, among those that are some row's `value`.
+    """
+    task, scored, values = scorer.task, rows.slice(0, _ROWS), set[int]()
+
+    def mean(field: str, group: Array) -> Array:
         # Each row takes another of the band's values, so that a date's weekdays even out.
-        columns = (rows.column(feature.name).take(np.resize(own, len(scored))) for own in groups)
-        means, lines = _means(scorer, (with_values(scored, {feature.name: c}) for c in columns))
-        along, others = np.split(means, [len(bands)])
-        by_name = dict(zip(named, others.tolist(), strict=True))
-        yield Dependence(feature.name, [names[n] for n in lines], places, along, by_name)
-        if (count := count + 1) == _FIELDS:
-            return
-
-
-def _means(scorer: Scorer, variants: Iterable[Chunk]) -> tuple[Array, Array]:
-    """Of the outputs that move most among those that are some row's `value`, and their places."""
-    means, values = [], set[int]()
-    for rows in variants:
+        column = rows.column(field).take(np.resize(group, len(scored)))
         total: Array = np.zeros(1)
-        for piece in scorer.pieces(rows):
+        for piece in scorer.pieces(with_values(scored, {field: column})):
             outputs = scorer.outputs(scorer.encode(piece, Problems(piece.ordinals)))
-            total = total + scorer.task.restore(outputs).sum(axis=0, dtype=float)
-            values.update(scorer.task.value_columns(outputs).tolist())
-        means.append(total / len(rows))
-    moves = np.ptp(means, axis=0)
-    lines = np.sort(sorted(values, key=lambda line: (-moves[line], line))[:_LINES])
-    return np.array(means)[:, lines], lines
+            total = total + task.restore(outputs).sum(axis=0, dtype=float)
+            values.update(task.value_columns(outputs).tolist())
+        return total / len(scored)
+
+    cut = ((feature.name, _groups(feature, rows)) for feature in features)
+    varied = dict(islice(((field, own) for field, own in cut if len(own.every) > 1), _FIELDS))
+    means = {field: np.array([mean(field, g) for g in own.every]) for field, own in varied.items()}
+    moves = np.sum([np.ptp(own, axis=0) for own in means.values()], axis=0)
+    lines = sorted(sorted(values, key=lambda line: (-moves[line], line))[:_LINES])
+    names = task.classes or [field.name for field in task.fields] or ["reconstruction error"]
+    for field, (places, bands, named) in varied.items():
+        along, others = np.split(means[field][:, lines], [len(bands)])
+        by_name = dict(zip(named, others.tolist(), strict=True))
+        yield Dependence(field, [names[line] for line in lines], places, along, by_name)
 
 
 def _groups(feature: Feature, rows: Chunk) -> _Groups:

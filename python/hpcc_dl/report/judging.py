@@ -24,8 +24,8 @@ _FIGURES = {
     "mase": ("MASE", "number", -1),
     "coverage": ("within the 80% interval", "percent", 0),
     "r2": ("R²", "number", 1),
-    "mae": ("mean absolute error", "number", -1),
-    "rmse": ("root mean squared error", "number", -1),
+    "mae": ("mean absolute error", "error", -1),
+    "rmse": ("root mean squared error", "error", -1),
     "loss": ("loss", "number", -1),
 }
 _SLIGHT, _LARGE = 1 / 10, 1 / 3  # gaps, in standard deviations of the predictions

@@ -1,7 +1,5 @@
 """Puts the report together. The template escapes everything that it is given."""
 
-import math
-from functools import partial
 from typing import Any
 
 import jinja2
@@ -12,12 +10,13 @@ from hpcc_dl.inference.scorer import Scorer
 from hpcc_dl.models.inspection import inspect, of_task
 from hpcc_dl.models.model import Model
 from hpcc_dl.records.columns import Array
-from hpcc_dl.report import charts, dependence, importance, judging, mistakes, series
+from hpcc_dl.report import charts, dependence, importance, judging, mistakes, series, wording
 from hpcc_dl.report.findings import Findings
 from hpcc_dl.review.curve import Curve
 from hpcc_dl.review.drift.detection import why_not
 from hpcc_dl.tasks.base import Task
 from hpcc_dl.tasks.metrics import Metrics
+from hpcc_dl.tasks.targets import Unit
 
 _CURVES = ("loss", "accuracy")
 _MOST_CLASSES_IN_A_MATRIX = 24
@@ -33,6 +32,7 @@ def render(model: Model, scorer: Scorer, found: Findings | None) -> str:
         )
         facts |= of_task(scorer.task) | {"other_targets": ", ".join(others)}
     parts: dict[str, Any] = {"task": scorer.task, "provenance": provenance, "facts": facts}
+    parts["is_dated"] = any(unit.is_date for unit in scorer.task.units()[:1])
     if history := provenance.history:
         drawn = {name: charts.learning(history, name, provenance.kept_epoch) for name in _CURVES}
         seconds = _seconds(history)
@@ -53,9 +53,7 @@ def render(model: Model, scorer: Scorer, found: Findings | None) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(
-        number=_number, percent=_percent, value=_percent if scorer.task.classes else _number
-    )
+    templates.filters.update(wording.filters(scorer.task))
     return templates.get_template("page.html").render(parts)
 
 
@@ -71,21 +69,21 @@ def _of_every_row(model: Model, task: Task, found: Findings) -> dict[str, Any]:
         parts |= _confusion(task.classes, cells)
     if found.curve and found.segments:
         parts["deciles"] = deciles = found.curve.lift()
-        parts["curves"] = _curves(found.curve, deciles, bool(task.classes))
+        parts["curves"] = _curves(found.curve, deciles, wording.unit_of(task))
         parts["gaps"] = judging.gaps(found.segments, deciles, bool(task.classes))
     parts["drift"], parts["why_no_drift"] = found.drift and found.drift.result(), why_not(model)
     return parts
 
 
-def _curves(curve: Curve, deciles: charts.Table, are_shares: bool) -> dict[str, str]:
+def _curves(curve: Curve, deciles: charts.Table, unit: Unit | None) -> dict[str, str]:
     drawn = {}
     if points := curve.roc():
         drawn["ROC"] = charts.roc(*points)
     if points := curve.precision_recall():
         drawn["Precision and recall"] = charts.precision_recall(*points)
-    if deciles[0]["lift"] is not None:
+    if deciles[0]["lift"] is not None and not (unit and unit.is_date):
         drawn["Lift"] = charts.lift(deciles)
-    return drawn | {"Calibration": charts.calibration(deciles, are_shares)}
+    return drawn | {"Calibration": charts.calibration(deciles, unit)}
 
 
 def _of_some_rows(model: Model, scorer: Scorer, found: Findings) -> dict[str, Any]:
@@ -97,9 +95,9 @@ def _of_some_rows(model: Model, scorer: Scorer, found: Findings) -> dict[str, An
     if len(fields) > 1:
         parts["importances"] = importance.measure(scorer, fields, sample, found.selection)
         fields = [name for each in parts["importances"] for name in each.fields]
-    draw = partial(charts.dependence, are_shares=bool(task.classes))
+    unit = wording.unit_of(task)
     parts["dependences"] = [
-        (each, draw(each.places, each.along) if len(each.places) else None)
+        (each, charts.dependence(each.places, each.along, unit) if len(each.places) else None)
         for each in dependence.measure(scorer, [features[name] for name in fields], sample)
     ]
     if len(worst):
@@ -140,17 +138,3 @@ def _seconds(history: charts.Table) -> dict[str, Array]:
         "exchanging updates": exchanging,
     }
     return {use: seconds for use, seconds in uses.items() if seconds.any()}
-
-
-def _number(value: float | None) -> str:
-    if value is None or not math.isfinite(value):
-        return "\N{EN DASH}"
-    return f"{value:,.0f}" if isinstance(value, int) or abs(value) >= 1000 else f"{value:#.4g}"
-
-
-def _percent(share: float | None) -> str:
-    if share is None or not math.isfinite(share):
-        return _number(None)
-    # A rare class needs more places to show two digits.
-    places = min(4, -1 - math.floor(math.log10(share))) if 0 < share < 0.01 else 1
-    return f"{share:.{places}%}"

@@ -18,7 +18,7 @@ from hpcc_dl.tasks.baselines import Baseline, OwnMean
 from hpcc_dl.tasks.conformal import Conformal
 from hpcc_dl.tasks.metrics import Errors, Metric, Outcomes, Pairs
 from hpcc_dl.tasks.multitask.part import Part as Part
-from hpcc_dl.tasks.targets import TargetField
+from hpcc_dl.tasks.targets import TargetField, Unit
 
 # Arithmetic on tensors is written once, in the functions of `keras.ops`. TensorFlow and exports
 # pass that module itself, and the training loop passes `inference.objective.TorchOps`.
@@ -69,7 +69,7 @@ class Task(ABC):
     answers_rows: ClassVar[bool] = True  # each with a value of its own, as a series has not
     why_no_ensemble: ClassVar[str | None] = None
     # For the report's worst rows: a heading, then their figure's title, suffix and Jinja filter.
-    mistake_words: ClassVar[tuple[str, ...]] = ("Largest errors", "Error", "out", "number")
+    mistake_words: ClassVar[tuple[str, ...]] = ("Largest errors", "Error", "out", "error")
 
     fields: list[TargetField]
     width: int  # of a row of outputs
@@ -372,6 +372,10 @@ class Task(ABC):
     @abstractmethod
     def mistakes(self, targets: Array, answers: Answers) -> tuple[list[str], list[str], Array]:
         """The actual and the predicted in words, and a figure, for each of the worst rows."""
+
+    def units(self) -> list[Unit]:
+        """Of each output, where they are the targets' own numbers."""
+        return []
 
     def residuals(self, charts: Any, targets: Array, answers: Answers) -> dict[str, list[str]]:
         """Drawings by `report.charts`, under the name of the output that they are about."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import cycle
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,7 +19,7 @@ from hpcc_dl.tasks.baselines import Baseline
 from hpcc_dl.tasks.conformal import Conformal, Ranges
 from hpcc_dl.tasks.metrics import Outcomes
 from hpcc_dl.tasks.outliers import Beyond, Outliers, wild_values
-from hpcc_dl.tasks.targets import TargetField
+from hpcc_dl.tasks.targets import TargetField, Unit
 
 _MOST_OUTPUTS_DRAWN = 4
 
@@ -147,16 +148,24 @@ class Regression(Task):
     def mistakes(self, targets: Array, answers: Answers) -> tuple[list[str], list[str], Array]:
         errors = answers.outputs - (values := self.restore(targets))
         worst = (np.abs(errors) / self.deviations).argmax(axis=1)
-        return _worded(values), _worded(answers.outputs), errors[np.arange(len(errors)), worst]
+        actual, predicted = (
+            ["; ".join(map(Unit.value, self.units(), row)) for row in rows.tolist()]
+            for rows in (values, answers.outputs)
+        )
+        return actual, predicted, errors[np.arange(len(errors)), worst]
+
+    def units(self) -> list[Unit]:
+        pairs = zip(self.deviations, cycle(self.fields))
+        return [Unit(deviation, field.kind == "date") for deviation, field in pairs]
 
     def residuals(self, charts: Any, targets: Array, answers: Answers) -> dict[str, list[str]]:
         names = [field.name for field in self.fields]
         if len(names) < self.width:
             names = [f"{names[0]}[{place + 1}]" for place in range(self.width)]
-        pairs = zip(self.restore(targets).T, answers.outputs.T, strict=True)
+        outputs = zip(self.restore(targets).T, answers.outputs.T, self.units(), strict=True)
         return {
-            name: [charts.agreement(*pair), charts.residuals(*pair)]
-            for name, pair in zip(names[:_MOST_OUTPUTS_DRAWN], pairs, strict=False)
+            name: [charts.agreement(*own), charts.residuals(*own)]
+            for name, own in zip(names[:_MOST_OUTPUTS_DRAWN], outputs, strict=False)
         }
 
     def exported(self, ops: Ops, given: Tensor, ending: str, inputs: list[Tensor]) -> list[Tensor]:
@@ -165,7 +174,3 @@ class Regression(Task):
 
     def legend(self) -> dict[str, Any]:
         return {"means": self.means, "deviations": self.deviations}
-
-
-def _worded(rows: Array) -> list[str]:
-    return [", ".join(f"{value:.6g}" for value in row) for row in rows]

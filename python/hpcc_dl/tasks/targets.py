@@ -22,6 +22,8 @@ from hpcc_dl.records.source import Chunk
 
 MISSING = "expected a target, received a missing value."
 _NESTINGS = ("", "set of ")
+_DAY = 86_400
+_SPANS = {"days": _DAY, "hours": 3_600, "minutes": 60, "seconds": 1}
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,29 @@ class TargetField:
         column = blank_out(as_kind(kind, chunk.column(self.name), problems), self.unknown)
         problems.flag_infinite(column)
         return column
+
+
+class Unit(NamedTuple):
+    """Words the values of a numeric target, finely enough to show how they vary."""
+
+    deviation: float
+    is_date: bool  # in seconds since 1970
+
+    def value(self, value: float) -> str:
+        if not self.is_date:
+            return _rounded(value, 3 + len(f"{abs(value) // self.deviation:.0f}"))
+        unit, seconds = ("D", _DAY) if self.deviation > 30 * _DAY else ("s", 1)
+        return str(np.array(round(value / seconds), f"M8[{unit}]")).replace("T", " ")
+
+    def span(self, seconds: float) -> str:
+        """Of the time between two dates."""
+        name = next((name for name, each in _SPANS.items() if self.deviation > 3 * each), "seconds")
+        return f"{_rounded(seconds / _SPANS[name], 3)} {name}"
+
+
+def _rounded(value: float, digits: int) -> str:
+    """Every digit before the point stays."""
+    return f"{value + 0.0:,.{min(15, max(digits, len(f'{abs(value):.0f}')))}g}"
 
 
 def flag_lacking_all(fields: list[TargetField], chunk: Chunk, problems: Problems) -> None:
