@@ -70,6 +70,16 @@ def assert_reproduced(model, columns, path, given=None):
         assert [elsewhere["decide"](about, row) for row in outputs] == ours.prediction
 
 
+@BOTH
+def test_a_calibrated_classifier_is_exported_as_it_scores(tmp_path, suffix):
+    rows = {"x": np.linspace(-1, 1, 400).tolist(), "side": ["left"] * 200 + ["right"] * 200}
+
+    model = trained(rows, mlp(4), target="side")
+
+    assert model.provenance.logit_scale > 1
+    assert_reproduced(model, rows, tmp_path / f"model{suffix}")
+
+
 @pytest.fixture(scope="module")
 def table_model():
     data = records(TABLE, target="kind", roles=ROLES)

@@ -13,11 +13,14 @@ from hpcc_dl.errors import OptionError
 from hpcc_dl.inference import intervals
 from hpcc_dl.inference.scorer import Scorer
 from hpcc_dl.jobs import fit as fit_job
+from hpcc_dl.jobs.search import search
 from hpcc_dl.models import combining
 from hpcc_dl.models import model as stored
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.tasks.conformal import Fields, HeldOut, Ranges
-from making import fit, mlp, own, records, score
+from hpcc_dl.tuning.settings import SearchOptions
+from hpcc_dl.tuning.space import Space
+from making import Log, fit, mlp, own, records, score
 from processes import together
 
 QUICK = {"epochs": 4, "batch_size": 128, "learning_rate": 0.02, "validation_share": 0.4}
@@ -183,6 +186,30 @@ def test_a_classifier_s_sets_are_as_small_as_the_true_probabilities_would_make_t
     assert np.mean([own[0] for own in sets] == np.array(list("wxyz"))[chances.argmax(1)]) > 0.9
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_rows_that_are_alike_are_not_all_left_out_of_their_sets(seed):
+    def two_kinds(rows, seed):  # leaving out the rarest pair of kind and class would cover 85%
+        rng = np.random.default_rng(seed)
+        kind = rng.choice(["p", "q"], rows)
+        return {"kind": kind, "y": rng.random(rows) < np.where(kind == "p", 0.3, 0.6)}
+
+    model = fit(records(two_kinds(1_500, seed), target="y"), NETWORK, **QUICK)
+
+    assert [len(own) for own in added(model, {"kind": ["p", "q"]})["classes"]] == [2, 2]
+
+
+@pytest.mark.parametrize(("loss", "zeros", "wanted"), [("gamma", 0, 0.9), ("tweedie", 0.5, 0.95)])
+def test_an_amount_on_a_log_link_is_covered(loss, zeros, wanted):
+    def amounts(rows, seed):
+        rng = np.random.default_rng(seed)
+        a = rng.normal(size=rows)
+        return {"a": a, "y": rng.gamma(2, np.exp(a)) * (rng.random(rows) >= zeros)}
+
+    model = fit(records(amounts(3_000, 0), target="y"), NETWORK, **QUICK, loss=loss)
+
+    assert inside(model, amounts(4_000, 1)).mean() == pytest.approx(wanted, abs=0.025)
+
+
 def test_two_workers_draw_the_sample_of_one_and_store_little(trained, monkeypatch):
     monkeypatch.setattr(intervals, "_MOST_ROWS", 1_000)
     columns, options = noisy(8_000, 0)[0], FitOptions(**QUICK, workers=2)
@@ -219,13 +246,45 @@ def test_a_warm_start_calibrates_anew_and_an_ensemble_takes_the_mean(trained):
         added(combining.average([trained, further]), NEW)
 
 
+def test_a_warm_start_allows_for_validation_rows_that_the_starting_model_has_learnt_by_heart():
+    def wide(first, last):
+        rng = np.random.default_rng(0)
+        points, luck = rng.normal(size=(30, 5_000))[:, first:last], rng.normal(size=(2, 5_000))
+        y, sign = points[0] + luck[:, first:last]
+        return {f"x{n}": x for n, x in enumerate(points)} | {"y": y, "sign": sign > 0}
+
+    options = {"batch_size": 128, "learning_rate": 0.02, "validation_share": 0.4}
+    old, more = (records(wide(*rows), target="y, sign") for rows in [(0, 1_000), (101, 1_100)])
+    first = fit(old, mlp(64, dropout=0), epochs=30, **options)
+
+    further, new = fit(more, start_from=first, epochs=1, **options), wide(2_000, 5_000)
+
+    ranges, sets = added(further, new, target="y"), added(further, new, target="sign")["classes"]
+    assert 0.87 < np.mean((ranges["low"] <= new["y"]) & (new["y"] <= ranges["high"])) < 0.97
+    truth = np.where(new["sign"], "true", "false")
+    assert 0.87 < np.mean(list(map(list.__contains__, sets, truth))) < 0.97
+
+
+def test_a_resumed_run_and_a_search_end_with_the_intervals_of_a_plain_run(tmp_path, monkeypatch):
+    monkeypatch.setenv("HPCC_DL_CHECKPOINTS", str(tmp_path))
+    columns, options = noisy(1_000, 0)[0], QUICK | {"patience": 4}
+    space = Space.of([{"name": "hidden", "choices": ["16"]}], NETWORK, FitOptions(**options))
+
+    plain, resumed = (
+        fit(records(columns, target="y"), NETWORK, **options, checkpoint="run") for _ in range(2)
+    )
+    best = search(space, SearchOptions(method="grid"), records(columns, target="y"), Log())
+
+    assert added(resumed, NEW) == added(plain, NEW) == added(best, NEW)
+
+
 def test_a_model_that_was_not_calibrated_on_unseen_rows_says_why(trained):
     columns = noisy(200, 0)[0]
     unvalidated = fit(records(columns, target="y"), NETWORK, epochs=1, validation_share=0)
     again = fit(records(columns, target="y"), start_from=unvalidated, epochs=1)
     validated = fit(records(columns, target="y"), NETWORK, epochs=1)
-    resplit = fit(records(columns, target="y"), start_from=validated, epochs=1, seed=5)
-    released = replace(trained, members=[replace(trained.member, intervals={})])
+    released = replace(validated, members=[replace(validated.member, intervals={})])
+    resplit = fit(records(columns, target="y"), start_from=released, epochs=1, seed=5)
     flags = columns | {"y": columns["a"] > 0, "z": columns["b"] > 0.5}
     multilabel = fit(records(flags, target="y, z"), NETWORK, epochs=1)
 

@@ -19,7 +19,7 @@ from hpcc_dl.tuning.sampler import Suggestion
 from hpcc_dl.tuning.settings import SearchOptions
 from hpcc_dl.tuning.space import Space
 from hpcc_dl.tuning.trials import Trial, TrialStore
-from making import Log, evaluate, fit, history, mlp, network, own, records, weights
+from making import Log, evaluate, fit, mlp, network, own, records, weights
 from processes import attempt, together
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -59,13 +59,14 @@ def column(model, name):
 
 
 def test_the_best_trial_is_what_fit_gives_with_its_settings():
-    best = search(GRID, finish_all=True)
+    options = {"epochs": 4, "batch_size": 64, "loss": "categorical_crossentropy"}  # not calibrated
+    best = search(GRID, options=options, finish_all=True)
     by_hand = [
-        fit(data(), mlp(*hidden), data(1), epochs=4, batch_size=64, patience=4, learning_rate=rate)
+        fit(data(), mlp(*hidden), data(1), **options, patience=4, learning_rate=rate)
         for hidden in ([16], [8, 8])
         for rate in (0.05, 1e-6)
     ]
-    losses = [min(history(model, "validation_loss")) for model in by_hand]
+    losses = [evaluate(model, data(1))["loss"] for model in by_hand]
 
     assert column(best, "score") == pytest.approx(losses)
     assert column(best, "settings")[3] == "learning rate: 1e-6; hidden: 8, 8"

@@ -43,19 +43,19 @@ def predicted_over_true(generator, rows, seed, network="", **options):
 @pytest.mark.parametrize("class_weights", ["", "balanced"])
 @pytest.mark.parametrize(("generator", "rows"), [(rare_events, 400_000), (payments, 80_000)])
 def test_probabilities_of_a_rare_class_match_the_true_ones(generator, rows, class_weights):
-    # 400 positives fix their own rate only to about 5%, and the riskiest band's to about 10%.
+    # 400 positives fix their own rate only to about 5%, and the riskiest band's to 10 or 20%.
     draws = np.array(
         [
             predicted_over_true(generator, rows, seed, class_weights=class_weights)
             for seed in (21, 23, 25, 27, 29)
         ]
     )
-    whole, *ratios = draws.mean(0)
+    whole, *_, riskiest = draws.mean(0)
 
     print(draws.round(2), draws.mean(0).round(2))
     assert whole == pytest.approx(1, rel=0.15)
-    assert all(2 / 3 < ratio < 3 / 2 for ratio in ratios)
-    assert 0.8 < ratios[-1] < 1.25
+    assert ((draws > 2 / 3) & (draws < 3 / 2)).all()
+    assert 0.8 < riskiest < 1.25
 
 
 def test_a_rare_class_is_calibrated_alike_on_two_workers_and_on_resuming(tmp_path, monkeypatch):

@@ -28,6 +28,7 @@ from hpcc_dl.records import serialization
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.source import Chunk
+from hpcc_dl.tasks.base import Task
 from hpcc_dl.tasks.conformal import Fields, HeldOut, Stored, of_target
 from hpcc_dl.tasks.metrics import Outcomes
 
@@ -37,7 +38,7 @@ _NO_ROWS = (
     "it was trained with no validation rows to calibrate them on. Train it with a validationShare "
     "above 0, or give it validation rows."
 )
-SEEN_BEFORE: Stored = {
+_SEEN_BEFORE: Stored = {
     "why_not": "the model that it started from was trained on its validation rows. Give it other "
     "rows to validate on."
 }
@@ -73,6 +74,19 @@ def calibrate(
             fields = Fields(rows.pop("fields"), _are_codes(feeds))
             stored = conformal.fit(HeldOut(fields, **rows))
     return dict(pooling.of_first(stored, comm))
+
+
+def unflattered(task: Task, is_known: bool, *measured: Stored) -> Stored:
+    """After a warm start. `measured` are the arguments of `Conformal.unflattered`."""
+    each = {}
+    for part in task.parts:
+        own = (stored.get("targets", {}).get(part.name, {}) for stored in measured)
+        each[part.name] = unflattered(part.task, is_known, *own)
+    if (conformal := task.conformal()) is None:
+        return {"targets": each} if each else {}
+    if all("rows" in stored for stored in measured):
+        return conformal.unflattered(*measured)
+    return _SEEN_BEFORE if is_known else measured[0]
 
 
 class Intervals:

@@ -56,7 +56,12 @@ def drift(found: dict[str, Any]) -> dict[str, Any]:
 
 def for_ecl(found: Any) -> str:
     """JSON that FROMJSON reads: it looks for `validationLoss` under the key `validationloss`."""
-    return json.dumps(_respelt(found), ensure_ascii=False)
+    return unescaped(_respelt(found))
+
+
+def unescaped(found: Any) -> str:
+    """As JSON. FROMJSON garbles the pair of escapes that would stand for an emoji."""
+    return json.dumps(found, ensure_ascii=False)
 
 
 def _respelt(value: Any) -> Any:

@@ -183,6 +183,11 @@ def train(
         f"ready in {time.perf_counter() - listener.started:.2f} s"
     )
 
+    earlier, is_split = spec.start_from, spec.statistics.training_rows < spec.statistics.rows
+    at_start = {}
+    if earlier and is_split:
+        at_start = intervals.calibrate(network, objective, preprocessing.feeds, validation, comm)
+
     devices.keep_freed_memory()
     with memory.explained(batch_size, device):
         replica = Replica(network, objective, options, rows_by_worker, comm, listener, resumed)
@@ -197,19 +202,18 @@ def train(
     head = Calibration(network, unsmoothed, training, validation, comm)
     logit_scale = head.run(options, spec.statistics.rare_shares, bool(spec.start_from), logit_scale)
     if preprocessing.task.keeps_total or preprocessing.task.parts:
-        is_split = spec.statistics.training_rows < spec.statistics.rows
         task = balancing.balanced(network, objective, [training, *[validation] * is_split], comm)
         preprocessing = dataclasses.replace(preprocessing, tasks=[task])
         objective = objective_of(network, preprocessing, options.loss, device)
-    calibrated = intervals.SEEN_BEFORE
-    if not spec.statistics.may_be_known:
-        calibrated = intervals.calibrate(network, objective, preprocessing.feeds, validation, comm)
+    calibrated = intervals.calibrate(network, objective, preprocessing.feeds, validation, comm)
+    if earlier and at_start:
+        measured = calibrated, earlier.member.intervals, at_start
+        calibrated = intervals.unflattered(objective.task, spec.statistics.may_be_known, *measured)
     if preprocessing.windowing:
         preprocessing = widened(preprocessing, network, objective, validation, comm)
     if at_end:
         at_end(network, objective, training, validation)
 
-    earlier = spec.start_from
     provenance = Provenance(
         options=dataclasses.asdict(options),
         history=[dataclasses.asdict(epoch) for epoch in replica.state.history],

@@ -140,8 +140,7 @@ def _work(
         if intervals:
             scored, added = intervals.score(chunk, keep, has_defaults=True)
             rows = (dict(zip(added, row, strict=True)) for row in zip(*added.values(), strict=True))
-            # FROMJSON garbles the escapes of an emoji.
-            return scored, [json.dumps(row, ensure_ascii=False) for row in rows]
+            return scored, list(map(results.unescaped, rows))
         if options.wanted == "features":
             return scorer.features(chunk, options.layer, keep, has_defaults=True), []
         scored = scorer.score(chunk, keep, has_defaults=True)
@@ -157,7 +156,7 @@ def _reasons(explained: Explained, fields: list[str], most: int) -> list[str]:
     ranked = np.argsort(-np.abs(explained.effects), axis=1, kind="stable")[:, :most]
     effects = np.take_along_axis(explained.effects, ranked, axis=1)
     return [
-        json.dumps(
+        results.unescaped(
             {
                 "baseline": baseline,
                 "reasons": [

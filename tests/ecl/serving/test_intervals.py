@@ -22,10 +22,10 @@ fitted(DATASET(Datasets.data_types.np) prepared) :=
     model.fit(model.mlp([16], dropout := 0), prepared, epochs := 10, learningRate := 0.02,
               validationShare := 0.4, workers := 2);
 numbers := fitted(Datasets.fromRecords(points(id <= 2000), 'y, z', features := 'x'));
-sides := fitted(Datasets.fromRecords(points(id <= 2000), 'side', features := 'x'));
+sides := fitted(Datasets.fromRecords(points(id <= 2000), 'z, side', features := 'x'));
 model.save(numbers, '~intervals::numbers');
 OUTPUT(model.interval(numbers, points(id > 2000), 0.8), ALL, NAMED('ranges'));
-OUTPUT(model.interval(sides, points(id > 2000), 0.95, prefix := 'dl_'), ALL, NAMED('sets'));
+OUTPUT(model.interval(sides, points(id > 2000), 0.95, prefix := 'dl_', target := 'side'), ALL, NAMED('sets'));
 """
 QUERY = """
 points := DATASET([], {REAL8 x}) : STORED('points', FEW);

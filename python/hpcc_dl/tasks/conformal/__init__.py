@@ -54,6 +54,13 @@ class Conformal(ABC):
     def _fit(self, rows: HeldOut, count: int) -> Stored: ...
 
     @abstractmethod
+    def unflattered(self, stored: Stored, earlier: Stored, at_start: Stored) -> Stored:
+        """Allows for a starting model that may have been trained on the held-out rows.
+
+        That shows if it did better on them, `at_start`, than on the rows that it held out itself.
+        """
+
+    @abstractmethod
     def apply(
         self, members: Sequence[tuple[Stored, Fields]], outputs: Array, coverage: float
     ) -> dict[str, Any]:
@@ -78,12 +85,21 @@ class Ranges(Conformal):
             numbers.append(
                 {
                     "spread": fitted,
+                    "error": float(np.average(np.abs(truth - own), weights=rows.weights)),
                     "scores": _table(scores, rows.weights, count),
                     "has_negatives": bool(truth.min() < 0),
                     "bands": _bands(own, scores, truth == 0, rows.weights, count),
                 }
             )
         return {"terms": terms, "numbers": numbers}
+
+    def unflattered(self, stored: Stored, earlier: Stored, at_start: Stored) -> Stored:
+        numbers = []
+        for own, was, now in zip(*(s["numbers"] for s in (stored, earlier, at_start)), strict=True):
+            factor = was["error"] / now["error"] if 0 < now["error"] < was["error"] else 1
+            wider = spread.times(own["spread"], factor)
+            numbers.append(own | {"spread": wider, "error": own["error"] * factor})
+        return stored | {"numbers": numbers}
 
     def apply(
         self, members: Sequence[tuple[Stored, Fields]], outputs: Array, coverage: float
@@ -121,7 +137,15 @@ class ClassSets(Conformal):
         own = rows.outputs[np.arange(len(rows.targets)), rows.targets]
         # The likeliest is always in, and no other can have over a half.
         scores = np.where(rows.outputs.argmax(1) == rows.targets, 0.5, own)
-        return {"scores": _table(scores, rows.weights, count)}
+        error = float(np.average(1 - own, weights=rows.weights))
+        return {"scores": _table(scores, rows.weights, count), "error": error}
+
+    def unflattered(self, stored: Stored, earlier: Stored, at_start: Stored) -> Stored:
+        if at_start["error"] >= earlier["error"]:
+            return stored
+        before = np.interp(_levels(stored["rows"]), _levels(earlier["rows"]), earlier["scores"])
+        scores = np.minimum(stored["scores"], before).tolist()
+        return stored | {"scores": scores, "error": earlier["error"]}
 
     def apply(
         self, members: Sequence[tuple[Stored, Fields]], outputs: Array, coverage: float
@@ -129,7 +153,8 @@ class ClassSets(Conformal):
         least = np.mean(
             [_quantile(own["scores"], own["rows"], self.tail(own, coverage)) for own, _ in members]
         )
-        sizes, labels = (outputs >= least).sum(1).clip(min=1), np.array(self.labels, object)
+        # Rows that are alike have just that probability, and rounding must not leave them all out.
+        sizes, labels = (outputs >= 0.999 * least).sum(1).clip(min=1), np.array(self.labels, object)
         ranked = np.argsort(-outputs, axis=1, kind="stable")
         return {"classes": [labels[row[:n]].tolist() for row, n in zip(ranked, sizes, strict=True)]}
 

@@ -86,6 +86,11 @@ def of(
     return np.asarray(np.exp(constant + logs))
 
 
+def times(stored: dict[str, list[float]], factor: float) -> dict[str, list[float]]:
+    constant, *weights = stored["weights"]
+    return stored | {"weights": [constant + np.log(factor), *weights]}
+
+
 def _design(given: Sequence[Term], knots: list[float], values: Array, predicted: Array) -> Array:
     columns, lows, highs = np.reshape(given, (-1, 3)).T
     rises, are_marks = values[:, columns.astype(int)] - lows, lows == highs
