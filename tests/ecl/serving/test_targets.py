@@ -71,7 +71,8 @@ def test_two_workers_balance_and_measure_each_target(on_thor):
     assert [",yes," in said for said in rows["prediction"]] == list(chances >= 0.9)
     for name in ("halves", "by_years"):
         assert sum(row["rowcount"] for row in on_thor[name]) == 480
-    assert on_thor["cut"][0]["threshold"] == pytest.approx(chances[lapsed == "yes"].min(), 0.02)
+    are_chosen = is_known & (chances >= chances[lapsed == "yes"].min())
+    assert on_thor["cut"][0]["precision"] == pytest.approx(np.mean(lapsed[are_chosen] == "yes"))
     compared = {row["metric"]: row["champion"] for row in on_thor["compared"]}
     assert compared["deviance"] == pytest.approx(deviance, 1e-4)
     assert [fold["deviance"] > 0 for fold in on_thor["folds"]] == [True, True]
