@@ -14,7 +14,7 @@ import pytest
 
 from hpcc_dl import __version__
 from hpcc_dl.errors import DeepLearningError
-from hpcc_dl.installer import hpcc, node
+from hpcc_dl.installer import checkout, hpcc, node
 from hpcc_dl.installer.prefix import Prefix
 
 CHECKOUT = Path(__file__).parents[2]
@@ -231,6 +231,12 @@ def test_uninstalling_removes_only_its_own_link(above, is_kept, tmp_path):
 def test_two_installers_do_not_work_in_one_folder(install, earlier, wheels):
     with earlier.locked():
         assert "Another installer" in install("--wheels", wheels, status=1)
+
+
+def test_an_upgrade_follows_the_pins_that_an_extra_includes():
+    names = [file.name for file in checkout.requirements(["chronos"])]
+
+    assert names == ["requirements.txt", "requirements-chronos.txt", "requirements-pretrained.txt"]
 
 
 def test_a_stored_receipt_gives_its_choices(earlier):

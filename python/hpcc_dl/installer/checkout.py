@@ -18,7 +18,12 @@ def files() -> list[Path]:
 
 
 def requirements(extras: Iterable[str]) -> list[Path]:
-    return [ROOT / "requirements.txt", *(ROOT / f"requirements-{name}.txt" for name in extras)]
+    """With those that they include, whose pins an upgrade must follow too."""
+    found = [ROOT / "requirements.txt", *(ROOT / f"requirements-{name}.txt" for name in extras)]
+    for file in found:
+        included = (ROOT / name for name in re.findall(r"^-r (\S+)", file.read_text(), re.M))
+        found += [each for each in included if each not in found]
+    return found
 
 
 def torch_version() -> str:
