@@ -8,7 +8,7 @@
  * @param seconds  Fails the call if it takes longer than this, as a Roxie query should.
  * @return         A data_types.forecastRec for each series and future time:
  *                 UTF8 series, its name, with ', ' between the values of several fields;
- *                 STRING time, written as the history's are;
+ *                 STRING time, in digits if the history's are, and otherwise as in 2024-01-31;
  *                 UNSIGNED4 step, counted from 1;
  *                 REAL8 value, the median;
  *                 REAL8 low and high, an 80% interval.

@@ -46,6 +46,17 @@ def test_new_series_of_any_size_are_forecast_nearly_as_well_as_can_be(model):
     assert ((found["low"] <= found["value"]) & (found["value"] <= found["high"])).all()
 
 
+def test_intervals_leave_one_of_few_validation_values_to_spare():
+    """Five of six would be 80%, but would cover a new value only five times in seven."""
+    table = shops(1, 36)
+    table.loc[30:, "sales"] += 2e-6 * np.arange(6)
+
+    trained = fit(prepared(table, horizon=6), epochs=4)
+
+    assert trained.member.preprocessing.task.widening > 1
+    assert evaluate(trained, prepared(table, horizon=6))["coverage"] == 1
+
+
 def test_the_step_is_replayed(model):
     assert "replay of the step" in model.provenance.optimisations
 
@@ -185,8 +196,54 @@ def test_a_forecast_needs_the_known_fields_of_its_own_days():
     assert forecast(trained, planned)["times"].tolist() == list(map(str, range(77, 84))) * 12
     with pytest.raises(DataError, match='"promotion", series "3": expected a value at 80, since'):
         forecast(trained, planned.drop(3 * 84 + 80))
+    with pytest.raises(DataError, match='"promotion", series "0": expected a value at 79, since'):
+        forecast(
+            trained, planned.assign(promotion=planned["promotion"].mask(table["day"] == 79, ""))
+        )
     with pytest.raises(DataError, match='series "0": expected at least one value to forecast from'):
         forecast(trained, planned[planned["day"] >= 77])
+
+
+def test_a_blank_that_training_had_is_a_value_of_a_known_field():
+    table = with_fields().replace("none", "")
+    planned = table.assign(sales=table["sales"].mask(table["day"] >= 77))
+
+    assert len(forecast(quickly(planned, known="promotion"), planned)) == 12 * 7
+
+
+@pytest.mark.parametrize("placeholder", [0, -1])
+def test_future_rows_that_unknown_does_not_name_are_not_silently_history(placeholder):
+    table = with_fields()
+    table.loc[table["day"] >= 77, "sales"] = placeholder
+
+    trained = quickly(table, known="promotion")
+
+    (warning,) = trained.provenance.warnings
+    assert f'Every series ends with "sales" at {placeholder}' in warning
+    with pytest.raises(DataError, match=f'after the last "sales", which is {placeholder}'):
+        forecast(trained, table)
+    assert not quickly(table.assign(sales=1.0 * (table["day"] == 3))).provenance.warnings
+
+
+def test_a_gaps_row_need_not_have_the_fixed_fields():
+    table = with_fields()
+    gappy = table.astype({"region": float})
+    gappy.loc[table["day"] == 0, ["sales", "region"]] = np.nan
+    trained = quickly(table, fixed="region")
+
+    assert forecast(trained, gappy).equals(forecast(trained, table[table["day"] > 0]))
+
+
+@pytest.mark.parametrize(
+    "table",
+    [shops(12, 3), shops(10, 20).assign(day=range(200))],
+    ids=["each one window", "one after another"],
+)
+def test_series_that_cannot_be_validated_on_are_all_trained_on(table):
+    provenance = quickly(table, horizon=2).provenance
+
+    assert provenance.training_rows == len(table) - table["shop"].nunique()
+    assert provenance.validation_rows == 0
 
 
 def test_two_workers_reach_the_weights_of_one():
@@ -244,9 +301,17 @@ def test_a_model_trains_further_on_later_rows(model):
     further = fit(prepared(SHOPS, horizon=None), start_from=model, epochs=1, learning_rate=1e-6)
 
     assert weights(further) == pytest.approx(weights(model), abs=1e-4)
-    assert (
-        further.member.preprocessing.windowing.cutoff > model.member.preprocessing.windowing.cutoff
+
+
+def test_a_further_run_validates_only_on_times_that_the_starting_model_lacks(model):
+    later, older = (
+        fit(prepared(SHOPS[SHOPS["day"] < days]), start_from=model, epochs=1) for days in (80, 60)
     )
+
+    assert later.member.preprocessing.windowing.cutoff == 77
+    assert not later.provenance.warnings
+    assert "was trained on the times that are held out" in older.provenance.warnings[0]
+    assert "may flatter" in evaluate(older, prepared(EARLIER))["warnings"][0]
 
 
 @pytest.mark.parametrize(

@@ -82,6 +82,26 @@ def test_odd_steps_are_kept(times, expected):
     assert following(times)[0] == expected
 
 
+@pytest.mark.parametrize(("step", "count"), [("B", 200), ("MS", 40), ("ME", 40), ("W-MON", 80)])
+def test_londons_midnights_keep_their_dates_through_the_summer(step, count):
+    times = pd.date_range("2023-01-02", periods=count + 3, freq=step, tz="Europe/London")
+
+    found, _ = following(pa.array(times[:-3]))
+
+    assert [time[:10] for time in found] == times[-3:].strftime("%Y-%m-%d").tolist()
+
+
+@pytest.mark.parametrize(("step", "late", "season"), [("h", 40, 24), ("D", 3_000, 7), ("s", 1, 1)])
+def test_readings_that_are_each_a_little_late_keep_a_round_step(step, late, season):
+    times = pd.date_range("2023-01-02 08:00", periods=403, freq=step)
+    delays = pd.to_timedelta(np.random.default_rng(0).integers(0, late, 400), "s")
+
+    found, found_season = following((times[:-3] + delays).delete([7, 30, 31]))
+
+    assert pd.to_datetime(found).tolist() == (times[-3:] + delays[-1]).tolist()
+    assert found_season == season
+
+
 def changed(row, **values):
     table = shops(3, 40).assign(
         day=np.tile(pd.date_range("2024-01-01", periods=40).strftime("%Y%m%d").astype(int), 3)
@@ -100,6 +120,9 @@ def changed(row, **values):
             'Field "day", series "1" at 20240105: expected one row for each time',
         ),
         (shops(1, 40).assign(day=range(202401, 202441)), {}, "received weeks such as 202440"),
+        (shops(1, 40).assign(day=range(2024001, 2024041)), {}, "received days such as 2024040"),
+        (changed(0).eval("day = day % 1000000"), {}, "240209. Write years with four digits"),
+        (changed(0), {"horizon": 40}, "of 41 steps or more .* longest has 40. Is the horizon too"),
         (changed(45), {"series": ""}, "the series at 20240101: .* name in series every field"),
         (changed(45, day=20240230), {}, 'series "1": expected a date, .* received "20240230"'),
         (
@@ -121,7 +144,7 @@ def changed(row, **values):
         (
             changed(0).assign(row=range(120)),
             {"series": "row"},
-            "expected a series with two values or more",
+            "the longest has 1. .* does series name too many fields",
         ),
     ],
 )

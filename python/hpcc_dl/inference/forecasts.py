@@ -5,15 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hpcc_dl.errors import DataError, OptionError
 from hpcc_dl.inference.scorer import Scorer
 from hpcc_dl.models.model import Model
+from hpcc_dl.preprocessing.encoders.categories import Category
+from hpcc_dl.preprocessing.features import Feature
 from hpcc_dl.preprocessing.series import times
 from hpcc_dl.preprocessing.series.panel import Panel
-from hpcc_dl.preprocessing.series.reading import SeriesRows, width_of
+from hpcc_dl.preprocessing.series.reading import SeriesRows
 from hpcc_dl.preprocessing.series.windowing import FEED, Windowing
 from hpcc_dl.records.columns import Array
+from hpcc_dl.records.labels import as_labels, blank_out
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.series import grouped, names_of, ungrouped
 from hpcc_dl.records.source import Chunk
@@ -58,7 +62,7 @@ def forecast(scorer: Scorer, chunk: Chunk) -> Forecasts:
         moments.ravel(), field, rows.rows.column(rows.time).unique(), clock.is_dated
     )
     when = np.reshape(written.to_pylist(), moments.shape)
-    _check_known(windowing, rows, panel, when)
+    _check_known(windowing, rows, panel, positions, when)
 
     everyone, stops = np.arange(len(chunk)), panel.starts + panel.lengths
     windows = windowing.cut(panel, everyone, panel.ends, stops)
@@ -83,21 +87,29 @@ def as_json(scorer: Scorer, chunk: Chunk, selection: Selection) -> list[str]:
     return [json.dumps({"steps": steps}, ensure_ascii=False) for steps in rows]
 
 
-def _check_known(windowing: Windowing, rows: SeriesRows, panel: Panel, when: Array) -> None:
+def _check_known(
+    windowing: Windowing, rows: SeriesRows, panel: Panel, positions: Array, when: Array
+) -> None:
     """Without its future values, a field would silently count as having its usual one."""
     everyone, stops = np.arange(len(when)), panel.starts + panel.lengths
-    coming = panel.around(panel.changing, everyone, panel.ends, range(windowing.horizon), stops)
-    for place, feature in enumerate(windowing.known):
-        columns = coming[
-            ..., width_of(windowing.known[:place]) : width_of(windowing.known[: place + 1])
-        ]
-        is_lacking = np.isnan(columns).any(2)
-        if getattr(feature.encoder, "marks_missing", False):  # then a blank is one of its values
-            is_lacking &= panel.ends[:, None] + np.arange(windowing.horizon) >= stops[:, None]
-        for series, step in np.argwhere(is_lacking)[:1]:
+    for feature in windowing.known:
+        labels = as_labels(blank_out(rows.rows.column(feature.name), feature.unknown))
+        is_given = pc.not_equal(labels, "").to_numpy(zero_copy_only=False) | _knows_blanks(feature)
+        given = np.full(len(panel.values), np.nan)
+        given[positions[is_given]] = 1
+        coming = panel.around(given, everyone, panel.ends, range(windowing.horizon), stops)
+        for series, step in np.argwhere(np.isnan(coming))[:1]:
+            target, last = windowing.target.name, panel.values[panel.ends[series] - 1]
             raise DataError(
                 f'Field "{feature.name}", {rows.subject(rows.starts[series])}: expected a value at '
-                f"{when[series][step]}, since it is known in advance. Give each of the next "
-                f'{windowing.horizon} steps a row whose "{windowing.target.name}" is blank, or has '
-                "a value that unknown names."
+                f"{when[series][step]}, since it is known in advance. Give it for each of the "
+                f'{windowing.horizon} steps after the last "{target}", which is {last:g}. Their '
+                f'"{target}" must be blank, or a value that unknown names, as in "{target}: -1".'
             )
+
+
+def _knows_blanks(feature: Feature) -> bool:
+    """Whether training had a blank, which is then one of the field's values."""
+    if isinstance(encoder := feature.encoder, Category):
+        return "" in encoder.vocabulary or not encoder.vocabulary
+    return getattr(encoder, "marks_missing", False)

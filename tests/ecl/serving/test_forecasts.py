@@ -79,6 +79,26 @@ def test_two_workers_train_a_model_that_roxie_serves(site):
     )
 
 
+def test_hthor_forecasts_a_lone_series_of_business_days(site):
+    workunit = site.run(
+        """
+        IMPORT Std;
+        days := DATASET(84, TRANSFORM({STRING10 day; INTEGER4 calls},
+            SELF.day := Std.Date.DateToString(Std.Date.AdjustDate(20231231, 0, 0, COUNTER), '%d/%m/%Y'),
+            SELF.calls := CHOOSE(COUNTER % 7, 50, 40, 30, 20, 10, 0)))(calls > 0);
+        history := Datasets.series(days, 'calls', 'day', horizon := 2);
+        trained := model.fit(model.mlp([4]), history, epochs := 1);
+        OUTPUT(model.forecast(trained, history), NAMED('prepared'));
+        OUTPUT(model.forecast(trained, days), NAMED('plain'));
+        """,
+        "hthor",
+    )
+
+    assert workunit["plain"] == workunit["prepared"]
+    assert [row["time"] for row in workunit["plain"]] == ["2024-03-25", "2024-03-26"]
+    assert [row["value"] for row in workunit["plain"]] == pytest.approx([50, 40], abs=1)
+
+
 @pytest.mark.long
 def test_chronos_forecasts_a_lone_series_of_written_dates(site):
     folder = pytest.importorskip("huggingface_hub").snapshot_download("amazon/chronos-bolt-tiny")

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from hpcc_dl.preprocessing.series.times import DAY
+from hpcc_dl.records import limits
 from hpcc_dl.records.columns import Array
 
 # A time may be this share of a step early or late, and so two may be twice that out,
@@ -16,6 +17,7 @@ _WEEK, _YEAR = 7 * DAY, 365.2425 * DAY
 _UNITS = {"week": _WEEK, "day": DAY, "hour": 3_600, "minute": 60, "second": 1}
 _FIRST_MONDAY = 4 * DAY  # of 1970
 _COMMON = 0.05  # the share of the intervals that makes one a rule, and not a slip
+_ROUND = 0.02  # the mean of uneven intervals is a round length if it is this near one
 
 
 @dataclass(frozen=True)
@@ -28,10 +30,14 @@ class Clock:
     days: list[int] = field(default_factory=list)
     times: list[int] = field(default_factory=list)
     cycles: list[float] = field(default_factory=list)  # in seconds, that the history can teach
+    # Whether times count as the nearest midnight. London's is on the day before in UTC, in summer.
+    is_midnight: bool = False
 
     @classmethod
     def fit(cls, moments: Array, series: Array, is_dated: bool) -> Self:
         """From the moments of some series, in order."""
+        if is_dated and np.unique(moments % DAY).tolist() == [0, DAY - _UNITS["hour"]]:
+            return replace(cls.fit(_midnights(moments), series, is_dated), is_midnight=True)
         follows = (np.diff(series) == 0) & (np.diff(moments) > 0)
         if not len(intervals := np.diff(moments)[follows]):
             return cls("second", DAY) if is_dated else cls("number", 1)
@@ -43,11 +49,8 @@ class Clock:
         if is_monthly and (step % _WEEK or len(np.unique(_day_of_month(moments))) < 3):
             clock, step = cls("month", _step(months)), _step(months) * round(_YEAR / 12)
         else:
-            clock = (
-                cls("second", step)._with_slots(moments)
-                if span >= 2 * _WEEK
-                else cls("second", step)
-            )
+            clock = cls("second", step := _seconds(intervals))
+            clock = clock._with_slots(moments) if span >= 2 * _WEEK else clock
         cycles = [DAY, _WEEK, *(_YEAR / harmonic for harmonic in (1, 2, 4, 8))]
         seen = [c for c in cycles if c >= 2 * step and span >= 2 * (_YEAR if c > _WEEK else c)]
         return replace(clock, cycles=seen)
@@ -62,7 +65,8 @@ class Clock:
         if self.unit == "slot":
             return len(self.times) if len(self.times) > 1 else len(self.days)
         periods = {"month": [12], "second": [DAY, _WEEK, 52 * _WEEK]}.get(self.unit, [])
-        return next((p // self.step for p in periods if p > self.step and not p % self.step), 1)
+        seasons = (period // self.step for period in periods if not period % self.step)
+        return next((season for season in seasons if 1 < season <= limits.SEASON), 1)
 
     def __str__(self) -> str:
         if self.unit == "slot":
@@ -77,6 +81,7 @@ class Clock:
 
     def ticks(self, moments: Array) -> Array:
         """With NaN for a moment that falls outside the open slots."""
+        moments = _midnights(moments) if self.is_midnight else moments
         if self.unit != "slot":
             return (_months(moments) if self.unit == "month" else moments).astype(float)
         weeks, within = np.divmod(moments - _FIRST_MONDAY, _WEEK)
@@ -95,6 +100,7 @@ class Clock:
 
     def following(self, moments: Array, starts: Array, lasts: Array, count: int) -> Array:
         """For each series, whose moments begin at one of `starts`, those after one of `lasts`."""
+        moments = _midnights(moments) if self.is_midnight else moments
         ticks = self.ticks(moments[lasts])[:, None] + self.step * np.arange(1, count + 1)
         found = self.moments(ticks)
         if self.unit != "month":
@@ -130,11 +136,28 @@ def _step(intervals: Array) -> int:
     """The commonest interval if the others are its multiples, or else what divides the common."""
     lengths, counts = np.unique(intervals, return_counts=True)
     usual, is_common = int(lengths[counts.argmax()]), counts >= _COMMON * counts.sum()
-    multiples = np.maximum(1, np.round(lengths / usual))
-    fits = abs(lengths / usual - multiples) <= LEEWAY
-    if counts[fits].sum() >= (1 - _COMMON) * counts.sum():
-        return usual
-    return int(np.gcd.reduce([usual, *lengths[is_common]]))
+    return usual if _fit(intervals, usual) else int(np.gcd.reduce([usual, *lengths[is_common]]))
+
+
+def _seconds(intervals: Array) -> int:
+    """Where each time is a little early or late, the commonest interval is an accident."""
+    median = np.quantile(intervals, 0.5, method="lower")
+    near = intervals[abs(intervals - median) <= 2 * LEEWAY * median]
+    if np.unique(near, return_counts=True)[1].max() < len(near) / 2:
+        for step in (unit * round(near.mean() / unit) for unit in _UNITS.values()):
+            if abs(step / near.mean() - 1) <= _ROUND and _fit(intervals, step):
+                return step
+    return _step(intervals)
+
+
+def _fit(intervals: Array, step: int) -> bool:
+    """Whether nearly all are about a whole number of steps."""
+    steps = intervals / step
+    return (abs(steps - np.maximum(1, np.round(steps))) > LEEWAY).mean() <= _COMMON
+
+
+def _midnights(moments: Array) -> Array:
+    return (moments + DAY // 2) // DAY * DAY
 
 
 def _months(moments: Array) -> Array:

@@ -52,10 +52,15 @@ class Panel:
         """The last value before each origin."""
         return self._observed_values[self.observed.searchsorted(origins)]
 
+    @cached_property
+    def firsts(self) -> Array:
+        """The position of each series' first value, or its end if it has none."""
+        firsts = np.append(self.observed, len(self.values))[self.observed.searchsorted(self.starts)]
+        return np.minimum(self.ends, firsts)
+
     def held_back(self, steps: int) -> Array:
         """The origin of each series' last steps, or of as many as leave a value to start from."""
-        firsts = np.append(self.observed, len(self.values))[self.observed.searchsorted(self.starts)]
-        return np.minimum(self.ends, np.maximum(self.ends - steps, firsts + 1))
+        return np.minimum(self.ends, np.maximum(self.ends - steps, self.firsts + 1))
 
     def around(
         self, held: Array, series: Array, origins: Array, steps: range, stops: Array

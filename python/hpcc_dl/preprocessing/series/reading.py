@@ -130,9 +130,10 @@ class SeriesRows:
     def fixed(self, features: Sequence[Feature], has_value: Array) -> Array:
         """A row for each series, whose fields must not change."""
         parts = [np.zeros((len(self.starts), 0), np.float32)]
+        firsts = np.lexsort([~has_value, self.series])[self.starts]  # a gap's row may be all blank
         for feature in features:
             every = np.nan_to_num(self.encoded([feature]))
-            parts.append(every[self.starts])
+            parts.append(every[firsts])
             with self.checked(feature.name) as problems:
                 problems.flag(
                     has_value & (every != parts[-1][self.series]).any(1),

@@ -27,13 +27,20 @@ def are_dates(name: str, column: pa.Array) -> bool:
     if is_date.mean() > 0.9:
         return True
     # As step numbers, these would have a long gap at each new year.
-    for period, base, most in (("weeks", 100, 53), ("quarters", 10, 4)):
+    for period, base, most in (("weeks", 100, 53), ("quarters", 10, 4), ("days", 1_000, 366)):
         years, parts = np.divmod(numbers, base)
         if (_are_years(years) & (parts >= 1) & (parts <= most)).all() and parts.max() > 3:
             raise DataError(
                 f'Field "{name}": expected dates or step numbers, received {period} such as '
                 f"{numbers.max():.0f}. Give the date on which each starts."
             )
+    in_this_century = (numbers >= 10**5) & (numbers < 10**6), numbers + 2 * 10**7
+    is_date = np.isfinite(as_days(pa.array(np.where(*in_this_century, 0)))[0])
+    if is_date.all() and np.ptp(numbers // 100):
+        raise DataError(
+            f'Field "{name}": expected dates or step numbers, received dates such as '
+            f"{numbers.max():.0f}. Write years with four digits."
+        )
     return False
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 from hpcc_dl.communicator import Communicator
 from hpcc_dl.config import FitOptions
 from hpcc_dl.data import pooling, samples, splitting
-from hpcc_dl.errors import DataError, OptionError
+from hpcc_dl.errors import OptionError
 from hpcc_dl.models.model import Member
 from hpcc_dl.networks.description import Blueprint
 from hpcc_dl.options import items
@@ -33,10 +33,10 @@ from hpcc_dl.records.series import ungrouped
 from hpcc_dl.records.source import Chunk, no_rows
 from hpcc_dl.records.subset import Subset
 from hpcc_dl.tasks import registry
+from hpcc_dl.training.series.splitting import split
 from hpcc_dl.training.statistics import Statistics
 
 _WINDOWS_A_ROOT = 64  # an epoch has this many for each in the square root of all the values
-_LEAST_SHARE, _MOST_SHARE = 0.1, 0.25  # of the values, to validate on
 _SEASONS, _HORIZONS, _LEAST_LOOKBACK, _LONG_LOOKBACK = 8, 4, 32, 512
 _PRETRAINED_LOOKBACK = 2_048
 
@@ -71,9 +71,9 @@ def compute_statistics(
     for sample in pooling.joined(samples.of_rows(chunks, comm)[0]):
         sample = sample.take(sample.ordinals.argsort())
         fitted = _extended(earlier, selection) if earlier else _fitted(sample, selection, blueprint)
-        preprocessing, windows = _split(fitted, sample, selection, options, count, earlier is None)
-        found = [preprocessing.to_json(), *(round(n * count / len(sample)) for n in windows)]
-    stored, training, validation = pooling.of_first(found, comm)
+        fitted, windows, doubts = _split(fitted, sample, selection, options, count, not earlier)
+        found = [fitted.to_json(), doubts, *(round(n * count / len(sample)) for n in windows)]
+    stored, warnings, training, validation = pooling.of_first(found, comm)
     return Statistics(
         Preprocessing.from_json(stored),
         held_out=splitting.nothing,  # of whole series
@@ -81,7 +81,7 @@ def compute_statistics(
         rows=training + validation,
         mean_weight=1.0,
         rare_shares=[],
-        warnings=[],
+        warnings=warnings,
     )
 
 
@@ -130,43 +130,28 @@ def _split(
     options: FitOptions,
     count: int,
     fits_fields: bool,
-) -> tuple[Preprocessing, list[int]]:
+) -> tuple[Preprocessing, list[int], list[str]]:
     """Holds out the latest times, and reads the other fields as the earlier ones have them.
 
-    Also gives the sample's windows to train on, and its series to validate on.
+    Also gives the sample's windows to train on and its series to validate on, and any warnings.
     """
     assert fitted.windowing
-    windowing = replace(fitted.windowing, cutoff=None)
-    rows = windowing.rows(sample)
-    panel, positions = windowing.panel(rows)
-    values, steps = panel.values[positions], positions - panel.starts[rows.series]
-    ticks = panel.first_ticks[rows.series] + steps * windowing.clock.step
-    seen = np.sort(ticks[~np.isnan(values)])
-    windows_an_epoch = _WINDOWS_A_ROOT * math.sqrt(len(seen) * count / len(sample))
-    windowing = replace(windowing, draws=max(1, round(windows_an_epoch / count)))
-    share = 0.0 if windowing.is_plain else options.validation_share
-    if share is None:
-        a_horizon_each = windowing.horizon * len(sample) / max(1, len(seen))
-        share = np.clip(a_horizon_each, _LEAST_SHARE, _MOST_SHARE)
-    if held := round(share * len(seen)):
-        windowing = replace(windowing, cutoff=float(seen[-held]))
-    stops = windowing.stops(panel)
-    windows = int(np.clip(panel.counts(stops) - 1, 0, windowing.draws).sum())
-    if not windows:
-        raise DataError(
-            f'Field "{windowing.target.name}": expected a series with two values or more to train '
-            "on, before the times that are held out. Does series name too many fields?"
-        )
+    rows = fitted.windowing.rows(sample)
+    panel, positions = fitted.windowing.panel(rows)
+    windowing, warnings = split(fitted.windowing, panel, options.validation_share)
+    windows_an_epoch = _WINDOWS_A_ROOT * math.sqrt(len(panel.observed) * count / len(sample))
+    draws, stops = max(1, round(windows_an_epoch / count)), windowing.stops(panel)
+    windows = int(np.clip(panel.counts(stops) - 1, 0, draws).sum())
     is_training = positions < stops[rows.series]
-    is_signed = windowing.is_signed or bool((values[is_training] < 0).any())
-    until = None if windowing.is_plain else float(seen[-1])
-    windowing = replace(windowing, is_signed=is_signed, until=until)
+    is_signed = windowing.is_signed or bool((panel.values[positions[is_training]] < 0).any())
+    windowing = replace(windowing, draws=draws, is_signed=is_signed)
     if fits_fields:
         known, past, fixed = (
             _features(name, rows.rows, is_training, selection) for name in FIELD_KINDS
         )
         windowing = replace(windowing, known=known, past=past, fixed=fixed)
-    return replace(fitted, windowing=windowing), [windows, int((panel.ends > stops).sum())]
+    counts = [windows, int((panel.ends > stops).sum())]
+    return replace(fitted, windowing=windowing), counts, warnings
 
 
 def _features(

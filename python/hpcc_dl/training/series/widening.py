@@ -29,6 +29,7 @@ def widened(
     task, excess = preprocessing.task, np.zeros(len(_FACTORS))
     for rows in predict.outcomes(network, objective, validation):
         excess += task.excess_misses(rows, _FACTORS)
-    is_enough = pooling.summed(excess, comm) <= 0
-    factor = _FACTORS[is_enough.argmax() if is_enough.any() else -1]
+    excess = pooling.summed(excess, comm)
+    # As in conformal prediction, few values need one to spare, where any factor leaves one.
+    factor = _FACTORS[(excess <= max(-1, excess[-1])).argmax()]
     return replace(preprocessing, tasks=[task.widened(float(factor))])
