@@ -31,4 +31,16 @@ EXPORT layouts := MODULE
     /** The first of some names with commas between that the pattern `a|b|c` lacks, or ''. */
     EXPORT STRING firstUnknown(STRING names, STRING known) :=
         REGEXFIND(',(?!(?:' + known + '),)([^,]+)', ',' + REGEXREPLACE('\\s', names, '') + ',', 1, NOCASE);
+
+    /** A constant that says whether records are prepared data, as Datasets.series gives. */
+    EXPORT isPrepared(dlRecords) := FUNCTIONMACRO
+        #EXPORTXML(dlGivenFields, RECORDOF(dlRecords))
+        #DECLARE(dlGiven) #SET(dlGiven, '')
+        #FOR(dlGivenFields)
+            #FOR(Field)
+                #APPEND(dlGiven, %'{@name}'% + ' ')
+            #END
+        #END
+        RETURN %'dlGiven'% = 'ordinal sizes bytes ';
+    ENDMACRO;
 END;

@@ -98,12 +98,17 @@ EXPORT scoring := MODULE
                 TRANSFORM({answerRec - detail; intervalRec},
                           SELF := LEFT, SELF := FROMJSON(intervalRec, IF(LEFT.detail = U8'', U8'{}', LEFT.detail))));
 
-    EXPORT DATASET(types.forecastRec) forecasts(DATASET(types.modelPart) parts, DATASET(types.np) blocks, UTF8 options) := FUNCTION
-        stepsRec := {DATASET(types.forecastRec) steps {XPATH('steps')}};
+    /** Their baselines and reasons are empty, unless the options ask for them. */
+    EXPORT forecastReasons(DATASET(types.modelPart) parts, DATASET(types.np) blocks, UTF8 options) := FUNCTION
+        stepsRec := {DATASET({types.forecastRec; reasonsRec}) steps {XPATH('steps')}};
+        rowRec := {types.forecastRec; REAL8 baseline; DATASET({UTF8 field; REAL8 effect}) reasons};
         parsed := PROJECT(answers(parts, blocks, options + json.text('wanted', 'forecasts')),
                           TRANSFORM(stepsRec, SELF := FROMJSON(stepsRec, LEFT.detail)));
-        RETURN NORMALIZE(parsed, LEFT.steps, TRANSFORM(RIGHT));
+        RETURN NORMALIZE(parsed, LEFT.steps, TRANSFORM(rowRec, SELF := RIGHT));
     END;
+
+    EXPORT DATASET(types.forecastRec) forecasts(DATASET(types.modelPart) parts, DATASET(types.np) blocks, UTF8 options) :=
+        PROJECT(forecastReasons(parts, blocks, options), types.forecastRec);
 
     EXPORT DATASET(types.oneHot) oneHots(DATASET(types.modelPart) parts, DATASET(types.np) blocks, STRING allowUnseen) :=
         PROJECT(answers(parts, blocks, json.text('wanted', 'one_hot') + json.text('allow_unseen', allowUnseen)),

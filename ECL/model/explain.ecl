@@ -5,6 +5,9 @@
  * commonest category, and a blank text, image or set. The baseline and all the effects add up to
  * `value`. A row takes 2^n forward passes for n fields up to seven, and about 16 n for more.
  *
+ * Given a model that forecasts and rows from Datasets.series, it adds the same two fields to the rows
+ * of model.forecast. The baseline is then what the series' own history foretells.
+ *
  * @param trained      The model.
  * @param records      Records of any layout. Fields are matched by name.
  * @param most         How many reasons to give for a row. The default is 5.
@@ -24,9 +27,16 @@ EXPORT explain(trained, records, most = -2147483648, prefix = '\'\'', badRows = 
     IMPORT #$.^.Internal AS dlInternal;
     LOCAL dlOptions := dlInternal.scoring.usual(badRows, device, seconds, allowUnseen) +
                        dlInternal.json.whole('most', most) + dlInternal.json.text('target', target);
-    LOCAL dlRows := NOFOLD(records);
-    LOCAL dlAnswers := dlInternal.scoring.reasons(trained.parts, dlInternal.pack(dlRows, U8''), dlOptions);
-    RETURN dlInternal.withAnswers(dlRows, dlAnswers, prefix,
-        'UTF8 prediction; REAL8 value; REAL8 confidence; SET OF REAL8 outputs; UTF8 problem; ' +
-        'REAL8 baseline; DATASET({UTF8 field, REAL8 effect}) reasons;');
+    #IF(dlInternal.layouts.isPrepared(records))
+        #IF(prefix != '')
+            #ERROR('prefix: a forecast has none of the records\' own fields, so it takes no prefix.')
+        #END
+        RETURN dlInternal.scoring.forecastReasons(trained.parts, records, dlOptions + dlInternal.json.flag('explain', TRUE));
+    #ELSE
+        LOCAL dlRows := NOFOLD(records);
+        LOCAL dlAnswers := dlInternal.scoring.reasons(trained.parts, dlInternal.pack(dlRows, U8''), dlOptions);
+        RETURN dlInternal.withAnswers(dlRows, dlAnswers, prefix,
+            'UTF8 prediction; REAL8 value; REAL8 confidence; SET OF REAL8 outputs; UTF8 problem; ' +
+            'REAL8 baseline; DATASET({UTF8 field, REAL8 effect}) reasons;');
+    #END
 ENDMACRO;

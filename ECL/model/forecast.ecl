@@ -15,14 +15,7 @@
  */
 EXPORT forecast(trained, history, device = '\'\'', seconds = -2147483648) := FUNCTIONMACRO
     IMPORT #$.^.Internal AS dlInternal;
-    #EXPORTXML(dlGivenFields, RECORDOF(history))
-    #DECLARE(dlGiven) #SET(dlGiven, '')
-    #FOR(dlGivenFields)
-        #FOR(Field)
-            #APPEND(dlGiven, %'{@name}'% + ' ')
-        #END
-    #END
-    #IF(%'dlGiven'% = 'ordinal sizes bytes ')
+    #IF(dlInternal.layouts.isPrepared(history))
         LOCAL dlBlocks := history;
     #ELSE
         LOCAL dlWhole := dlInternal.bySeries(history, '');

@@ -49,7 +49,7 @@ class Explainer:
                 f"explain: expected at most {_MOST_FIELDS:,} fields, received {len(names):,}."
             )
         self._scorer = scorer
-        self._mixtures, self._credits = _plan(len(names))
+        self._mixtures, self._credits = plan(len(names))
         self._typical = [_typical_row(own) for own in read]
         self._owners = [_owners(own, list(names)) for own in read]
 
@@ -106,7 +106,7 @@ class Explainer:
 
 
 @cache
-def _plan(fields: int) -> tuple[Array, Array]:
+def plan(fields: int) -> tuple[Array, Array]:
     """Which fields are the row's own in each mixture, and what its value adds to each's effect.
 
     The first mixture is the typical row itself.

@@ -1,7 +1,9 @@
 """Forecasts the steps that follow each series."""
 
 import json
-from typing import NamedTuple
+from collections.abc import Callable
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -70,19 +72,31 @@ def forecast(scorer: Scorer, chunk: Chunk) -> Forecasts:
     return Forecasts(rows.key_columns(rows.starts), when, value, low, high)
 
 
-def as_json(scorer: Scorer, chunk: Chunk, selection: Selection) -> list[str]:
-    """Each prepared row's forecasts, for ECL. Plain records come as one row, yet to be grouped."""
+def as_json(
+    scorer: Scorer,
+    chunk: Chunk,
+    selection: Selection,
+    more: Callable[[Chunk], list[dict[str, Any]]] | None = None,
+) -> list[str]:
+    """Each prepared row's forecasts, for ECL. Plain records come as one row, yet to be grouped.
+
+    `more` gives other fields for each step of some series.
+    """
     keys = windowing_of(scorer).key_names
     scorer.task.check_target(selection)
     chunks = [chunk] if selection.time else grouped([ungrouped(chunk)[0]], keys)
+    pieces = [piece for each in chunks for piece in scorer.pieces(each)]
     found = [
         [
             {"series": name, "time": time, "step": step, "value": value, "low": low, "high": high}
             for step, (time, value, low, high) in enumerate(zip(*own, strict=True), 1)
         ]
-        for part in (forecast(scorer, piece) for each in chunks for piece in scorer.pieces(each))
+        for part in (forecast(scorer, piece) for piece in pieces)
         for name, *own in zip(names_of(part.keys, len(part.times)), *part[1:], strict=True)
     ]
+    if more:
+        for step, added in zip(chain(*found), chain(*map(more, pieces)), strict=True):
+            step.update(added)
     rows = found if selection.time else [[step for steps in found for step in steps]]
     return [json.dumps({"steps": steps}, ensure_ascii=False) for steps in rows]
 

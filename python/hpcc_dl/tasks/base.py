@@ -111,7 +111,8 @@ class Task(ABC):
         if not self.answers_rows:
             raise OptionError(
                 "This model forecasts series, so it has no answer for a single row. Use "
-                "model.forecast and model.evaluate, or the commands forecast and evaluate."
+                "model.forecast and model.evaluate, or the commands forecast and evaluate. Give "
+                "model.explain the rows from Datasets.series."
             )
 
     def check_target(self, selection: Selection) -> None:

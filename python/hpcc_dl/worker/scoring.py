@@ -15,12 +15,14 @@ from hpcc_dl.config import EvaluateOptions, IntervalOptions
 from hpcc_dl.embed import wire
 from hpcc_dl.embed.wire import Kind
 from hpcc_dl.inference import forecasts
-from hpcc_dl.inference.explainer import Explained, Explainer
+from hpcc_dl.inference.explainer import Explainer
 from hpcc_dl.inference.intervals import Intervals
 from hpcc_dl.inference.scorer import Scored, Scorer
+from hpcc_dl.inference.series_explainer import explain_series
 from hpcc_dl.jobs import results
 from hpcc_dl.models import model as stored
-from hpcc_dl.options import COUNT, TEXT, one_of, option
+from hpcc_dl.options import COUNT, FLAG, TEXT, one_of, option
+from hpcc_dl.records.columns import Array
 from hpcc_dl.records.ecl import packed
 from hpcc_dl.records.ecl.layout import Layout
 from hpcc_dl.records.selection import Selection
@@ -37,6 +39,7 @@ class _Options(IntervalOptions):
         "the answers",
     )
     layer: str = option("", TEXT, "features: a name or position (default: what feeds the head)")
+    explain: bool = option(False, FLAG, "forecasts: give their reasons too")
     most: int = option(5, COUNT, "reasons: how many a row")
 
 
@@ -129,14 +132,19 @@ def _work(
     explainer = Explainer(scorer) if options.wanted == "reasons" else None
     intervals = Intervals(scorer, options.interval) if options.interval else None
 
+    def reasons(piece: Chunk) -> list[dict[str, Any]]:
+        return _reasons(*explain_series(scorer, piece), options.most)
+
     def work(chunk: Chunk) -> tuple[Scored, list[str]]:
         if options.wanted == "forecasts":
             blank = np.zeros(len(chunk))
             nothing = Scored(Answers([""] * len(chunk), blank, blank, blank), {})
-            return nothing, forecasts.as_json(scorer, chunk, selection)
+            more = reasons if options.explain else None
+            return nothing, forecasts.as_json(scorer, chunk, selection, more)
         if explainer:
             explained = explainer.explain(chunk, keep, has_defaults=True)
-            return explained.scored, _reasons(explained, explainer.fields, options.most)
+            found = _reasons(explainer.fields, explained.baselines, explained.effects, options.most)
+            return explained.scored, list(map(results.unescaped, found))
         if intervals:
             scored, added = intervals.score(chunk, keep, has_defaults=True)
             rows = (dict(zip(added, row, strict=True)) for row in zip(*added.values(), strict=True))
@@ -152,21 +160,21 @@ def _work(
     return work
 
 
-def _reasons(explained: Explained, fields: list[str], most: int) -> list[str]:
-    ranked = np.argsort(-np.abs(explained.effects), axis=1, kind="stable")[:, :most]
-    effects = np.take_along_axis(explained.effects, ranked, axis=1)
+def _reasons(
+    fields: list[str], baselines: Array, effects: Array, most: int
+) -> list[dict[str, Any]]:
+    ranked = np.argsort(-np.abs(effects), axis=1, kind="stable")[:, :most]
+    effects = np.take_along_axis(effects, ranked, axis=1)
     return [
-        results.unescaped(
-            {
-                "baseline": baseline,
-                "reasons": [
-                    {"field": fields[index], "effect": effect}
-                    for index, effect in zip(indexes, own, strict=True)
-                    if effect
-                ],
-            }
-        )
+        {
+            "baseline": baseline,
+            "reasons": [
+                {"field": fields[index], "effect": effect}
+                for index, effect in zip(indexes, own, strict=True)
+                if effect
+            ],
+        }
         for baseline, indexes, own in zip(
-            explained.baselines.tolist(), ranked.tolist(), effects.tolist(), strict=True
+            baselines.tolist(), ranked.tolist(), effects.tolist(), strict=True
         )
     ]

@@ -15,6 +15,7 @@ from hpcc_dl.config import EvaluateOptions
 from hpcc_dl.errors import OptionError
 from hpcc_dl.inference import forecasts
 from hpcc_dl.inference.scorer import Scorer
+from hpcc_dl.inference.series_explainer import explain_series
 from hpcc_dl.records import files
 from hpcc_dl.records.selection import Selection
 
@@ -25,7 +26,8 @@ def forecast(arguments: argparse.Namespace) -> None:
     model = load(arguments.model, arguments)
     windowing = forecasts.windowing_of(model)
     own = [field.name for field in (*windowing.keys, windowing.time)]
-    names = [arguments.prefix + name for name in _ADDED]
+    reasons = ["baseline", *(f"{one.name}_effect" for one in windowing.features)]
+    names = [arguments.prefix + name for name in (*_ADDED, *reasons * arguments.explain)]
     for name in {name.lower() for name in own} & {name.lower() for name in names}:
         raise OptionError(
             f'The series already have a column "{name}". Use --prefix, as in --prefix dl_.'
@@ -41,6 +43,9 @@ def forecast(arguments: argparse.Namespace) -> None:
                 *(key.take(series) for key in found.keys),
                 *(part.ravel() for part in found[1:]),
             ]
+            if arguments.explain:
+                explained = explain_series(scorer, chunk)
+                columns += [explained.baselines, *explained.effects.T]
             yield pa.record_batch(columns, own + names)
 
     files.write_csv(batches(), sys.stdout)
