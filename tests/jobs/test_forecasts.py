@@ -57,6 +57,13 @@ def test_intervals_leave_one_of_few_validation_values_to_spare():
     assert evaluate(trained, prepared(table, horizon=6))["coverage"] == 1
 
 
+def test_intervals_are_widest_where_no_width_covers_the_validation_values():
+    table = shops(1, 36)
+    table.loc[30:, "sales"] *= 100
+
+    assert quickly(table, horizon=6).member.preprocessing.task.widening == 4
+
+
 def test_the_step_is_replayed(model):
     assert "replay of the step" in model.provenance.optimisations
 

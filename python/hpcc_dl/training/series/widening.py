@@ -31,5 +31,6 @@ def widened(
         excess += task.excess_misses(rows, _FACTORS)
     excess = pooling.summed(excess, comm)
     # As in conformal prediction, few values need one to spare, where any factor leaves one.
-    factor = _FACTORS[(excess <= max(-1, excess[-1])).argmax()]
+    is_enough = excess <= np.clip(excess[-1], -1, 0)
+    factor = _FACTORS[is_enough.argmax() if is_enough.any() else -1]
     return replace(preprocessing, tasks=[task.widened(float(factor))])
