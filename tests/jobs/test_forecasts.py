@@ -325,7 +325,7 @@ def test_a_further_run_validates_only_on_times_that_the_starting_model_lacks(mod
     ("use", "message"),
     [
         (lambda m: score(m, SHOPS), "no answer for a single row. Use model.forecast"),
-        (lambda m: export(m, ".onnx"), "cannot be exported"),
+        (lambda m: export(m, ".keras"), "Export it as .onnx"),
         (lambda m: combining.ensemble([m, m], ""), "Average their forecasts"),
         (lambda m: evaluate(m, records(SHOPS, target="sales")), "needs rows from Datasets.series"),
         (lambda m: evaluate(m, prepared(SHOPS, series="unit")), 'series: expected "shop"'),

@@ -5,7 +5,7 @@ import dataclasses
 import torch
 
 from hpcc_dl.errors import ModelError, OptionError
-from hpcc_dl.exchange import keras_file, onnx_file, safetensors_file
+from hpcc_dl.exchange import keras_file, onnx_file, safetensors_file, series_file
 from hpcc_dl.exchange.origin import Origin
 from hpcc_dl.inference import predict
 from hpcc_dl.models.model import Member, Model
@@ -31,10 +31,11 @@ def export(model: Model, suffix: str) -> bytes:
             "models that it was made from, and average their outputs."
         )
     member = model.member
-    if member.preprocessing.windowing:
+    windowing = member.preprocessing.windowing
+    if windowing and windowing.is_plain:
         raise ModelError(
-            "A model that forecasts cannot be exported, since its network answers only windows "
-            "that the runtime has cut and scaled. Use hpcc-dl forecast, or model.forecast on Roxie."
+            "A pretrained network for series cannot be exported. It is as its makers published it, "
+            "so run it with their package."
         )
     if member.framework == frameworks.TENSORFLOW:
         if member.carries_code and source.imports_tensorflow(member.network):
@@ -46,10 +47,14 @@ def export(model: Model, suffix: str) -> bytes:
         raise ModelError(
             f"{kind} cannot be exported as {suffix}. Export it as {' or '.join(suffixes)}."
         )
+    if windowing:
+        return series_file.to_bytes(dataclasses.replace(model, members=[member]), windowing)
     return _WRITERS[suffix](member, Origin.of(model))
 
 
 def _forms(member: Member) -> tuple[str, list[str]]:
+    if member.preprocessing.windowing:
+        return "A model that forecasts", [".onnx"]
     if member.framework == "keras":
         return "A network of Keras layers", [".keras", ".onnx"]
     if member.framework == "pretrained":

@@ -52,10 +52,7 @@ def inputs_of(preprocessing: Preprocessing) -> list[Input]:
     taken = {ENCODING, NETWORK, ANSWER, *OUTPUTS}
 
     def add(field: str, feature: Feature, steps: tuple[int, ...] = ()) -> None:
-        name = re.sub(r"\W+", "_", field, flags=re.ASCII).strip("_") or f"field_{len(inputs) + 1}"
-        while name in taken:
-            name += "_"
-        taken.add(name)
+        name = input_name(field, taken, f"field_{len(inputs) + 1}")
         shape, dtype = _form(feature)
         inputs.append(Input(name, field, feature, (*steps, *shape), dtype))
 
@@ -67,6 +64,15 @@ def inputs_of(preprocessing: Preprocessing) -> list[Input]:
     if exposure := preprocessing.task.exposure:
         add(exposure.name, Feature(exposure.name, "number", "exposure", [], _AS_IT_IS))
     return inputs
+
+
+def input_name(field: str, taken: set[str], otherwise: str = "field") -> str:
+    """A name that a file allows, which it adds to those that are taken."""
+    name = re.sub(r"\W+", "_", field, flags=re.ASCII).strip("_") or otherwise
+    while name in taken:
+        name += "_"
+    taken.add(name)
+    return name
 
 
 def is_in_two_parts(encoder: Encoder) -> bool:

@@ -21,13 +21,17 @@ from hpcc_dl.networks.graph import named_weights, unwrapped
 _LEGEND = f"{legend.KEY}.json"
 
 
-def whole(member: Member) -> keras.Model:
-    """A model of three parts, which goes from fields to outputs with Keras's own layers alone."""
-    preprocessing = member.preprocessing
-    # Loaded afresh, so that it is without the changes that the training loop makes.
+def bare(member: Member) -> keras.Model:
+    """The network loaded afresh, so that it is without the changes that the training loop makes."""
     network = keras_json.load(member.network, ModelError, "The model's network")
     for name, variable in named_weights(network).items():
         variable.assign(member.weights[name])
+    return network
+
+
+def whole(member: Member) -> keras.Model:
+    """A model of three parts, which goes from fields to outputs with Keras's own layers alone."""
+    preprocessing, network = member.preprocessing, bare(member)
     network.name, inputs = NETWORK, inputs_of(preprocessing)
     names = [tensor.name for tensor in network.inputs]
 

@@ -23,7 +23,7 @@ _TOKENS = (
     "2 + its place in the vocabulary, counted from 0, or 1 if it is not there. Cut the row to its "
     "length, or pad its end with 0. An empty row is a single 1."
 )
-_CATEGORY = (
+CATEGORY = (
     "1 + the place of its label in the vocabulary, counted from 0, or 0 if it is not there. A "
     "label is the value as text in NFC, without the spaces round it. A missing value is '', a "
     "whole number has no decimal point, and a boolean is true or false. A label that is not there "
@@ -32,7 +32,7 @@ _CATEGORY = (
     "for the one that means the same, and failing that no is ''."
 )
 _NAME = (
-    f"If there are no hashes: {_CATEGORY} Otherwise the row starts with that code + 1 + the number "
+    f"If there are no hashes: {CATEGORY} Otherwise the row starts with that code + 1 + the number "
     f"of hashes, or with 1 where the code is 0. Then take the label's first {MOST_CHARACTERS} "
     "characters in lower case, with a space at each end. From each character in turn, hash the "
     f"runs of 1 to {LONGEST_NGRAM} characters: start at 0, and for each character multiply by "
@@ -45,7 +45,7 @@ _BY_ROLE = {
     "exposure": "The exposure, which must be above 0. With 1, the output is the rate.",
     "date": "Whole days since 1970-01-01, or NaN if it is missing. Where has_times, give those and "
     "then the fraction of the day that has passed, in UTC if the time has a zone.",
-    "category": _CATEGORY,
+    "category": CATEGORY,
     "name": _NAME,
     "text": "Split it in lower case into runs of letters, marks and digits. A Han, Hiragana, "
     "Katakana or Thai character stands alone, and so does an emoji or other symbol (So) where "
@@ -103,15 +103,19 @@ def origin_in(text: str | bytes) -> Origin:
         raise ModelError(f'Its "{KEY}" entry is damaged: {error!r}.') from error
 
 
+def labels(encoder: Category) -> list[str]:
+    spelt = as_labels(pa.array(encoder.vocabulary, pa.string())).to_pylist()
+    plain = without_idle_points(spelt)
+    return plain if len(set(plain)) == len(plain) else spelt
+
+
 def _input(each: Input) -> dict[str, Any]:
     feature, encoder = each.feature, each.feature.encoder
     settings = dataclasses.asdict(encoder)  # type: ignore[call-overload]
     if isinstance(encoder, Sequence):
         del settings["members"]  # which are inputs of their own
     if isinstance(encoder, Category):
-        labels = as_labels(pa.array(encoder.vocabulary, pa.string())).to_pylist()
-        plain = without_idle_points(labels)
-        settings["vocabulary"] = plain if len(set(plain)) == len(plain) else labels
+        settings["vocabulary"] = labels(encoder)
     if each.field != feature.name:
         settings["parent"] = each.field.removesuffix(f".{feature.name}")
     return {

@@ -39,31 +39,44 @@ _UNKNOWN_TO_TRACING: dict[str, Callable[..., object]] = {
 
 
 def to_bytes(member: Member, origin: Origin) -> bytes:
+    inputs, ours = inputs_of(member.preprocessing), _as_scored(member)
+    return written(
+        # The loop's own form of a Keras network has operations that only torch can run.
+        _through_keras(member) if member.framework == "keras" else ours,
+        lambda rows, rng: {each.name: each.sample(rows, rng) for each in inputs},
+        lambda rows: [part.numpy() for part in ours(_tensors(rows))],
+        OUTPUTS,
+        legend.write(origin),
+    )
+
+
+def written(
+    forward: Forward,
+    sample: Callable[[int, np.random.Generator], dict[str, Array]],
+    answer: Callable[[dict[str, Array]], list[Array]],
+    outputs: Sequence[str],
+    about: str,
+) -> bytes:
+    """A file of `forward` with the legend `about`, which gives the `answer` to a `sample`."""
     if lacking := [name for name in ("onnx", "onnxruntime", "onnxscript") if not find_spec(name)]:
         raise OptionError(f"ONNX needs the package {lacking[0]}. Run scripts/install --with onnx.")
     import onnx
 
-    inputs, rng = inputs_of(member.preprocessing), np.random.default_rng(0)
-    traced, checked = (
-        {each.name: each.sample(rows, rng) for each in inputs}
-        for rows in (_TRACED_ROWS, _CHECKED_ROWS)
-    )
-    ours = _as_scored(member)
+    module, rng = _Module(forward), np.random.default_rng(0)
+    traced, checked = (sample(rows, rng) for rows in (_TRACED_ROWS, _CHECKED_ROWS))
     with torch.no_grad():
-        expected = [part.numpy() for part in ours(_tensors(checked))]
-    # The loop's own form of a Keras network has operations that only torch can run.
-    module = _Module(_through_keras(member) if member.framework == "keras" else ours)
+        expected = answer(checked)
     # Tracing takes a tenth of the time, but it knows fewer operations.
     for export in (_traced, _captured):
         try:
             with warnings.catch_warnings(action="ignore"), torch.no_grad(), _silence():
-                content = export(module, traced, list(OUTPUTS[: len(expected)]))
+                content = export(module, traced, list(outputs[: len(expected)]))
             _check(content, checked, expected)
         except Exception as error:  # the exporters and the runtime raise many kinds
             failure = error
         else:
             exported = onnx.load_from_string(content)
-            onnx.helper.set_model_props(exported, {legend.KEY: legend.write(origin)})
+            onnx.helper.set_model_props(exported, {legend.KEY: about})
             return exported.SerializeToString()
     raise ModelError(f"The network cannot be written as ONNX. {first_cause(failure)}") from failure
 

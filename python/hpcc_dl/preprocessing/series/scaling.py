@@ -9,9 +9,9 @@ import numpy as np
 
 from hpcc_dl.records.columns import Array
 
-_FADING = 0.7  # how much a season counts, beside the one after it
-_UNSTEADY = 0.1  # of its own size: how much a series that has never changed is expected to
-_FINEST = 1e-6
+FADING = 0.7  # how much a season counts, beside the one after it
+UNSTEADY = 0.1  # of its own size: how much a series that has never changed is expected to
+FINEST = 1e-6
 
 
 class Scaled(NamedTuple):
@@ -35,7 +35,7 @@ def scaled(history: Array, last: Array, season: int, horizon: int) -> Scaled:
     profile, trust = _profile(values, season)
     seasons = values.shape[1] // season
     adjusted = values - np.tile(profile, seasons)
-    level = mean(adjusted[:, -season:], 1, _fading(season, 1 - 3 / (season + 3)))
+    level = mean(adjusted[:, -season:], 1, fading(season, 1 - 3 / (season + 3)))
     residuals = adjusted - level
     size = np.sqrt(np.square(profile).mean(1, keepdims=True))
     parts = [
@@ -70,11 +70,11 @@ def _scale(history: Array, last: Array, season: int) -> Array:
         own, latest = history[rows], last[rows]
         counts = np.maximum(1, (~np.isnan(own)).sum(1, keepdims=True))
         spread = mean(abs(own - mean(own, 1)), 1)
-        spread = np.where(spread > 1e-12 * abs(latest), spread, _UNSTEADY * abs(latest) / counts)
+        spread = np.where(spread > 1e-12 * abs(latest), spread, UNSTEADY * abs(latest) / counts)
         seen = (~np.isnan(changes[rows])).sum(1, keepdims=True)
         scale[rows] = (scale[rows] * seen + 2 * spread) / (seen + 2)
     # A series that repeats itself but for rounding would be beyond float32.
-    return np.maximum(scale, _FINEST * mean(abs(history - last), 1))
+    return np.maximum(scale, FINEST * mean(abs(history - last), 1))
 
 
 def _profile(values: Array, season: int) -> tuple[Array, Array]:
@@ -82,7 +82,7 @@ def _profile(values: Array, season: int) -> tuple[Array, Array]:
     steps = np.arange(-values.shape[1], 0, dtype=np.float32)
     slope = mean(values[:, season:] - values[:, :-season], 1) / season
     level = (values - slope * steps).reshape(len(values), -1, season)
-    weights = _fading(level.shape[1], _FADING)[:, None]
+    weights = fading(level.shape[1], FADING)[:, None]
     level = level - mean(level - mean(level, 1, weights), 2)  # each season has its own
     profile = mean(level, 1, weights)
     # How many equal seasons those of each step are worth, and so how much of it is noise.
@@ -97,5 +97,5 @@ def _profile(values: Array, season: int) -> tuple[Array, Array]:
     return profile * trust, trust
 
 
-def _fading(count: int, rate: float) -> Array:
+def fading(count: int, rate: float) -> Array:
     return rate ** np.arange(count, dtype=np.float32)[::-1]

@@ -67,7 +67,7 @@ class Windowing:
     def feeds(self) -> dict[str, Feed]:
         known, changing = width_of(self.known), width_of(self.known + self.past)
         width = scaling.width(self.lookback, self.season) + 2 * len(self.clock.cycles)
-        width += changing * self._recent + known * (self.horizon + 1) + self.horizon * bool(known)
+        width += changing * self.recent + known * (self.horizon + 1) + self.horizon * bool(known)
         width += width_of(self.fixed)
         return {FEED: Feed("array", (self.lookback if self.is_plain else width,))}
 
@@ -163,7 +163,7 @@ class Windowing:
         return Windows(inputs.astype(np.float32), targets, baseline, scale, floor)
 
     @property
-    def _recent(self) -> int:
+    def recent(self) -> int:
         """The steps of the other fields' history that the network sees."""
         return min(self.lookback, max(self.horizon, 8))
 
@@ -177,7 +177,7 @@ class Windowing:
         centre, known = mean(history, 1), width_of(self.known)
         spread = np.sqrt(mean(np.square(history - centre), 1) + 0.01)
         history = filled((history - centre) / spread)
-        parts = [np.arcsinh(history[:, -self._recent :])]
+        parts = [np.arcsinh(history[:, -self.recent :])]
         if known:
             coming = panel.around(
                 panel.changing[:, :known], series, origins, range(self.horizon), stops
