@@ -17,7 +17,7 @@ from hpcc_dl.cli.commands.jobs import add_reading_flags
 from hpcc_dl.cli.main import main
 from hpcc_dl.errors import DataError
 from hpcc_dl.preprocessing.features import Feature
-from hpcc_dl.preprocessing.pipeline import fit_features
+from hpcc_dl.preprocessing.pipeline import Preprocessing, fit_features
 from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.subset import Subset
 
@@ -59,8 +59,8 @@ def later(tmp_path, monkeypatch):
             Feature(**{**vars(feature), "notation": {}}) if is_old else feature
             for feature, _ in fitted
         ]
-        member = SimpleNamespace(preprocessing=SimpleNamespace(features=features))
-        model = SimpleNamespace(members=[member])
+        preprocessing = Preprocessing(features, [SimpleNamespace(exposure=None)])
+        model = SimpleNamespace(members=[SimpleNamespace(preprocessing=preprocessing)])
         [(chunk, _)] = inputs.open_unlabelled(saved("second", second), model)
         return chunk.column("x").to_pylist()
 

@@ -93,13 +93,13 @@ def test_beyond_the_limit_only_the_inputs_encoders_come_from_a_sample(rows, monk
         ("", True, {}, 'needs the field "y", which the records lack. Did you mean "yy"?'),
         ("y", True, {}, 'needs the field "y"'),
         ("zz", True, {}, 'the model predicts "y", but the data names "zz"'),
-        ("p, q", False, {}, 'Field "q", row 71'),
+        ("p, q", False, {}, 'Field "p", row 71: expected a target'),
         ("yy", False, {"split": "time", "split_by": "z", "validation_share": 0}, '"z" is unknown'),
     ],
 )
 def test_several_workers_refuse_in_the_words_of_one(target, is_carried_on, options, words):
     flags = {
-        "p": [True, False] * 150,
+        "p": [None if n in (70, 290) else n % 2 == 0 for n in range(300)],
         "q": [None if n in (70, 290) else n > 9 for n in range(300)],
     }
     rows = Chunk.at(1, pa.record_batch({"x": range(300), "yy": ["a", "b"] * 150, **flags}))

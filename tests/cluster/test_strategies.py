@@ -46,6 +46,7 @@ def test_two_workers_reach_the_weights_of_one(training, described, shares, monke
 @pytest.mark.parametrize("ends", [[100, 400], [100, 100, 400]], ids=["two", "one has no rows"])
 def test_validation_rows_are_measured_over_all_workers(training, sorted_rows, ends):
     options = {"validation": sorted_rows, "validation_share": None, "monitor": "roc_auc"}
+    options["loss"] = "categorical_crossentropy"  # which, being named, is not calibrated afterwards
     model = training.several(KERAS, ends, workers=len(ends), **options)
     whole = evaluate(model, Records(Selection(target="y"), [sorted_rows]))
     kept = model.provenance.history[model.provenance.kept_epoch - 1]
