@@ -9,8 +9,7 @@ from keras import layers
 from hpcc_dl.config import FitOptions
 from hpcc_dl.errors import OptionError
 from hpcc_dl.networks.keras_network import KerasNetwork, configuration
-from hpcc_dl.training import muon
-from hpcc_dl.training.optimizers import Optimizer, OptimizerState, Rates
+from hpcc_dl.training.optimizers import Optimizer, OptimizerState, Rates, muon
 from hpcc_dl.training.schedule import Schedule
 from hpcc_dl.training.state import State
 from making import evaluate, fit, history, mlp, network, records, weights

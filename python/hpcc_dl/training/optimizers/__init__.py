@@ -14,7 +14,7 @@ from torch import Tensor
 
 from hpcc_dl.config import OPTIMIZERS, FitOptions
 from hpcc_dl.networks.interface import Network
-from hpcc_dl.training import muon
+from hpcc_dl.training.optimizers import muon
 
 _FIRST_ACCUMULATOR = 0.1
 _ENDLESS = 1e12  # steps, after which the fused kernel corrects for no bias
