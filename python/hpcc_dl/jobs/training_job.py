@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
 
 from hpcc_dl import devices
 from hpcc_dl.cluster import sharding
@@ -11,10 +10,10 @@ from hpcc_dl.communicator import SINGLE_PROCESS, Communicator
 from hpcc_dl.config import FitOptions, loss_name
 from hpcc_dl.data import samples, splitting, store, windows
 from hpcc_dl.data.augmentation import Augmentation
-from hpcc_dl.data.fingerprint import Fingerprint
 from hpcc_dl.data.skipping import Skipped
 from hpcc_dl.errors import DataError, OptionError
-from hpcc_dl.models.model import Model, made_now, version_of, with_provenance
+from hpcc_dl.jobs.lineage import Lineage
+from hpcc_dl.models.model import Model, made_now, with_provenance
 from hpcc_dl.networks import description, frameworks, keras_json
 from hpcc_dl.progress import Listener, SilentListener
 from hpcc_dl.records.source import Chunk, Records, drained
@@ -26,10 +25,6 @@ from hpcc_dl.training.statistics import compute_statistics, validation_shard
 from hpcc_dl.training.trainer import AtEnd, Loaders, RunSpec, Worker
 
 _COPIED_ROWS, _COPIED_BYTES = 1_000_000, 2**33
-_SEEN_BEFORE = (
-    "The starting model was trained on just as many rows. If these are the same ones, it knows the "
-    "validation rows, whose figures will flatter it. Give it other rows to validate on."
-)
 
 
 class Received:
@@ -63,9 +58,8 @@ class TrainingJob:
             series_statistics.check_options(options, validation is not None)
         self.options, self._start_from = check_request(network_text, options, start_from)
         self._network_text, self._layout, self._workunit = network_text, data.layout, workunit
-        self._fingerprint = Fingerprint()
-        self._lineage: dict[str, Any] = {"parents": [version_of(start_from)] if start_from else []}
-        data = replace(data, chunks=self._fingerprint.taken_of(data.chunks))
+        self._lineage = Lineage(start_from, data.selection)
+        data = replace(data, chunks=self._lineage.fingerprint.taken_of(data.chunks))
         self.received = [Received(data, self.options)]  # and then any rows to validate on
         if validation is not None:
             with _in_validation():
@@ -97,23 +91,13 @@ class TrainingJob:
             found = series_statistics.compute_statistics(*request)
         else:
             found = compute_statistics(*request, pools_targets)
-        if start_from and found.training_rows < found.rows == start_from.provenance.training_rows:
-            found = replace(found, warnings=[*found.warnings, _SEEN_BEFORE])
+        found = self._lineage.traced(found, options, comm)
         for warning in found.warnings:
             listener.warn(warning)
         Augmentation.parse(options.augment).images_among(found.preprocessing.feeds)
         for rows in given:
             found.preprocessing.task.check_target(rows.selection)
         found = replace(found, warnings=skips + found.warnings)
-        read = [each.name for each in found.preprocessing.features if not each.is_constant]
-        read += [each.name for each in found.preprocessing.task.fields]
-        count, fingerprint, checksums = self._fingerprint.of_all(comm, read)
-        if start_from and found.training_rows < found.rows:
-            is_known = _knows(start_from, found.rows, fingerprint, checksums, options)
-            found = replace(found, may_be_known=is_known)
-        self._lineage |= {"rows": count, "fingerprint": fingerprint, "checksums": checksums}
-        if own.selection.weight:
-            self._lineage["other_roles"] = {own.selection.weight.strip(): "weight"}
         for_gpu = options.device != "cpu" and any(comm.all_gather(devices.gpu_count()))
         return RunSpec(
             self._network_text, options, found, start_from, self._layout, self._workunit, for_gpu
@@ -184,7 +168,7 @@ class TrainingJob:
     def finished(self, model: Model, worker: Worker) -> Model:
         """Rows that are read as they are needed show their faults only in training."""
         warnings = self._warnings + self._new_warnings(worker)
-        return made_now(model, warnings=warnings, **self._lineage)
+        return made_now(model, warnings=warnings, **self._lineage.facts)
 
     def train(
         self,
@@ -265,19 +249,6 @@ def check_request(
         framework = frameworks.on_backend(member.framework, member.network, backend)
         start_from = replace(start_from, members=[replace(member, framework=framework)])
     return options, start_from
-
-
-def _knows(
-    earlier: Model, rows: int, fingerprint: str, checksums: list[int], options: FitOptions
-) -> bool:
-    """Whether it was given these very rows, and did not hold out the same ones."""
-    was = earlier.provenance
-    # The same rows have another fingerprint once a field is added, or is read in another type.
-    is_mostly_same = 2 * sum(own in was.checksums for own in checksums) > len(checksums)
-    if was.fingerprint != fingerprint and not is_mostly_same:
-        return not was.fingerprint and was.training_rows == rows  # the first release kept none
-    split = ("seed", "split", "split_by", "validation_share")
-    return was.training_rows >= rows or any(was.options[n] != getattr(options, n) for n in split)
 
 
 @contextmanager
