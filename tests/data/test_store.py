@@ -246,7 +246,8 @@ def test_nothing_is_left_after_a_kill(folder):
 @pytest.mark.parametrize(
     "write", [lambda: spool.space(MB), lambda: spool.spooled(numbered_rows().chunks)]
 )
-def test_a_full_disk_is_named(write, folder):
+def test_a_full_disk_is_named(write, folder, monkeypatch):
+    monkeypatch.setattr("sys.dont_write_bytecode", True)  # which the limit would cut short
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (5_000, limits[1]))
     try:

@@ -363,6 +363,7 @@ def test_a_full_temporary_folder_is_named_and_the_input_is_not(line, capsys, mon
     packed_line(MIB)
     Path("scratch").mkdir()
     monkeypatch.setattr("tempfile.tempdir", scratch := os.path.realpath("scratch"))
+    monkeypatch.setattr("sys.dont_write_bytecode", True)  # which the limit would cut short
     usual = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (100, usual[1]))
     try:
