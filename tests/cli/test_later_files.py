@@ -16,6 +16,7 @@ from hpcc_dl.cli import inputs
 from hpcc_dl.cli.commands.jobs import add_reading_flags
 from hpcc_dl.cli.main import main
 from hpcc_dl.errors import DataError
+from hpcc_dl.models.model import Model
 from hpcc_dl.preprocessing.features import Feature
 from hpcc_dl.preprocessing.pipeline import Preprocessing, fit_features
 from hpcc_dl.records.selection import Selection
@@ -60,7 +61,7 @@ def later(tmp_path, monkeypatch):
             for feature, _ in fitted
         ]
         preprocessing = Preprocessing(features, [SimpleNamespace(exposure=None)])
-        model = SimpleNamespace(members=[SimpleNamespace(preprocessing=preprocessing)])
+        model = Model([SimpleNamespace(preprocessing=preprocessing)], None)
         [(chunk, _)] = inputs.open_unlabelled(saved("second", second), model)
         return chunk.column("x").to_pylist()
 

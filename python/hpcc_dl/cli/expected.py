@@ -57,14 +57,13 @@ def of_rows(batch: pa.RecordBatch) -> dict[str, Expected]:
 
 
 def of_features(model: Model) -> dict[str, Expected]:
-    features = [feature for member in model.members for feature in member.preprocessing.features]
     if own := model.members[0].preprocessing.windowing:
         keys = {key.name: Expected("string", Notation(values=EVERY_WORD)) for key in own.keys}
         time = Expected("date" * (own.time.kind == "date"), Notation.of(own.time.notation))
-        fields = {each.name: _of_feature(each) for each in own.known + own.past + own.fixed}
+        fields = {each.name: _of_feature(each) for each in own.features}
         return fields | keys | {own.time.name: time}
     # A field counts if any member of an ensemble learnt from it.
-    ordered = sorted(features, key=lambda feature: not feature.is_constant)
+    ordered = sorted(model.features, key=lambda feature: not feature.is_constant)
     found = {feature.name: _of_feature(feature) for feature in ordered}
     if exposure := model.members[0].preprocessing.task.exposure:
         found[exposure.name] = Expected("number", Notation.of(exposure.notation))

@@ -82,8 +82,7 @@ def score(arguments: argparse.Namespace) -> None:
     if options.interval and arguments.one_hot:
         raise OptionError("--interval: expected it without --one-hot, which prints only the class.")
     intervals = Intervals(scorer, options.interval) if options.interval else None
-    features = [feature for member in model.members for feature in member.preprocessing.features]
-    pictures = {feature.name.lower() for feature in features if feature.role == "image"}
+    pictures = {feature.name.lower() for feature in model.features if feature.role == "image"}
 
     verbatims: deque[pa.RecordBatch] = deque()
 

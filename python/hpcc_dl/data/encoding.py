@@ -16,7 +16,7 @@ from hpcc_dl.records.columns import Array
 from hpcc_dl.records.parallel import in_order
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Selection
-from hpcc_dl.records.source import Chunk
+from hpcc_dl.records.source import Chunk, drained
 
 Arrays = dict[str, Array]  # each input by its name, and those below
 TARGETS, WEIGHTS, IS_BAD = " targets", " weights", " is bad"
@@ -86,9 +86,8 @@ class Encoding:
 
         def pieces() -> Iterator[tuple[Array | slice, Chunk]]:
             end = 0
-            while chunks:
-                chunk = chunks.pop(0)
-                for piece in (chunk.slice(n, n + most) for n in range(0, len(chunk), most)):
+            for chunk in drained(chunks):
+                for piece in chunk.pieces(most):
                     start, end = end, end + len(piece)
                     if places is None:
                         yield slice(start, end), piece

@@ -15,7 +15,7 @@ from hpcc_dl import machine
 from hpcc_dl.communicator import Communicator
 from hpcc_dl.data import pooling
 from hpcc_dl.data.streaming import size_of
-from hpcc_dl.preprocessing.splits import random_keys
+from hpcc_dl.preprocessing.splits import is_drawn
 from hpcc_dl.records import limits, spool
 from hpcc_dl.records.columns import SCALARS, Array, elements, kind_of, owners, places
 from hpcc_dl.records.source import Chunk
@@ -39,7 +39,7 @@ class Sample(NamedTuple):
 
     @property
     def drawn(self) -> Chunk:
-        return self.rows.filter(_is_drawn(self.rows.ordinals, self.share))
+        return self.rows.filter(is_drawn(self.rows.ordinals, self.share))
 
 
 def of_rows(chunks: list[Chunk], comm: Communicator) -> tuple[list[Chunk], bool]:
@@ -87,12 +87,8 @@ def _share(rows: int, size: int, limit: int) -> float:
     return min(1.0, MOST_ROWS / rows, 1.0 if size <= limit else limit / (rows * row_bytes))
 
 
-def _is_drawn(ordinals: Array, share: float) -> Array:
-    return np.asarray(random_keys(ordinals, seed=0) / 2.0**64 <= share)
-
-
 def _drawn(chunks: list[Chunk], share: float, comm: Communicator) -> list[Chunk]:
-    own = [chunk.filter(_is_drawn(chunk.ordinals, share)) for chunk in spool.skimmed(chunks)]
+    own = [chunk.filter(is_drawn(chunk.ordinals, share)) for chunk in spool.skimmed(chunks)]
     return pooling.pooled(pooling.joined(own), comm)
 
 

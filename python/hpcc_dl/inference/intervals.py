@@ -13,7 +13,6 @@ from torch import Tensor
 from hpcc_dl.communicator import Communicator
 from hpcc_dl.data import pooling
 from hpcc_dl.data.loader import Loader, widen
-from hpcc_dl.data.streaming import slices
 from hpcc_dl.errors import OptionError, listing
 from hpcc_dl.inference import predict
 from hpcc_dl.inference.member import Encoded
@@ -23,7 +22,6 @@ from hpcc_dl.inference.scorer import Scored, Scorer
 from hpcc_dl.networks.interface import Network
 from hpcc_dl.options import quoted
 from hpcc_dl.preprocessing.encoders.base import Feed
-from hpcc_dl.preprocessing.splits import random_keys
 from hpcc_dl.records import serialization
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.problems import Problems
@@ -134,18 +132,11 @@ def _measured(
     network: Network, objective: Objective, feeds: Mapping[str, Feed], rows: Loader, share: float
 ) -> dict[str, Array]:
     """That share of this worker's rows, drawn by their ordinals, with what the network says."""
-    drawn = [
-        part.start + np.flatnonzero(random_keys(rows.ordinals[part], 0, epoch=1) / 2.0**64 <= share)
-        for part in slices(len(rows))
-    ]
-    if not sum(map(len, drawn)):
+    if not len(positions := predict.drawn(rows, share, stream=1)):
         return {}
-    positions, size = np.concatenate(drawn), predict.batch_size(network)
     fields, outcomes = [], []
-    for pending in rows.batches(np.split(positions, range(size, len(positions), size))):
-        batch = pending.made()
-        fields.append(_side_by_side((batch.inputs[n] for n in _followed(feeds)), pending.rows))
-        raw = network.forward(batch.inputs, training=False)
+    for raw, batch in predict.raw_outputs_at(network, rows, positions):
+        fields.append(_side_by_side((batch.inputs[n] for n in _followed(feeds)), len(raw)))
         # Copied, as a loader may reuse its memory.
         outcomes += [
             o.at(np.arange(len(raw))) for o in predict.outcomes_of([(raw, batch)], objective)

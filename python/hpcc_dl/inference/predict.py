@@ -9,12 +9,15 @@ import torch
 from torch import Tensor
 
 from hpcc_dl.data import prefetch
-from hpcc_dl.data.loader import Batch, Loader, in_order
+from hpcc_dl.data.loader import Batch, Loader, Pending, in_order
+from hpcc_dl.data.streaming import slices
 from hpcc_dl.errors import ModelError
 from hpcc_dl.inference.objective import Objective
 from hpcc_dl.models.model import Member
 from hpcc_dl.networks import frameworks
 from hpcc_dl.networks.interface import Network
+from hpcc_dl.preprocessing.splits import is_drawn
+from hpcc_dl.records.columns import Array
 from hpcc_dl.tasks.metrics import Outcomes
 
 _VALUES_A_BATCH = 2**21
@@ -42,7 +45,28 @@ def batch_size(network: Network) -> int:
 
 
 def raw_outputs(network: Network, loader: Loader) -> Iterator[tuple[Tensor, Batch]]:
-    for batch in in_order(loader, batch_size(network)):
+    return _forward(network, in_order(loader, batch_size(network)))
+
+
+def drawn(loader: Loader, share: float, stream: int) -> Array:
+    """The positions of a random sample, which follows from the rows' ordinals alone."""
+    each = (
+        part.start + np.flatnonzero(is_drawn(loader.ordinals[part], share, stream))
+        for part in slices(len(loader))
+    )
+    return np.concatenate([np.zeros(0, int), *each])
+
+
+def raw_outputs_at(
+    network: Network, loader: Loader, positions: Array
+) -> Iterator[tuple[Tensor, Batch]]:
+    size = batch_size(network)
+    plan = [positions[start : start + size] for start in range(0, len(positions), size)]
+    return _forward(network, map(Pending.made, loader.batches(plan) if plan else ()))
+
+
+def _forward(network: Network, batches: Iterable[Batch]) -> Iterator[tuple[Tensor, Batch]]:
+    for batch in batches:
         with torch.no_grad():
             raw = network.forward(batch.inputs, training=False)
         yield raw, batch

@@ -121,7 +121,7 @@ class Scorer:
         size = max(
             16, _OUTPUTS_AT_ONCE // max(self.task.width, windowing.lookback if windowing else 0)
         )
-        return (chunk.slice(start, start + size) for start in range(0, len(chunk), size))
+        return chunk.pieces(size)
 
     def evaluate(self, data: Records) -> Metrics:
         return self.measure(data).result()

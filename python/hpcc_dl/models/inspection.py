@@ -13,8 +13,7 @@ def inspect(model: Model) -> dict[str, Any]:
     """What the release that made a model did not record is None, or empty."""
     task, provenance = task_of(model), model.provenance
     threshold = of_task(task)["threshold"]
-    features = [feature for member in model.members for feature in member.preprocessing.features]
-    roles = dict(pair for feature in features for pair in _roles(feature, feature.name))
+    roles = dict(pair for feature in model.features for pair in _roles(feature, feature.name))
     roles |= {field.name: "target" for field in task.fields} | provenance.other_roles
     roles |= {task.exposure.name: "exposure"} if task.exposure else {}
     # These were settled after the others. An imported or combined model had no training of its own.

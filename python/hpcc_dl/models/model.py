@@ -25,6 +25,7 @@ import safetensors.numpy
 
 from hpcc_dl import __version__, bounded
 from hpcc_dl.errors import ModelError, check_format
+from hpcc_dl.preprocessing.features import Feature
 from hpcc_dl.preprocessing.pipeline import Preprocessing
 from hpcc_dl.records.columns import Array
 
@@ -98,6 +99,11 @@ class Model:
         if len(self.members) != 1:
             raise ModelError(f"Expected a model of one network, received {len(self.members)}.")
         return self.members[0]
+
+    @property
+    def features(self) -> list[Feature]:
+        """Those of every member, so an ensemble may have several for one field."""
+        return [feature for member in self.members for feature in member.preprocessing.features]
 
     @property
     def carries_code(self) -> bool:

@@ -23,6 +23,11 @@ def random_keys(ordinals: Array, seed: int, epoch: int = 0) -> Array:
     return np.asarray(mixed ^ (mixed >> np.uint64(31)))
 
 
+def is_drawn(ordinals: Array, share: float, stream: int = 0) -> Array:
+    """Which rows are in a random sample of that share. Each `stream` draws another."""
+    return np.asarray(random_keys(ordinals, seed=0, epoch=stream) / 2.0**64 <= share)
+
+
 def text_keys(labels: pa.Array, seed: int) -> Array:
     """A random 64-bit number for each string or DATA, which depends on nothing else."""
     content, lengths = elements(labels.cast(pa.binary()))

@@ -32,6 +32,9 @@ class Chunk:
             return self
         return Chunk(self.ordinals[start:end], self.columns[start:end])
 
+    def pieces(self, size: int) -> Iterator["Chunk"]:
+        return (self.slice(start, start + size) for start in range(0, len(self), size))
+
     def take(self, rows: Array) -> "Chunk":
         return Chunk(self.ordinals[rows], self.columns.take(rows))
 

@@ -89,7 +89,7 @@ def _curves(curve: Curve, deciles: charts.Table, unit: Unit | None) -> dict[str,
 def _of_some_rows(model: Model, scorer: Scorer, found: Findings) -> dict[str, Any]:
     """Of the sample, and of the worst."""
     task, sample, worst = scorer.task, found.sample.rows, found.worst.rows
-    features = {f.name: f for member in model.members for f in member.preprocessing.features}
+    features = {feature.name: feature for feature in model.features}
     parts: dict[str, Any] = {"sampled": len(sample)}
     fields = list(features)
     if len(fields) > 1:

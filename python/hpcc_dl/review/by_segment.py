@@ -118,9 +118,8 @@ class BySegment:
 
 def _field(model: Model, options: SegmentOptions, selection: Selection, chunk: Chunk) -> Field:
     schema = chunk.columns.schema
-    features = [own for member in model.members for own in member.preprocessing.features]
     name = one_field("by", options.by, schema.names)
-    (field,) = Field.each([name], schema, selection, features)
+    (field,) = Field.each([name], schema, selection, model.features)
     if field.roles == ["date", "number"] and not pa.types.is_floating(schema.field(name).type):
         return replace(field, roles=[*field.roles, "category"])  # if a float cannot hold its digits
     return field

@@ -157,7 +157,7 @@ def _difference(name: str, champion: Array, challenger: Array) -> dict[str, Any]
 
 def _own_options(options: EvaluateOptions, models: Sequence[Model]) -> Iterator[EvaluateOptions]:
     """Each model's. A field that may be unseen need be known to only one of them."""
-    known = [[f.name for own in m.members for f in own.preprocessing.features] for m in models]
+    known = [[feature.name for feature in model.features] for model in models]
     if "*" in (wanted := items(options.allow_unseen)):
         yield from (options for _ in models)
         return

@@ -155,7 +155,7 @@ def pieces(preprocessing: Preprocessing, chunk: Chunk) -> Iterator[Chunk]:
     """So few rows at a time that they are small once decoded, and so are their outputs."""
     widths = [math.prod(feed.shape) for feed in preprocessing.feeds.values()]
     size = max(16, _VALUES_AT_ONCE // max(preprocessing.task.width, *widths))
-    return (chunk.slice(start, start + size) for start in range(0, len(chunk), size))
+    return chunk.pieces(size)
 
 
 def _pick(ordinals: Array, lengths: Array) -> Array:

@@ -9,18 +9,16 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
-import torch
 
 from hpcc_dl.communicator import SINGLE_PROCESS, Communicator
 from hpcc_dl.data import pooling, prefetch, samples
-from hpcc_dl.data.loader import Loader, Pending
+from hpcc_dl.data.loader import Loader
 from hpcc_dl.data.splitting import Rule
-from hpcc_dl.data.streaming import slices
 from hpcc_dl.inference import predict
 from hpcc_dl.inference.objective import Objective
 from hpcc_dl.networks.interface import Network
 from hpcc_dl.preprocessing.pipeline import Preprocessing
-from hpcc_dl.preprocessing.splits import random_keys
+from hpcc_dl.preprocessing.splits import is_drawn
 from hpcc_dl.records import spool
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.source import Chunk
@@ -52,7 +50,7 @@ class Summariser:
         if given:
             rows, room = _extent(given[0], comm)
             share = min(_HELD_OUT_ROWS, room) / max(1, rows)
-            self._given = _kept(given[0], lambda chunk: _is_drawn(chunk.ordinals, share))
+            self._given = _kept(given[0], lambda chunk: is_drawn(chunk.ordinals, share, _STREAM))
         self._fitted: Readings = {}
         self._validated: Readings = {}
 
@@ -94,11 +92,11 @@ class Summariser:
         return list(map(asdict, found))
 
     def _is_sampled(self, chunk: Chunk) -> Array:
-        return _is_drawn(chunk.ordinals, self._share)
+        return is_drawn(chunk.ordinals, self._share, _STREAM)
 
     def _is_sampled_held_out(self, chunk: Chunk) -> Array:
         return np.asarray(
-            _is_drawn(chunk.ordinals, self._held_out_share) & self._is_held_out(chunk)
+            is_drawn(chunk.ordinals, self._held_out_share, _STREAM) & self._is_held_out(chunk)
         )
 
     def _of_predictions(self) -> Iterator[Histogram]:
@@ -132,14 +130,9 @@ def _of_fields(preprocessing: Preprocessing, rows: Chunk, *sides: Chunk) -> Iter
 def _predicted(
     network: Network, objective: Objective, loader: Loader, share: float
 ) -> Iterator[Reading]:
-    drawn = (
-        np.flatnonzero(_is_drawn(loader.ordinals[s], share)) + s.start for s in slices(len(loader))
-    )
-    positions, size = np.concatenate([np.zeros(0, int), *drawn]), predict.batch_size(network)
-    plan = [positions[start : start + size] for start in range(0, len(positions), size)]
-    for batch in map(Pending.made, loader.batches(plan) if plan else ()):
-        with torch.no_grad():
-            scored = objective.scored(network.forward(batch.inputs, training=False), batch)
+    positions = predict.drawn(loader, share, _STREAM)
+    for raw, batch in predict.raw_outputs_at(network, loader, positions):
+        scored = objective.scored(raw, batch)
         yield from readings.of_predictions(objective.task, prefetch.collected([[scored]])[0])
 
 
@@ -153,10 +146,6 @@ def _extent(chunks: list[Chunk], comm: Communicator) -> tuple[int, int]:
 def _kept(chunks: list[Chunk], rule: Rule) -> list[Chunk]:
     parts = (chunk.take(np.flatnonzero(rule(chunk))) for chunk in spool.skimmed(chunks))
     return pooling.reduced(filter(len, parts), lambda rows: rows, SINGLE_PROCESS)
-
-
-def _is_drawn(ordinals: Array, share: float) -> Array:
-    return np.asarray(random_keys(ordinals, seed=0, epoch=_STREAM) <= share * 2.0**64)
 
 
 def _joined(parts: Iterable[Reading]) -> Readings:
