@@ -5,7 +5,7 @@ minutes, and nothing that ECL can call tells of it, so Dali is asked.
 """
 
 import time
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 
 from hpcc_dl.embed import dali
@@ -27,8 +27,8 @@ class AbortWatch:
         self._asked = time.monotonic()
 
 
-@cache
-def _question() -> list[str]:
+@lru_cache(maxsize=1)
+def _question() -> "list[str]":
     program = Path("/proc/self/exe").resolve()
     words = Path("/proc/self/cmdline").read_text(errors="replace").split("\0")
     flags = {name: value for name, _, value in (word.partition("=") for word in words)}

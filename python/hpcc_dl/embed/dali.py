@@ -3,6 +3,7 @@
 import subprocess
 from contextlib import suppress
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 
 _ANSWER_SECONDS = 4.0
 
@@ -12,7 +13,7 @@ def ask(server: str, *question: str) -> str:
     command = [str(Path("/proc/self/exe").resolve().with_name("daliadmin")), f"server={server}"]
     with suppress(OSError, subprocess.TimeoutExpired):
         answer = subprocess.run(
-            [*command, *question], capture_output=True, timeout=_ANSWER_SECONDS, check=False
+            [*command, *question], stdout=PIPE, stderr=DEVNULL, timeout=_ANSWER_SECONDS, check=False
         )
         return answer.stdout.decode(errors="replace")
     return ""

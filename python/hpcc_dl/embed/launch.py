@@ -32,13 +32,14 @@ def connect() -> socket.socket:
         address = short_path / name
         with suppress(FileNotFoundError, ConnectionRefusedError):
             return _connection(address)
-        address.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            address.unlink()
         _start(python, address, folder / name)
         return _connection(address)
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[Path]:
+def locked(folder: Path) -> "Iterator[Path]":
     """Keeps starting and stopping apart. Gives a path to the folder that a socket's name fits."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
@@ -78,8 +79,9 @@ def _start(python: str, address: Path, path: Path) -> None:
         started = subprocess.run(
             [python, "-I", "-m", "hpcc_dl.worker", str(listener.fileno()), str(path)],
             stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            errors="replace",
             pass_fds=[listener.fileno()],
             cwd="/",
             check=False,
