@@ -1,4 +1,4 @@
-// Learns to classify pictures. First spray each class's folder, as docs/data.md shows.
+// Learns to classify pictures. First spray each class's folder, as docs/pictures.md shows.
 IMPORT model, Datasets FROM DeepLearning.ECL;
 
 INTEGER epochs := 30 : STORED('epochs');

@@ -96,8 +96,22 @@ def test_the_manual_names_every_command_and_flag():
     assert [flag for flag in flags if not is_named(flag)] == []
 
 
-def test_only_pages_whose_commands_a_test_runs_show_a_console():
-    # They are run by cli/test_review.py, cli/test_jobs.py and exchange/test_import.py.
-    shown = [name for name, text in PAGES.items() if "```console" in text]
+def test_every_file_that_the_architecture_names_exists():
+    named = re.findall(r"`([\w/]+(?:\.py|\.ecl|/))`", PAGES["docs/architecture.md"])
+    folders = (CHECKOUT / folder for folder in ("ECL", "docs", "python", "tests"))
+    paths = [str(path) for folder in folders for path in (folder, *folder.rglob("*"))]
 
-    assert shown == ["docs/evaluating.md", "docs/reference.md", "docs/serving.md"]
+    def exists(name):
+        return any(path.endswith("/" + name.rstrip("/")) for path in paths)
+
+    assert len(named) > 50
+    assert [name for name in named if not exists(name)] == []
+
+
+def test_only_pages_whose_commands_a_test_runs_show_a_console():
+    tests = (file.read_text() for file in (CHECKOUT / "tests").glob("*/**/test_*.py"))
+    runners = "".join(text for text in tests if r"^\$ hpcc-dl " in text)
+    shown = [Path(name).name for name, text in PAGES.items() if "```console" in text]
+
+    assert shown
+    assert [name for name in shown if not re.search(rf'["/]{name}"', runners)] == []

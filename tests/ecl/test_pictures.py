@@ -13,7 +13,7 @@ def test_the_example_sorts_sprayed_pictures(site):
     folder = fill_folder(site.cluster.drop_zone / "pictures", 60)
     for number in range(0, 60, 4):
         (folder / f"rocket/{number:03}.png").write_bytes(b"<html>Not found</html>")
-    spray = re.search(r"```sh\n(.*?)```", (CHECKOUT / "docs/data.md").read_text(), re.S)[1]
+    spray = re.search(r"```sh\n(.*?)```", (CHECKOUT / "docs/pictures.md").read_text(), re.S)[1]
     site.cluster.run("sh", "-c", spray, cwd=site.cluster.drop_zone)
     listing = ("dfuplus", "action=list", "server=127.0.0.1", "name=pictures::*")
     wait_for(lambda: all(name in site.check(*listing) for name in CLASSES), "the spray", 60)
