@@ -70,3 +70,11 @@ def real_data():
     if "HPCC_DL_TEST_DATA" not in os.environ:
         pytest.skip("HPCC_DL_TEST_DATA does not name a folder of the real data sets")
     return Path(os.environ["HPCC_DL_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def old_pythons():
+    """A folder of Python's installations, each named by its version, as .ci/run makes them."""
+    if "HPCC_DL_TEST_PYTHONS" not in os.environ:
+        pytest.skip("HPCC_DL_TEST_PYTHONS does not name a folder of Python 3.6, 3.8 and 3.10")
+    return Path(os.environ["HPCC_DL_TEST_PYTHONS"])

@@ -1,7 +1,7 @@
 """Errors whose message is written for the user, and is shown without a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from typing import Iterable, Type
 
 _MOST_NAMES_LISTED, _LONGEST_NAME, _LONGEST_LINE = 20, 200, 2_000
 
@@ -35,7 +35,7 @@ class WorkerError(DeepLearningError):
 
 
 def check_format(
-    what: str, found: object, latest: int, error: type[DeepLearningError] = ModelError
+    what: str, found: object, latest: int, error: Type[DeepLearningError] = ModelError
 ) -> None:
     """Refuses something stored in a later format than this runtime knows."""
     if found not in range(1, latest + 1):

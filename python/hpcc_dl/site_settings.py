@@ -3,6 +3,7 @@
 import os
 import re
 from pathlib import Path
+from typing import Dict, Tuple
 
 from hpcc_dl.errors import OptionError, unknown
 
@@ -24,7 +25,7 @@ def apply() -> None:
         os.environ.setdefault(name, value)
 
 
-def read() -> dict[str, str]:
+def read() -> Dict[str, str]:
     try:
         text = FILE.read_text(encoding="utf-8-sig")
     except FileNotFoundError:
@@ -51,8 +52,9 @@ def stamp() -> int:
         return 0
 
 
-def _setting(line: str, place: str) -> tuple[str, str]:
-    if "\0" in line or not (found := _LINE.fullmatch(line)):
+def _setting(line: str, place: str) -> Tuple[str, str]:
+    found = _LINE.fullmatch(line)
+    if "\0" in line or not found:
         raise OptionError(f"{place}: expected NAME=value, received {line!r}.")
     name, value = found[1], found[2] or found[3] or found[4] or ""
     if name.upper().startswith("HPCC_DL_"):

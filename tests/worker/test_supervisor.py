@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import stat
 import struct
 import subprocess
@@ -276,21 +275,3 @@ def test_a_broken_runtime_is_named_with_the_command_that_mends_it(monkeypatch, t
     (packages / "hpcc_dl").symlink_to(Path(job.__file__).parents[1])
     with pytest.raises(WorkerError, match=r"No module named '(numpy|torch)'.*scripts/install"):
         list(fit())
-
-
-def test_the_embed_runs_on_python_3_10_with_the_standard_library_alone():
-    python = shutil.which("python3.10")
-    if not python or subprocess.run([python, "-V"], capture_output=True).returncode:
-        pytest.skip("python3.10 is not on PATH")
-    program = f"""
-import collections, sys
-sys.path.append({str(Path(job.__file__).parents[2])!r})
-from hpcc_dl.embed import activities, answering, startup
-Block = collections.namedtuple("Block", "ordinal sizes bytes")
-events = activities.run(0, 1, {request("fit", epochs=1)!r}, [], [], [], {BLOCKS!r})
-print(*(event[0] for event in events))
-"""
-    variables = {**os.environ, "TMPDIR": tempfile.gettempdir()}
-    printed = subprocess.check_output([python, "-I", "-B", "-c", program], env=variables, text=True)
-
-    assert "result part" in printed

@@ -3,9 +3,8 @@
 import socket
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import Any
+from typing import Any, Deque, Dict, Iterable, Iterator, List, Tuple
 
 from hpcc_dl.embed import wire
 from hpcc_dl.embed.inputs import checked, pushed
@@ -13,15 +12,15 @@ from hpcc_dl.embed.job import TICK_SECONDS, Job
 from hpcc_dl.embed.wire import Kind
 from hpcc_dl.errors import WorkerError
 
-Event = tuple[str, int, str, bytearray]
+Event = Tuple[str, int, str, bytearray]
 
 _NO_EVENT: Event = ("tick", 0, "", bytearray())
 # Bound and not listening, these keep the latest jobs' ports from being given to anything else.
-_reserved: deque[socket.socket] = deque()
+_reserved: Deque[socket.socket] = deque()
 _MOST_RESERVED = 32
 
 
-def meeting(rank: int, size: int, host: str) -> list[tuple[str, int]]:
+def meeting(rank: int, size: int, host: str) -> List[Tuple[str, int]]:
     """The rendezvous address. Bundles call this before any version check, so its name is fixed."""
     if rank or size == 1:
         return []
@@ -47,7 +46,7 @@ def run(
     if rank >= size:
         # The inputs are empty here, but the others get their rows only while all are read.
         return pushed(chain(address, model, validation, data), lambda _: ())
-    job = _Gathered(checked(request) | {"rank": rank}, rank, size)
+    job = _Gathered(dict(checked(request), rank=rank), rank, size)
     return chain(
         pushed(address, job.take_address),
         job.start(),
@@ -61,7 +60,7 @@ def run(
 class _Gathered:
     """A job that answers once it has all its inputs."""
 
-    def __init__(self, request: dict[str, Any], rank: int, size: int) -> None:
+    def __init__(self, request: Dict[str, Any], rank: int, size: int) -> None:
         self._request, self._rank, self._size = request, rank, size
         self._job, self._ticked = Job(request), time.monotonic()
 
@@ -88,7 +87,10 @@ class _Gathered:
 
     def events(self) -> Iterator[Event]:
         try:
-            while (frame := (yield from self._job.receive(_NO_EVENT))).kind != Kind.END:
+            while True:
+                frame = yield from self._job.receive(_NO_EVENT)
+                if frame.kind == Kind.END:
+                    break
                 if frame.kind == Kind.PART:
                     number, content = wire.read_part(frame.payload)
                     yield "part", number, "", bytearray(content)

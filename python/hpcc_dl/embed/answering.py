@@ -3,9 +3,8 @@
 import json
 import math
 from array import array
-from collections.abc import Generator, Iterable, Iterator
 from itertools import chain, islice
-from typing import Any
+from typing import Any, Dict, Generator, Iterable, Iterator, List, Tuple
 
 from hpcc_dl.embed import served
 from hpcc_dl.embed.inputs import checked, pushed
@@ -14,7 +13,7 @@ from hpcc_dl.embed.served import VERSION_BYTES
 from hpcc_dl.embed.wire import Kind
 from hpcc_dl.errors import OptionError
 
-Answer = tuple[int, str, float, float, list[float], str, str]
+Answer = Tuple[int, str, float, float, List[float], str, str]
 
 _NO_ANSWER: Answer = (0, "", 0.0, 0.0, [], "", "")
 # A group is bounded by its own bytes, by its rows, and by the bytes of its answers.
@@ -35,15 +34,15 @@ class _Scoring:
 
     _job: Job
 
-    def __init__(self, request: dict[str, Any]) -> None:
+    def __init__(self, request: Dict[str, Any]) -> None:
         self._request, options = request, request["options"]
         self._seconds = options.pop("seconds", None)
         self._is_published = bool(options.pop("published", False))
         if self._seconds is not None and not 0 < self._seconds < math.inf:
             raise OptionError(f"seconds: expected a number above 0, received {self._seconds}.")
-        self._parts: list[Any] = []
+        self._parts: List[Any] = []
         self._is_loaded = False
-        self._group: list[Any] = []
+        self._group: List[Any] = []
         self._group_bytes = 0
         self._most_rows = 1  # until the first answers show their size
         self._first = 0  # the ordinal of the group's first row; 0 while it has none
@@ -93,7 +92,7 @@ class _Scoring:
             "allows_code": any(row.part == 0 for row in self._parts),
             "is_published": self._is_published,
         }
-        self._job = Job(self._request | claim, self._seconds)
+        self._job = Job({**self._request, **claim}, self._seconds)
         yield from self._job.start(_NO_ANSWER)
         self._is_loaded = json.loads((yield from self._job.receive(_NO_ANSWER)).payload)[
             "is_loaded"
@@ -140,7 +139,7 @@ class _Scoring:
         return answers
 
 
-def _answers(first: int, words: dict[str, Any], numbers: bytes) -> Iterator[Answer]:
+def _answers(first: int, words: Dict[str, Any], numbers: bytes) -> Iterator[Answer]:
     predictions, problems = words["predictions"], dict(words["problems"])
     details = words["details"] or [""] * len(predictions)
     values = array("d", numbers)

@@ -6,9 +6,8 @@ interpreter and takes Thor down. So `map` and `chain`, which are C, pull each ro
 """
 
 import json
-from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from typing import Any
+from typing import Any, Callable, Dict, Iterable, Iterator
 
 from hpcc_dl import __version__
 from hpcc_dl.embed.job import Tick
@@ -20,8 +19,8 @@ def pushed(rows: Iterable[Any], take: Callable[[Any], Iterable[Tick]]) -> Iterat
     return chain.from_iterable(map(take, rows))
 
 
-def checked(text: str) -> dict[str, Any]:
-    request: dict[str, Any] = json.loads(text)
+def checked(text: str) -> Dict[str, Any]:
+    request: Dict[str, Any] = json.loads(text)
     if request["version"] != __version__:
         raise WorkerError(
             f"The DeepLearning bundle is version {request['version']}, and its runtime on this "

@@ -6,9 +6,8 @@ import socket
 import struct
 import time
 import weakref
-from collections.abc import Generator, Iterator
 from contextlib import suppress
-from typing import Any, NoReturn, TypeVar
+from typing import Any, Dict, Generator, Iterator, NoReturn, Optional, TypeVar
 
 from hpcc_dl import __version__
 from hpcc_dl.embed import launch, wire
@@ -29,7 +28,7 @@ class Job:
     The platform notices an abort only between rows, so every wait yields `tick` each second.
     """
 
-    def __init__(self, request: dict[str, Any], seconds: float | None = None) -> None:
+    def __init__(self, request: Dict[str, Any], seconds: Optional[float] = None) -> None:
         """The job fails after `seconds`."""
         self._request, self._abort, self._seconds = request, AbortWatch(), seconds
         self._deadline = time.monotonic() + (seconds or math.inf)
@@ -43,9 +42,10 @@ class Job:
                 limit = struct.pack("ll", math.ceil(seconds), 0)
                 self._line.setsockopt(socket.SOL_SOCKET, option, limit)
         hello = {name: request.get(name) for name in ("job", "model", "is_published")}
-        text = json.dumps(hello | {"version": __version__}).encode()
+        text = json.dumps(dict(hello, version=__version__)).encode()
         with theirs:
-            socket.send_fds(self._control, [wire.encode(Kind.HELLO, text)], [theirs.fileno()])
+            passed = (socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", theirs.fileno()))
+            self._control.sendmsg([wire.encode(Kind.HELLO, text)], [passed])
 
     def start(self, tick: Tick) -> Iterator[Tick]:
         yield from self._waiting(self._control, tick)
@@ -83,8 +83,9 @@ class Job:
         wire.readable([self._control.fileno()], _LEAVING_SECONDS)
 
     def _waiting(self, connection: socket.socket, tick: Tick) -> Iterator[Tick]:
-        while (left := self._deadline - time.monotonic()) > 0:
+        while time.monotonic() < self._deadline:
             self._abort.check()
+            left = max(0.0, self._deadline - time.monotonic())
             if wire.readable([connection.fileno()], min(TICK_SECONDS, left)):
                 return
             yield tick

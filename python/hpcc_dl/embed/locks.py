@@ -6,8 +6,7 @@ again for ever. So a save ends its transaction only once nothing else has its fi
 
 import re
 import time
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple, NoReturn
+from typing import Iterator, List, NamedTuple, NoReturn, Sequence, Set, Tuple
 
 from hpcc_dl.embed import dali, served
 from hpcc_dl.errors import ModelError
@@ -27,11 +26,12 @@ class _Lock(NamedTuple):
     def file(self) -> str:
         is_file = re.match(r'/?Files/.*File\[@name="[^"]*"\]/?$', self.path)
         parts = re.findall(r'\[@name="([^"]*)"\]', self.path) if is_file else []
-        return "::".join(parts).removeprefix(".::")  # the scope of a name that has none
+        return re.sub(r"^\.::", "", "::".join(parts))  # the scope of a name that has none
 
     @property
     def workunit(self) -> str:
-        return found[1] if (found := re.match(r"/?WorkUnits/(W[\w-]+)/?$", self.path)) else ""
+        found = re.match(r"/?WorkUnits/(W[\w-]+)/?$", self.path)
+        return found[1] if found else ""
 
 
 def await_turn(server: str, workunit: str, queue: str, file: str) -> None:
@@ -41,7 +41,8 @@ def await_turn(server: str, workunit: str, queue: str, file: str) -> None:
         queued = sorted(lock for lock in locks if lock.file == queue)  # the latest first
         place = place or next((lock.connection for lock in queued if lock.process in own), "")
         ours = [lock for lock in queued if lock.connection == place]
-        if not (ahead := [lock for lock in queued if ours and lock > ours[0]]):
+        ahead = [lock for lock in queued if ours and lock > ours[0]]
+        if not ahead:
             return
     if ahead:
         _refuse(server, queue.rpartition("::")[0], ahead, locks, file)
@@ -49,7 +50,7 @@ def await_turn(server: str, workunit: str, queue: str, file: str) -> None:
 
 def await_readers(server: str, workunit: str, names: Sequence[str], file: str) -> None:
     """Waits until only this workunit's transaction has these files open."""
-    others: list[_Lock] = []
+    others: List[_Lock] = []
     for locks, own in _watched(server, workunit):
         others = []
         for name in filter(None, names):
@@ -62,13 +63,14 @@ def await_readers(server: str, workunit: str, names: Sequence[str], file: str) -
         _refuse(server, others[0].file, others, locks, file)
 
 
-def _watched(server: str, workunit: str) -> Iterator[tuple[list[_Lock], set[str]]]:
+def _watched(server: str, workunit: str) -> Iterator[Tuple[List[_Lock], Set[str]]]:
     """Dali's locks, and the workunit's own processes. It gives nothing where Dali does not tell."""
     deadline, has_told = time.monotonic() + _PATIENCE_SECONDS, False
     while time.monotonic() < deadline:
         lines = _LINE.findall(dali.ask(server, "dalilocks"))
         locks = [_Lock(int(age), number, process, path) for process, number, age, path in lines]
-        if own := {lock.process for lock in locks if lock.workunit == workunit}:
+        own = {lock.process for lock in locks if lock.workunit == workunit}
+        if own:
             has_told = True
             yield locks, own
         elif not has_told:
@@ -76,9 +78,10 @@ def _watched(server: str, workunit: str) -> Iterator[tuple[list[_Lock], set[str]
         time.sleep(0.05)
 
 
-def _refuse(server: str, name: str, held: list[_Lock], locks: list[_Lock], file: str) -> NoReturn:
+def _refuse(server: str, name: str, held: List[_Lock], locks: List[_Lock], file: str) -> NoReturn:
     def holder(process: str) -> str:
-        if workunits := sorted({lock.workunit for lock in locks if lock.process == process} - {""}):
+        workunits = sorted({lock.workunit for lock in locks if lock.process == process} - {""})
+        if workunits:
             return f"workunit {' or '.join(workunits)}"
         node, _, port = process.rpartition(":")
         path = f'/Status/Servers/Server[@node="{node}"][@mpport="{port}"]/@name'

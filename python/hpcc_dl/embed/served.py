@@ -9,10 +9,8 @@ of the clock, and a save commits in the middle of one.
 
 import hashlib
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, Dict, Sequence
 
 from hpcc_dl.errors import ModelError
 
@@ -21,18 +19,16 @@ VERSION_BYTES = 64
 _UNUSED_SECONDS = 900.0
 
 
-@dataclass
 class _Kept:
-    parts: Sequence[Any]
-    overview: str
-    last_used: float
+    def __init__(self, parts: Sequence[Any], overview: str) -> None:
+        self.parts, self.overview, self.last_used = parts, overview, time.monotonic()
 
 
-_kept: dict[bytes, _Kept] = {}  # by version
+_kept: Dict[bytes, _Kept] = {}  # by version
 
 
 @lru_cache(maxsize=1)
-def _seen_in(second: int) -> dict[str, bytes]:
+def _seen_in(second: int) -> Dict[str, bytes]:
     """Versions, by query and name. Earlier seconds are forgotten."""
     return {}
 
@@ -55,8 +51,8 @@ def is_between_looks() -> bool:
 
 def overview(version: bytes) -> str:
     """The JSON of a trainedModel, or '' if that model is not here."""
-    now = time.monotonic()
-    if found := _kept.get(bytes(version)):
+    now, found = time.monotonic(), _kept.get(bytes(version))
+    if found:
         found.last_used = now
     for other, kept in _kept.copy().items():
         if now - kept.last_used > _UNUSED_SECONDS:
@@ -65,7 +61,8 @@ def overview(version: bytes) -> str:
 
 
 def parts(version: bytes) -> Sequence[Any]:
-    return found.parts if (found := _kept.get(version)) else ()
+    found = _kept.get(version)
+    return found.parts if found else ()
 
 
 def keep(version: bytes, rows: Sequence[Any], text: str) -> None:
@@ -74,4 +71,4 @@ def keep(version: bytes, rows: Sequence[Any], text: str) -> None:
     content = memoryview(b"".join(row.bytes for row in own))[:-VERSION_BYTES]
     if hashlib.sha256(content).hexdigest().encode() != version:
         raise ModelError("The model has been truncated or altered: it does not match its checksum.")
-    _kept[version] = _Kept(own, text, time.monotonic())
+    _kept[version] = _Kept(own, text)

@@ -3,23 +3,23 @@
 import importlib.util
 import os
 import sys
-from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
+from typing import Optional, Sequence, Tuple
 
 
-def activate(python: str, packages: str, version: tuple[int, int]) -> None:
+def activate(python: bytes, packages: bytes, version: Tuple[int, int]) -> None:
     """The arguments describe the runtime's own Python."""
     if b"py3embed" not in Path("/proc/self/maps").read_bytes():
         return  # some other program that embeds this Python
-    os.environ["HPCC_DL_PYTHON"] = python
+    os.environb[b"HPCC_DL_PYTHON"] = python
     package = Path(__file__).parents[1] / "__init__.py"
     spec = importlib.util.spec_from_file_location("hpcc_dl", package)
     if spec and spec.loader:
         sys.modules["hpcc_dl"] = module = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
     if sys.version_info[:2] == version:
-        sys.meta_path.append(LastResort(packages))
+        sys.meta_path.append(LastResort(os.fsdecode(packages)))
 
 
 class LastResort:
@@ -32,8 +32,8 @@ class LastResort:
         self._packages = packages
 
     def find_spec(
-        self, name: str, path: Sequence[str] | None, _: object = None
-    ) -> ModuleSpec | None:
+        self, name: str, path: Optional[Sequence[str]], _: object = None
+    ) -> Optional[ModuleSpec]:
         spec = None if path else PathFinder.find_spec(name, [self._packages])
         if spec and self._packages not in sys.path:
             if PathFinder.find_spec("keras") is None:

@@ -8,8 +8,7 @@ import enum
 import select
 import socket
 import struct
-from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Iterable, List, NamedTuple, Tuple
 
 from hpcc_dl.errors import WorkerError
 
@@ -63,27 +62,27 @@ def decode(whole: bytes) -> Frame:
     return Frame(kind, whole[_HEADER.size :][:length])
 
 
-def part(number: int, content: bytes) -> tuple[bytes, ...]:
+def part(number: int, content: bytes) -> Tuple[bytes, ...]:
     return _PART.pack(number), content
 
 
-def read_part(payload: bytes) -> tuple[int, bytes]:
+def read_part(payload: bytes) -> Tuple[int, bytes]:
     _check_length(payload, _PART.size)
     return _PART.unpack_from(payload)[0], payload[_PART.size :]
 
 
-def block(ordinal: int, sizes: bytes, rows: bytes) -> tuple[bytes, ...]:
+def block(ordinal: int, sizes: bytes, rows: bytes) -> Tuple[bytes, ...]:
     return _BLOCK.pack(ordinal, len(sizes)), sizes, rows
 
 
-def read_block(payload: bytes) -> tuple[int, bytes, bytes]:
+def read_block(payload: bytes) -> Tuple[int, bytes, bytes]:
     _check_length(payload, _BLOCK.size)
     ordinal, length = _BLOCK.unpack_from(payload)
     _check_length(payload, _BLOCK.size + length)
     return ordinal, payload[_BLOCK.size : _BLOCK.size + length], payload[_BLOCK.size + length :]
 
 
-def readable(descriptors: Iterable[int], seconds: float) -> list[int]:
+def readable(descriptors: Iterable[int], seconds: float) -> List[int]:
     """Waits until some have something to read."""
     poller = select.poll()  # Thor has more files open than select() can number
     for descriptor in descriptors:
@@ -91,7 +90,7 @@ def readable(descriptors: Iterable[int], seconds: float) -> list[int]:
     return [descriptor for descriptor, _ in poller.poll(1000 * seconds)]
 
 
-def _header(start: bytes) -> tuple[Kind, int]:
+def _header(start: bytes) -> Tuple[Kind, int]:
     _check_length(start, _HEADER.size)
     kind, length = _HEADER.unpack_from(start)
     try:

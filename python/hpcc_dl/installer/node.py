@@ -184,5 +184,5 @@ def _check_reach(user: User, python: str, prefix: Path) -> None:
 def _unlink(receipt: Receipt, prefix: Prefix) -> None:
     """Unless another installation has since taken the link over."""
     link = Path(receipt.link)
-    if link.exists() and ascii(f"{prefix.releases}/")[:-1] in link.read_text():
+    if link.exists() and ascii(os.fsencode(f"{prefix.releases}/"))[1:-1] in link.read_text():
         link.unlink()
