@@ -1,13 +1,13 @@
 import importlib.metadata
 import shutil
 import sys
-import sysconfig
 import zipfile
 from pathlib import Path
 
 import pytest
 
 from hpcc_dl.installer import checkout
+from lending import LENT_PACKAGES
 
 CONF = "[DEFAULT]\nuser=\n# additionalPlugins=python3\nadditionalPlugins={}\nmpStart=7101\n"
 
@@ -58,7 +58,7 @@ def wheels(tmp_path):
 def write_wheel(folder: Path, name, version):
     info = f"{name}-{version}.dist-info"
     with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
-        wheel.writestr(f"{name}.pth", sysconfig.get_path("purelib") + "\n")
+        wheel.writestr(f"{name}.pth", LENT_PACKAGES)
         metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
         wheel.writestr(f"{info}/METADATA", metadata)
         wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")

@@ -2,13 +2,13 @@
 
 import subprocess
 import sys
-import sysconfig
 import zipfile
 from pathlib import Path
 
 import pytest
 
 from hpcc_dl.models.model import from_bytes
+from lending import LENT_PACKAGES
 
 PYTHON = f"python{sys.version_info.major}.{sys.version_info.minor}"
 
@@ -50,7 +50,7 @@ def test_the_package_trains_from_another_folder(source, clone, tmp_path):
     environment, work = tmp_path / "environment", tmp_path / "work"
     run(sys.executable, "-m", "venv", "--without-pip", environment, cwd=tmp_path)
     lender = environment / "lib" / PYTHON / "site-packages/dependencies.pth"
-    lender.write_text(sysconfig.get_path("purelib"))
+    lender.write_text(LENT_PACKAGES)
     pip = [environment / "bin/python", "-m", "pip", "install", "--no-index", "--no-deps"]
     run(*pip, "--no-build-isolation", "--ignore-installed", source(clone), cwd=tmp_path)
     clone.rename(tmp_path / "gone")

@@ -8,13 +8,13 @@ import os
 import shutil
 import subprocess
 import sys
-import sysconfig
 import textwrap
 from pathlib import Path
 
 import pytest
 
 import hpcc_dl
+from lending import LENT_PACKAGES
 
 JOBS = """
 import collections, json, struct
@@ -49,7 +49,7 @@ def node(tmp_path_factory):
     runtime = folder / "modèles"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", runtime], check=True)
     (packages,) = runtime.glob("lib/*/site-packages")
-    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    (packages / "dependencies.pth").write_text(LENT_PACKAGES)
     shutil.copytree(Path(hpcc_dl.__file__).parent, packages / "hpcc_dl")
     link = ["-I", "-m", "hpcc_dl.embed.link", folder / "hpcc_dl.pth"]
     subprocess.run([runtime / "bin/python", *link], check=True)
@@ -80,7 +80,7 @@ def embedded(request, node, old_pythons):
         finished = subprocess.run(
             [plugin, "-B", "-c", program], env=variables, cwd="/", capture_output=True, text=True
         )
-        assert (finished.returncode, finished.stderr) == (0, "")
+        assert (finished.returncode, finished.stderr) == (0, ""), finished.stderr
         return finished.stdout.split()
 
     said = run("import sys; print('%d.%d' % sys.version_info[:2], sys.getfilesystemencoding())")
