@@ -73,7 +73,9 @@ def test_a_file_is_not_refused_for_what_drift_is_to_report(command, alarms):
     assert alarms(later.assign(joined="2031-01-01")) == []
     for field in ("bill", "plan", "joined"):
         assert alarms(later.assign(**{field: None})) == alarms(later.drop(columns=field)) == [field]
-    (line,) = (line for line in command("drift m new.csv").splitlines() if "joined" in line)
+    header, *lines = command("drift m new.csv").splitlines()
+    (line,) = (line for line in lines if "joined" in line)
+    assert header.split()[:4] == ["field", "drifted", "stability_index", "missing_share"]
     assert line.split()[:2] + line.split()[3:5] == ["joined", "YES", "100.0%", "(0.0%)"]
 
 

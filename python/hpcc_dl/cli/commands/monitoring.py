@@ -8,7 +8,7 @@ from hpcc_dl.cli import flags
 from hpcc_dl.cli.commands import jobs
 from hpcc_dl.config import EvaluateOptions
 
-_SHARES = {"missing": "missing", "unseen": "unseen", "out_of_range": "out of range"}
+_SHARES = ("missing_share", "unseen_share", "out_of_range_share")
 
 
 def register(commands: flags.Commands) -> None:
@@ -44,11 +44,12 @@ def _drift(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print(json.dumps(found))
         return
-    table = [["field", "drifted", "index", *(f"{t} (training)" for t in _SHARES.values()), "note"]]
+    shares = (f"{name} (training)" for name in _SHARES)
+    table = [["field", "drifted", "stability_index", *shares, "note"]]
     for row in [*found["fields"], found["prediction"]]:
         figures = ["-"] * (1 + len(_SHARES))
         if row["stability_index"] is not None:
-            pairs = ((row[f"{name}_share"], row[f"training_{name}_share"]) for name in _SHARES)
+            pairs = ((row[name], row[f"training_{name}"]) for name in _SHARES)
             figures = [f"{row['stability_index']:.3f}", *(f"{a:.1%} ({b:.1%})" for a, b in pairs)]
         table.append([row["field"], "YES" if row["drifted"] else "no", *figures, row["note"]])
     runs.print_table(table)
