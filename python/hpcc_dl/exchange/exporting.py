@@ -37,6 +37,11 @@ def export(model: Model, suffix: str) -> bytes:
             "A pretrained network for series cannot be exported. It is as its makers published it, "
             "so run it with their package."
         )
+    if member.preprocessing.pairing:
+        raise ModelError(
+            "A model of pairs cannot be exported, since no such file could compare the spellings "
+            "of its fields. Score with model.score, Roxie or hpcc-dl score."
+        )
     if member.framework == frameworks.TENSORFLOW:
         if member.carries_code and source.imports_tensorflow(member.network):
             raise ModelError("A network whose source uses TensorFlow cannot be exported.")

@@ -42,7 +42,7 @@ class Explained:
 class Explainer:
     def __init__(self, scorer: Scorer) -> None:
         read = [member.preprocessing for member in scorer.members]
-        names = {feature.name.lower(): feature.name for own in read for feature in own.features}
+        names = {name.lower(): name for own in read for name in own.fields}
         self.fields = list(names.values())
         if len(names) > _MOST_FIELDS:
             raise OptionError(
@@ -135,6 +135,8 @@ def _owners(preprocessing: Preprocessing, names: list[str]) -> dict[str, Array]:
             found[name] = np.repeat(fields, [f.encoder.feed.shape[0] for f in features])
         else:
             found[name] = fields.reshape([1] * len(preprocessing.feeds[name].shape))
+    for name, own in preprocessing.pairing.owners.items() if preprocessing.pairing else ():
+        found[name] = np.array([numbers[field.lower()] for field in own])
     return found
 
 
@@ -143,7 +145,8 @@ def _typical_row(preprocessing: Preprocessing) -> Encoded:
     row = Chunk.at(1, pa.record_batch({name: value for name, (_, value) in typical.items()}))
     retyped = [dataclasses.replace(f, kind=typical[f.name][0]) for f in preprocessing.features]
     reader = dataclasses.replace(preprocessing, features=retyped)
-    return reader.inputs(row, Problems(row.ordinals, keep=True))
+    inputs = reader.unpaired_inputs(row, Problems(row.ordinals, keep=True))
+    return inputs | (preprocessing.pairing.undecided if preprocessing.pairing else {})
 
 
 def _typical(feature: Feature) -> tuple[str, pa.Array]:

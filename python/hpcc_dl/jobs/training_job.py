@@ -205,6 +205,8 @@ class TrainingJob:
         if (preprocessing := model.member.preprocessing).windowing:
             # The rate falls all the way in the shorter run, and the intervals stay as widened.
             spec, options = spec.with_preprocessing(preprocessing), replace(options, epochs=kept)
+        elif preprocessing.pairing:  # with the threshold that the validation rows chose
+            spec = spec.with_preprocessing(preprocessing)
         training, validation = held.unsplit()
         again = trainer.train(
             replace(spec, options=options),

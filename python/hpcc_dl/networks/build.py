@@ -22,12 +22,13 @@ from hpcc_dl.tasks.base import Task
 _WIDE = 256  # input values
 
 
-def is_table(feeds: Mapping[str, Feed], task: Task) -> bool:
+def is_table(preprocessing: Preprocessing) -> bool:
     """Whether a user who names no network is to get the tabular one, and so needs bins."""
+    feeds, task = preprocessing.feeds, preprocessing.task
     kinds = {feed.kind for feed in feeds.values()}
     numbers = sum(feed.shape[0] for feed in feeds.values() if feed.kind == "numbers")
     has_fields = bool(kinds & {"numbers", "flags", "ids"}) and "array" not in kinds
-    return has_fields and numbers < _WIDE and bool(task.fields)
+    return has_fields and (numbers < _WIDE or bool(preprocessing.pairing)) and bool(task.fields)
 
 
 def choose(preprocessing: Preprocessing, rows: int, scale: Scale) -> Blueprint:

@@ -15,6 +15,7 @@ from hpcc_dl.networks.description import Blueprint
 from hpcc_dl.networks.interface import Network
 from hpcc_dl.networks.keras_network import KerasNetwork
 from hpcc_dl.networks.tensorflow.remote import TensorFlowNetwork
+from hpcc_dl.preprocessing.encoders.subwords import Subwords
 from hpcc_dl.preprocessing.pipeline import Preprocessing, Reader
 
 TENSORFLOW = "tensorflow"
@@ -33,6 +34,12 @@ def reader(blueprint: Blueprint) -> Reader | None:
             return _pretrained().reader(described)
         source.check(described)
     return None
+
+
+def tokenizer(blueprint: Blueprint) -> Subwords | None:
+    """That of a pretrained encoder, to read pairs with."""
+    described = blueprint.foreign or {}
+    return _pretrained().tokenizer(described) if described.get("type") == "pretrained" else None
 
 
 def start(

@@ -15,6 +15,7 @@ from hpcc_dl.preprocessing.coverage import Coverage
 from hpcc_dl.preprocessing.encoders.base import Feed, Seen, Tally, code_type
 from hpcc_dl.preprocessing.encoders.numbers import bin_edges
 from hpcc_dl.preprocessing.features import Feature, Wishes, members_of
+from hpcc_dl.preprocessing.pairs.pairing import NUMBERS, Pairing
 from hpcc_dl.preprocessing.series.windowing import FEED, Windowing
 from hpcc_dl.records.columns import NUMERIC, Array, as_floats, kind_of, notation_of
 from hpcc_dl.records.parallel import in_order
@@ -56,11 +57,20 @@ class Preprocessing:
     # The edges of the bins of each column of each feed of numbers, if the network has bins.
     edges: dict[str, list[list[float]]] | None = None
     windowing: Windowing | None = None  # in place of features, where each row is a whole series
+    pairing: Pairing | None = None  # compares the features that are two sides of one field
 
     @property
     def task(self) -> Task:
         (only,) = self.tasks
         return only
+
+    @cached_property
+    def fields(self) -> dict[str, list[str]]:
+        """What it learns from, each with its column, or with its two sides' in a pair."""
+        names, found = self.pairing.names if self.pairing else {}, dict[str, list[str]]()
+        for feature in self.features:
+            found.setdefault(names.get(feature.name, feature.name), []).append(feature.name)
+        return found
 
     @cached_property
     def reconstructed(self) -> list[str]:
@@ -78,9 +88,10 @@ class Preprocessing:
     def feeds_by_group(self) -> list[dict[str, Feed]]:
         if self.windowing:
             return [self.windowing.feeds]
-        edges = self.edges or {}
+        edges, paired = self.edges or {}, self.pairing.feeds if self.pairing else {}
         return [
             {name: _feed_of(pool, edges.get(name, [])) for name, pool in pools.items()}
+            | {n: dataclasses.replace(feed, edges=edges.get(n, [])) for n, feed in paired.items()}
             for pools in self.pools
         ]
 
@@ -92,6 +103,8 @@ class Preprocessing:
     @cached_property
     def pools(self) -> list[dict[str, list[Feature]]]:
         by_name = {feature.name: feature for feature in self.features}
+        if pairing := self.pairing:
+            return [_pooled([f for f in self.features if f.name not in pairing.names], "")]
         return [
             _pooled([by_name[name] for name in group], f"input{number}_")
             for number, group in enumerate(self.groups, 1)
@@ -99,7 +112,12 @@ class Preprocessing:
 
     def inputs(self, chunk: Chunk, problems: Problems) -> dict[str, Array]:
         self.task.check_answers_rows()
-        encoded, problems = {}, problems.of_files(chunk.file_names)
+        problems = problems.of_files(chunk.file_names)
+        paired = self.pairing.inputs(chunk, problems) if self.pairing else {}
+        return self.unpaired_inputs(chunk, problems) | paired
+
+    def unpaired_inputs(self, chunk: Chunk, problems: Problems) -> dict[str, Array]:
+        encoded = {}
         for name, features in self.features_by_feed.items():
             feed = self.feeds[name]
             parts = [feature.encode(chunk.column(feature.name), problems) for feature in features]
@@ -121,6 +139,8 @@ class Preprocessing:
             if self.feeds[name].kind == "numbers":
                 parts = (feature.encode(sample.column(feature.name), problems) for feature in pool)
                 edges[name] = [bin_edges(column) for part in parts for column in part.T]
+        if self.pairing:
+            edges[NUMBERS] = list(map(bin_edges, self.pairing.inputs(sample, problems)[NUMBERS].T))
         return dataclasses.replace(self, edges=edges)
 
     def unknown_rows(self, chunk: Chunk, inputs: dict[str, Array], has_defaults: bool) -> Array:
@@ -147,6 +167,7 @@ class Preprocessing:
     def to_json(self) -> dict[str, Any]:
         stored = dataclasses.asdict(self)
         (target,) = stored.pop("tasks")
+        stored["pairing"] = self.pairing and self.pairing.to_json()
         return {"task": self.task.name, "target": target, **stored}
 
     @classmethod
@@ -156,7 +177,8 @@ class Preprocessing:
         coverage = Coverage(**stored.get("coverage", {}))
         windowing = Windowing.from_json(stored["windowing"]) if stored.get("windowing") else None
         groups, edges = stored.get("groups", []), stored.get("edges")
-        return cls(features, [task], groups, coverage, edges, windowing)
+        pairing = Pairing.from_json(stored["pairing"], features) if stored.get("pairing") else None
+        return cls(features, [task], groups, coverage, edges, windowing, pairing)
 
 
 def fit_features(
@@ -178,10 +200,12 @@ def fit_features(
     def fit(name: str) -> tuple[Feature, Seen]:
         unknown = wishes.unknown.get(name, [])
         seen = Seen(table.field(name), table[name], training, unknown, targets, records)
-        role = wishes.roles.get(name)
-        return (reader or Feature.fit)(seen, role, wishes), seen
+        read = reader if reader and name not in paired else Feature.fit
+        return read(seen, wishes.roles.get(name), wishes), seen
 
-    return in_order(fit, dict.fromkeys(owners[name] for name in chosen))
+    names = list(dict.fromkeys(owners[name] for name in chosen))
+    paired = {name for sides in selection.sides(names).values() for name in sides}
+    return in_order(fit, names)
 
 
 def target_fields(schema: pa.Schema, selection: Selection) -> list[TargetField]:

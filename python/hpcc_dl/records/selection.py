@@ -6,8 +6,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hpcc_dl.config import COUNT_LOSSES
-from hpcc_dl.errors import DataError, OptionError, unknown
-from hpcc_dl.options import COUNT, TEXT, Options, Rule, entries, items, one_of, option, whole
+from hpcc_dl.errors import DataError, OptionError, listing, unknown
+from hpcc_dl.options import (
+    COUNT,
+    TEXT,
+    Options,
+    Rule,
+    entries,
+    items,
+    one_of,
+    option,
+    quoted,
+    whole,
+)
 from hpcc_dl.records import limits
 
 FILE_NAME = "filename"  # the field that names a row's file, as in the platform's BLOB layout
@@ -15,7 +26,7 @@ TASKS = ("binary", "multiclass", "multilabel", "regression", "reconstruction", *
 ELEMENT_TYPES = ("uint8", "int8", "uint16", "int16", "int32", "float16", "float32", "float64")
 
 OF_SERIES = ("time", "series", "horizon", "season", "known", "past", "fixed")
-_OF_ROWS = ("features", "exclude", "weight", "exposure", "task", "classes")
+_OF_ROWS = ("features", "exclude", "weight", "exposure", "task", "classes", "pairs")
 
 # What each role may be told, beside its name.
 _ROLES: dict[str, tuple[str, ...]] = {
@@ -68,6 +79,7 @@ class Selection(Options):
     )
     classes: str = option("", TEXT, "the classes in order; of two, the second is the positive one")
     exposure: str = option("", TEXT, "a field, such as years insured, that the target grows with")
+    pairs: str = option("", TEXT, "to match records: the prefixes of two sides, as in left_,right_")
     # These are for `Datasets.series`.
     time: str = option("", TEXT, "to forecast: the field of dates, timestamps or step numbers")
     series: str = option("", TEXT, "the fields that tell series apart (default: there is one)")
@@ -87,6 +99,35 @@ class Selection(Options):
                 if self.time
                 else f"time: expected the field that orders a series, since {name} is given."
             )
+        if self.pairs and [len(self.prefixes), len({*map(str.lower, self.prefixes)})] != [2, 2]:
+            raise OptionError(
+                f"pairs: expected two different prefixes, as in left_,right_, "
+                f"received {listing(map(quoted, self.prefixes))}."
+            )
+
+    @property
+    def prefixes(self) -> list[str]:
+        return items(self.pairs)
+
+    def sides(self, names: Sequence[str]) -> dict[str, list[str]]:
+        """For each field that both sides of a pair have, its two columns."""
+        if not (prefixes := [prefix.lower() for prefix in self.prefixes]):
+            return {}
+        found: dict[str, dict[str, str]] = {prefix: {} for prefix in prefixes}
+        for name in names:  # where one prefix starts the other, the longer has first claim
+            if prefix := max(filter(name.lower().startswith, prefixes), key=len, default=""):
+                found[prefix][name[len(prefix) :].lower()] = name
+        left, right = found.values()
+        if not left.keys() & right.keys():
+            raise OptionError(
+                f'pairs: expected a field whose name follows both "{self.prefixes[0]}" and '
+                f'"{self.prefixes[1]}", received the fields {listing(names)}.'
+            )
+        return {
+            name[len(prefixes[0]) :].lstrip("_. ") or name: [name, right[rest]]
+            for rest, name in left.items()
+            if rest in right
+        }
 
     def check_series(self, names: Sequence[str]) -> None:
         """For training. The target under another name would be the future, given as an input."""

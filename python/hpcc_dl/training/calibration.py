@@ -134,8 +134,8 @@ class Calibration:
         A rare class's rate hardly shows in the loss, so training can leave it a third out. Gives
         the scale that was applied first.
         """
-        held_out = self._bands(self.validation)
-        every, scale = self._bands(self.training) + held_out, 1.0
+        held_out = self.bands(self.validation)
+        every, scale = self.bands(self.training) + held_out, 1.0
         shifts = _shifts(every)
         if may_scale and held_out.any():
             scale = self._scale(bias, _likeliest(*(_losses(b, shifts) for b in (every, held_out))))
@@ -145,7 +145,7 @@ class Calibration:
             bias[-1] += shifts[scale == _SCALES][0] - (moved[-1] - sum(moved[:-1]))
         return scale
 
-    def _bands(self, loader: Loader) -> Array:
+    def bands(self, loader: Loader) -> Array:
         """For each narrow band of log-odds: its rows' weight, total log-odds and positives."""
         sums = np.zeros((3, _BANDS))
         for rows in predict.outcomes(self.network, self.objective, loader) if len(loader) else ():

@@ -6,12 +6,17 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from hpcc_dl.errors import OptionError
 from hpcc_dl.models.model import Member
 from hpcc_dl.networks import build, frameworks, growth
 from hpcc_dl.networks.description import Blueprint
 from hpcc_dl.preprocessing import extending, leakage
 from hpcc_dl.preprocessing.coverage import Coverage
 from hpcc_dl.preprocessing.departures import departures
+from hpcc_dl.preprocessing.encoders.base import Seen
+from hpcc_dl.preprocessing.features import Feature
+from hpcc_dl.preprocessing.pairs import fitting
+from hpcc_dl.preprocessing.pairs.pairing import Pairing
 from hpcc_dl.preprocessing.pipeline import (
     Counter,
     Preprocessing,
@@ -76,10 +81,41 @@ def fit_inputs(
                 fitted[place] = feature.refitted(replace(whole), roles.get(feature.name)), whole
         features = with_shared_vocabularies(fitted, blueprint.twins, roles)
         found = arrange(features, task, blueprint.inputs)
-        if blueprint.has("bins") or (blueprint.is_empty and build.is_table(found.feeds, task)):
+        if selection.pairs:
+            found, ignored = _with_pairing(found, fitted, chunks, selection, training, blueprint)
+            warnings += ignored
+        if blueprint.has("bins") or (blueprint.is_empty and build.is_table(found)):
             found = found.with_edges(next(_samples(chunks, training, _ROWS_FOR_BINS)))
+    if found.pairing:  # which compares new values as well as it does known ones
+        return found, warnings
     coverage = Coverage.fit(found.features, *_samples(chunks, training, _SAMPLE_ROWS))
     return replace(found, coverage=coverage), warnings
+
+
+def _with_pairing(
+    found: Preprocessing,
+    fitted: list[tuple[Feature, Seen]],
+    chunks: list[Chunk],
+    selection: Selection,
+    training: Subset,
+    blueprint: Blueprint,
+) -> tuple[Preprocessing, list[str]]:
+    task, roles = found.task, wished_roles(chunks[0].columns.schema, selection)
+    if len(task.fields) != 1 or len(task.classes) != 2:
+        raise OptionError(
+            "pairs: expected one target of two classes, which says whether the records match, "
+            f"received a {task.name} task."
+        )
+    if found.groups:
+        raise OptionError("pairs: expected a network that does not name its inputs' fields.")
+    sides = selection.sides([feature.name for feature in found.features])
+    fields, warnings = fitting.paired_fields(fitted, sides, roles, task.encode_all(chunks) > 0)
+    rows, reader = next(_samples(chunks, training, _ROWS_FOR_BINS)), frameworks.tokenizer(blueprint)
+    are_matches = task.encode_all([rows]) > 0
+    pairing = fitting.fit(selection.prefixes, fields, rows, are_matches, reader, roles)
+    keys = {name for own in sides.values() for name in own} - set(pairing.names)
+    features = [feature for feature in found.features if feature.name not in keys]
+    return replace(found, features=features, pairing=pairing), warnings
 
 
 def _samples(chunks: list[Chunk], training: Subset, most: int) -> Iterator[Chunk]:
@@ -108,4 +144,5 @@ def _extended(
     features, left_out = extending.with_new_values(
         before, chunks, selection, training, growable, count
     )
-    return replace(before, features=features, tasks=[task]), warnings + left_out
+    pairing = before.pairing and Pairing.from_json(before.pairing.to_json(), features)
+    return replace(before, features=features, tasks=[task], pairing=pairing), warnings + left_out

@@ -25,7 +25,7 @@ from hpcc_dl.preprocessing.pipeline import Preprocessing
 from hpcc_dl.progress import Epoch, Listener, SilentListener
 from hpcc_dl.records.columns import Array
 from hpcc_dl.tasks.base import Task
-from hpcc_dl.training import balancing, calibration, memory, warm_start, weights
+from hpcc_dl.training import balancing, calibration, memory, threshold, warm_start, weights
 from hpcc_dl.training.calibration import Calibration
 from hpcc_dl.training.fast_paths import FastPaths
 from hpcc_dl.training.loop import Loop
@@ -88,7 +88,8 @@ class RunSpec:
         _check_monitor(self.options.monitor, self.statistics.preprocessing.task)
         options, blueprint = self.options, self.blueprint
         encoder = blueprint.foreign or {}
-        if encoder.get("type") == "pretrained" and encoder.get("tune"):
+        is_tuned = encoder.get("tune") or self.statistics.preprocessing.pairing
+        if encoder.get("type") == "pretrained" and is_tuned:
             usual_rate = OPTIMIZERS[options.usual_optimizer]["learning_rate"]
             options = options.with_defaults(
                 learning_rate=_TUNING_RATE_SHARE * usual_rate,
@@ -203,6 +204,11 @@ def train(
     logit_scale = head.run(options, spec.statistics.rare_shares, bool(spec.start_from), logit_scale)
     if preprocessing.task.keeps_total or preprocessing.task.parts:
         task = balancing.balanced(network, objective, [training, *[validation] * is_split], comm)
+        preprocessing = dataclasses.replace(preprocessing, tasks=[task])
+        objective = objective_of(network, preprocessing, options.loss, device)
+    is_open = preprocessing.pairing and options.threshold is None
+    if is_open and (best := threshold.of_best_f1(head.bands(validation))):
+        task = preprocessing.task.with_threshold(best)
         preprocessing = dataclasses.replace(preprocessing, tasks=[task])
         objective = objective_of(network, preprocessing, options.loss, device)
     calibrated = intervals.calibrate(network, objective, preprocessing.feeds, validation, comm)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
-NAMES = ["counts", "targets", "intervals", "forecasts"]  # of the modules, for `--only`
+NAMES = ["counts", "targets", "intervals", "forecasts", "pairs"]  # of the modules, for `--only`
 VARIABLE = "HPCC_DL_BENCHMARK_DATA"
 
 

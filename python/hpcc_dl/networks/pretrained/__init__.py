@@ -12,6 +12,7 @@ from hpcc_dl.errors import ModelError, OptionError, check_format, unknown
 from hpcc_dl.networks.catalog import Layer
 from hpcc_dl.networks.interface import Network
 from hpcc_dl.options import FLAG, Rule
+from hpcc_dl.preprocessing.encoders.subwords import Subwords
 from hpcc_dl.preprocessing.pipeline import Preprocessing, Reader
 
 if not find_spec("transformers"):
@@ -33,13 +34,21 @@ def reader(described: Layer) -> Reader:
     return partial(reading.fit_feature, checkpoint_of(described))
 
 
+def tokenizer(described: Layer) -> Subwords:
+    if not (checkpoint := checkpoint_of(described)).reads_text:
+        raise OptionError(
+            f'pairs: expected an encoder of text, but "{checkpoint.name}" reads images.'
+        )
+    return checkpoint.subwords("", None)
+
+
 def start(
     described: Layer, preprocessing: Preprocessing, device: torch.device
 ) -> tuple[dict[str, Any], Network]:
     checkpoint = checkpoint_of(described)
     reading.check(checkpoint, preprocessing)
     recipe, weights = checkpoint.load()
-    tune = bool(described.get("tune"))
+    tune = bool(described.get("tune") or preprocessing.pairing)
     stored = {
         "format": _FORMAT,
         "tune": tune,

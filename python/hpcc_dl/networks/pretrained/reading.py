@@ -11,6 +11,7 @@ from hpcc_dl.preprocessing.encoders import subwords
 from hpcc_dl.preprocessing.encoders.base import Seen
 from hpcc_dl.preprocessing.encoders.pictures import Picture
 from hpcc_dl.preprocessing.features import Feature, Wishes
+from hpcc_dl.preprocessing.pairs.pairing import PASSAGE
 from hpcc_dl.preprocessing.pipeline import Preprocessing
 from hpcc_dl.records.selection import Role
 
@@ -35,7 +36,8 @@ def fit_feature(checkpoint: Checkpoint, seen: Seen, role: Role | None, wishes: W
 
 def encoded_feeds(preprocessing: Preprocessing, reads_text: bool) -> list[str]:
     wanted = (subwords.ROLE,) if reads_text else _IMAGE_ROLES
-    return [name for name, pool in preprocessing.features_by_feed.items() if pool[0].role in wanted]
+    own = [name for name, pool in preprocessing.features_by_feed.items() if pool[0].role in wanted]
+    return own + [PASSAGE] * (PASSAGE in preprocessing.feeds)
 
 
 def check(checkpoint: Checkpoint, preprocessing: Preprocessing) -> None:

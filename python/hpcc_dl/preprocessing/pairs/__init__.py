@@ -1,0 +1,1 @@
+"""Rows that hold two records, which are compared field by field."""

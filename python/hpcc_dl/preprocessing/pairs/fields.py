@@ -1,0 +1,104 @@
+"""A field that both records have: how its sides are found, and read alike whatever their types."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hpcc_dl.errors import OptionError
+from hpcc_dl.preprocessing import roles
+from hpcc_dl.preprocessing.encoders.base import Seen
+from hpcc_dl.preprocessing.encoders.dates import as_days, likeliest_orders
+from hpcc_dl.preprocessing.features import Feature, members_of
+from hpcc_dl.records.columns import NUMERIC, SCALARS, Array, as_floats, elements, kind_of
+from hpcc_dl.records.labels import as_labels, blank_out
+from hpcc_dl.records.retyping import numbers_in
+from hpcc_dl.records.selection import Role
+
+Kind = Literal["text", "number", "date", "vector"]
+_LONGEST = 2_000  # characters of a value that are read
+_MOSTLY = 0.7  # of a side's values are numbers or dates, where the others are taken to be mistyped
+
+
+@dataclass(frozen=True)
+class PairedField:
+    name: str  # without a prefix
+    kind: Kind
+    sides: list[Feature]  # each as it would be read alone, which is how drift watches it
+    orders: list[str]  # of the day and the month, on each side
+
+    @classmethod
+    def fit(cls, name: str, sides: Sequence[tuple[Feature, Seen]], role: Role | None) -> Self:
+        features, samples = [feature for feature, _ in sides], [seen.sample for _, seen in sides]
+        feeds = [feature.encoder.feed for feature in features]
+        if any(
+            feed.kind == "array" or f.role == "vector"
+            for feed, f in zip(feeds, features, strict=True)
+        ):
+            if feeds[0].shape != feeds[1].shape or features[0].role != features[1].role:
+                left, right = (
+                    f'"{f.name}" is {f.role}{list(f.encoder.feed.shape)}' for f in features
+                )
+                raise OptionError(
+                    f"pairs: expected both sides to have one role and shape, but {left} and "
+                    f"{right}. Give them the same role, or exclude them."
+                )
+            return cls(name, "vector", features, ["", ""])
+        kinds = {role.name} if role else {roles.infer(seen) for _, seen in sides}
+        orders = [likeliest_orders(sample)[0] if "date" in kinds else "" for sample in samples]
+        for kind in ("date", "number"):
+            field = cls(name, kind, features, orders)
+            if kind in kinds and (role or all(map(field._is_mostly_read, samples, (0, 1)))):
+                return field
+        return cls(name, "text", features, ["", ""])
+
+    def spelt(self, column: pa.Array, side: int) -> pa.Array:
+        """In lower case and without accents, or '' if absent. A date is spelt as 20240131."""
+        return self.read(column, side)[0]
+
+    def read(self, column: pa.Array, side: int) -> tuple[pa.Array, Array]:
+        """Each value's spelling, and its amount or its day, which is NaN if it has none."""
+        column = blank_out(column, self.sides[side].unknown)
+        if self.kind == "text" or kind_of(column.type) not in SCALARS:
+            return _folded(_joined(column)), np.full(len(column), np.nan)
+        if self.kind == "date":
+            days, invalid = as_days(column, self.orders[side])
+            dates = pa.array(np.floor(days), from_pandas=True).cast("int32").cast("date32")
+            digits = pc.replace_substring(dates.cast("string").fill_null(""), "-", "")
+            return pc.if_else(invalid, _folded(as_labels(column)), digits), days
+        if kind_of(column.type) in NUMERIC:
+            column = column.cast(pa.int8()) if pa.types.is_boolean(column.type) else column
+            values = as_floats(column)
+        else:
+            values = as_floats(numbers_in(column)[0])
+        # A float has lost the last digits of a long code, so that keeps its own.
+        labels = pc.if_else(abs(values) < 2**53, as_labels(pa.array(values)), as_labels(column))
+        return _folded(labels), np.where(np.isinf(values), np.nan, values)
+
+    def _is_mostly_read(self, sample: pa.Array, side: int) -> bool:
+        labels, values = self.read(sample, side)
+        return bool(np.isfinite(values).sum() >= _MOSTLY * pc.not_equal(labels, "").true_count)
+
+
+def _joined(column: pa.Array) -> pa.Array:
+    """A set or a child dataset is read as the text of all its values."""
+    kind = kind_of(column.type)
+    if kind != "child dataset" and not kind.startswith("set"):
+        return as_labels(column)
+    content, lengths = elements(column)
+    steps = pc.binary_join_element_wise(*map(as_labels, members_of(content).values()), " ")
+    offsets = np.append(0, lengths.cumsum()).astype(np.int32)
+    return pc.binary_join(pa.ListArray.from_arrays(offsets, steps), " ")
+
+
+def _folded(labels: pa.Array) -> pa.Array:
+    text = pc.utf8_slice_codeunits(labels, 0, _LONGEST)
+    if pc.string_is_ascii(text).false_count:
+        # Only the marks that Latin, Greek and Cyrillic letters take: other scripts' are vowels.
+        text = pc.replace_substring_regex(pc.utf8_normalize(text, "NFKD"), r"[\x{300}-\x{36f}]", "")
+    return pc.binary_join(
+        pc.utf8_split_whitespace(pc.utf8_trim_whitespace(pc.utf8_lower(text))), " "
+    )
