@@ -76,5 +76,5 @@ def real_data():
 def old_pythons():
     """A folder of Python's installations, each named by its version, as .ci/run makes them."""
     if "HPCC_DL_TEST_PYTHONS" not in os.environ:
-        pytest.skip("HPCC_DL_TEST_PYTHONS does not name a folder of Python 3.6, 3.8 and 3.10")
+        pytest.skip("HPCC_DL_TEST_PYTHONS does not name a folder of Python 3.6, 3.8, 3.10 and 3.11")
     return Path(os.environ["HPCC_DL_TEST_PYTHONS"])

@@ -3,6 +3,7 @@
 import gc
 import multiprocessing
 import os
+import sys
 import traceback
 from contextlib import contextmanager
 
@@ -11,6 +12,9 @@ import torch
 from hpcc_dl.cluster.rendezvous import World, listen
 from hpcc_dl.errors import DeepLearningError
 from making import Log
+
+# The text of a .pth file that lends this environment's packages, but not the checkout, to another.
+LENT_PACKAGES = "".join(f"{folder}\n" for folder in sys.path if folder.endswith("site-packages"))
 
 
 class Failure(str):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from hpcc_dl.installer import checkout
-from lending import LENT_PACKAGES
+from processes import LENT_PACKAGES
 
 CONF = "[DEFAULT]\nuser=\n# additionalPlugins=python3\nadditionalPlugins={}\nmpStart=7101\n"
 

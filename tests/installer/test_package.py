@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from hpcc_dl.models.model import from_bytes
-from lending import LENT_PACKAGES
+from processes import LENT_PACKAGES
 
 PYTHON = f"python{sys.version_info.major}.{sys.version_info.minor}"
 

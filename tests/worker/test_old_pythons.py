@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 import hpcc_dl
-from lending import LENT_PACKAGES
+from processes import LENT_PACKAGES
 
 JOBS = """
 import collections, json, struct

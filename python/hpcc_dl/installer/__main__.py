@@ -1,7 +1,6 @@
 """The flags of scripts/install."""
 
 import argparse
-import os
 import signal
 import sys
 from pathlib import Path
@@ -15,7 +14,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="scripts/install",
         description="Installs or upgrades the runtime, and tells the platform's Python of it.",
-        epilog="PYTHON names the runtime's own Python, which must be 3.11 or later.",
+        epilog="The runtime needs Python 3.11 or later. One is downloaded where there is none, "
+        "unless PYTHON names another.",
         allow_abbrev=False,
     )
     add = parser.add_argument
@@ -64,7 +64,6 @@ def _run(given: argparse.Namespace) -> None:
 
 def main() -> None:
     given = _parser().parse_args()
-    os.umask(0o022)  # the platform runs as another user
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         _run(given)

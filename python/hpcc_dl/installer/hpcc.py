@@ -15,7 +15,16 @@ from hpcc_dl.disk import write_whole
 from hpcc_dl.errors import DeepLearningError
 
 LINK = "hpcc_dl.pth"
+PYTHON_REMEDY = (
+    "Install that Python whole, or a package of the platform that embeds this system's Python 3."
+)
 _USUAL_HOME = Path("/opt/HPCCSystems")
+_PYTHONS = "/usr/bin:/usr/local/bin"
+_OLDEST_PYTHON = (3, 6)
+_IMPORT_EMBED = (
+    "import sys; sys.path.append(sys.argv[1]); "
+    "from hpcc_dl.embed import activities, answering, locks, startup"
+)
 _DAEMONS = {"thorslave": "Thor", "thormaster": "Thor", "roxie": "Roxie"}
 
 
@@ -43,9 +52,25 @@ class Platform:
         """The one whose library the plugin is linked against."""
         linked = re.search(rb"lib(python3\.\d+)", self.plugin().read_bytes())
         name = linked[1].decode() if linked else "python3"
-        if not (python := shutil.which(name, path="/usr/bin:/usr/local/bin")):
+        if not (python := shutil.which(name, path=_PYTHONS)):
             raise DeepLearningError(f"The platform's plugin needs {name}, which is not installed.")
         return Path(python)
+
+    def check_python(self) -> None:
+        """Raises unless the plugin's Python can run the part of the runtime that is embedded."""
+        linked = subprocess.run(["ldd", self.plugin()], capture_output=True, errors="replace")
+        if missing := re.search(r"(libpython\S+) => not found", linked.stdout):
+            raise DeepLearningError(
+                f"The platform's plugin needs {missing[1]}, which is not installed."
+            )
+        version = self._run_python("import sys; print(*sys.version_info[:2])").split()
+        if tuple(map(int, version)) < _OLDEST_PYTHON:
+            raise DeepLearningError(
+                "The platform's plugin: expected Python {}.{} or later, found {}.{}.".format(
+                    *_OLDEST_PYTHON, *version
+                )
+            )
+        self._run_python(_IMPORT_EMBED, Path(__file__).parents[2])
 
     def site(self) -> Path:
         return self._sites()[0]
@@ -105,8 +130,15 @@ class Platform:
         script = (
             "import site; print(*site.getsitepackages(), site.getusersitepackages(), sep='\\n')"
         )
-        printed = subprocess.check_output([self.python(), "-I", "-c", script], text=True)
-        return list(map(Path, printed.splitlines()))
+        return list(map(Path, self._run_python(script).splitlines()))
+
+    def _run_python(self, script: str, *arguments: Path) -> str:
+        command: list[str | Path] = [self.python(), "-I", "-B", "-c", script, *arguments]
+        finished = subprocess.run(command, capture_output=True, errors="replace")
+        if finished.returncode:
+            cause = finished.stderr.strip().rpartition("\n")[2] or f"status {finished.returncode}"
+            raise DeepLearningError(f"The platform's Python, {command[0]}, fails: {cause}")
+        return finished.stdout
 
 
 def find() -> Platform | None:
@@ -119,9 +151,10 @@ def find() -> Platform | None:
 def problems(platform: Platform) -> Iterator[tuple[str, str]]:
     """What keeps ECL from reaching the runtime, and the remedy for each."""
     try:
+        platform.check_python()
         is_enabled, link = platform.has_python_enabled(), platform.link()
     except DeepLearningError as error:
-        yield str(error), "Install a package of the platform that embeds this system's Python 3."
+        yield str(error), PYTHON_REMEDY
         return
     if not is_enabled:
         disabled = f"The Python 3 plugin is not among additionalPlugins in {platform.conf}."

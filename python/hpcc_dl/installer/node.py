@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import shutil
 import sys
 import time
 from contextlib import suppress
@@ -68,7 +69,7 @@ def install(request: Request) -> None:
 
 def uninstall(folder: Path) -> None:
     prefix = Prefix(folder)
-    if not prefix.releases.exists():
+    if not prefix.releases.exists() and not prefix.python.exists():
         print(f"Nothing is installed in {folder}.")
         return
     _check_writable(folder)
@@ -76,6 +77,8 @@ def uninstall(folder: Path) -> None:
         if receipt := prefix.receipt():
             _unlink(receipt, prefix)
         prefix.keep_only()
+        if prefix.python.exists():
+            shutil.rmtree(prefix.python)
     print("Removed the runtime. Models, checkpoints and /etc/hpcc-dl are as they were.")
     print("Each user removes the bundle with: ecl bundle uninstall DeepLearning")
     if running := hpcc.started_before(time.time()):
@@ -145,6 +148,10 @@ def _proven(
 
 def _check_plugin(platform: Platform, request: Request) -> Platform | None:
     """Gives the platform if its settings are to be edited."""
+    try:
+        platform.check_python()
+    except DeepLearningError as error:
+        raise DeepLearningError(f"{error}\n{hpcc.PYTHON_REMEDY}") from None
     if platform.has_python_enabled():
         return None
     if not request.enable_python:

@@ -49,6 +49,11 @@ class Prefix:
     def releases(self) -> Path:
         return self.folder / "hpcc-dl-releases"
 
+    @property
+    def python(self) -> Path:
+        """Where scripts/install downloads one, on a node that has none new enough."""
+        return self.folder / "hpcc-dl-python"
+
     def receipt(self) -> Receipt | None:
         if not self.current:
             return None
@@ -68,7 +73,7 @@ class Prefix:
             raise DeepLearningError(
                 f"{self.folder} has a bin that this script did not make. Choose another --prefix."
             )
-        is_disposable = self.current or not self.folder.exists()
+        is_disposable = self.current or self.python.exists() or not self.folder.exists()
         self.releases.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(self.releases, os.O_RDONLY)
         try:
