@@ -1,5 +1,6 @@
 """`hpcc-dl datasets`, as far as it goes without a cluster."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -91,6 +92,30 @@ def test_spray_without_dfuplus_says_what_to_do(run_datasets, tmp_path, monkeypat
 
     with pytest.raises(DeepLearningError, match=r"(?s)needs dfuplus.*datasets get"):
         run_datasets("spray", "mnist", "--username", "")
+
+
+def test_the_drop_zones_machine_is_named_by_its_address_unless_it_is_the_servers(tmp_path):
+    if os.getuid() or not shutil.which("ip"):
+        pytest.skip("a network namespace needs root and ip")
+    (program := tmp_path / "dfuplus").write_text('#!/bin/sh\necho "$@"\n')
+    program.chmod(0o755)
+    script = f"""
+import pathlib, re
+from hpcc_dl.datasets.dfuplus import Dfuplus
+from hpcc_dl.datasets.spray import Sprayer
+for server in ("http://192.0.2.9:8010", "192.0.2.9", "127.0.0.1:8010", ".", "198.51.100.1"):
+    try:
+        Sprayer(Dfuplus(server, program="{program}"), "mythor", pathlib.Path()).despray("m")
+    except Exception as error:
+        print(re.search(r"dstip=\\S+|cannot be reached", str(error))[0])
+"""
+    links = "ip link set lo up; ip link add own type veth peer name other; ip link set own up"
+    network = f'{links}; ip address add 192.0.2.7/24 dev own; exec "$@"'
+    command = ["unshare", "--net", "sh", "-ec", network, "sh", sys.executable, "-c", script]
+
+    printed = subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()
+
+    assert printed == [*["dstip=192.0.2.7"] * 2, *["dstip=."] * 2, "cannot be reached"]
 
 
 def test_spray_without_a_terminal_or_a_password_names_the_variable(run_datasets, monkeypatch):

@@ -2,11 +2,14 @@
 
 import re
 import shutil
+import socket
 import subprocess
 import time
 from dataclasses import dataclass, field
+from ipaddress import ip_address
 from subprocess import PIPE, STDOUT, CompletedProcess
 from typing import Any
+from urllib.parse import SplitResult, urlsplit
 
 from hpcc_dl.errors import DeepLearningError
 
@@ -46,6 +49,24 @@ class Dfuplus:
     username: str = ""
     password: str = field(default="", repr=False)
     program: str = field(default_factory=find_program)
+
+    @property
+    def url(self) -> SplitResult:
+        return urlsplit(self.server if "//" in self.server else f"//{self.server}")
+
+    def own_address(self) -> str:
+        """This machine, as the server knows it. The server takes "." for itself."""
+        if self.url.hostname in (None, "."):
+            return "."
+        try:
+            with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+                probe.connect((self.url.hostname, 8010))  # which only finds the route
+                address: str = probe.getsockname()[0]
+        except OSError as error:
+            raise DeepLearningError(
+                f"The server {self.server} cannot be reached: {error.strerror}. Check --server."
+            ) from None
+        return "." if ip_address(address).is_loopback else address
 
     def run_job(self, **options: object) -> None:
         """Submits a DFU workunit, and returns when it has succeeded."""

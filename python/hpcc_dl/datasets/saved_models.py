@@ -9,7 +9,6 @@ import struct
 import tempfile
 import uuid
 from pathlib import Path
-from urllib.parse import urlsplit
 from xml.etree import ElementTree
 
 from hpcc_dl.datasets.dfuplus import Dfuplus, find_program, run_program
@@ -93,7 +92,7 @@ def _from_rows(rows: bytes) -> bytes:
 
 
 def _run(ecl: str, program: str, target: str, login: Dfuplus, failure: str) -> str:
-    server = urlsplit(login.server if "//" in login.server else f"//{login.server}")
+    server = login.url
     settings = {
         "ECL_WATCH_IP": server.hostname or ".",
         "ECL_WATCH_PORT": str(server.port or 8010),

@@ -38,7 +38,7 @@ class Sprayer:
                 os.fchmod(staged.fileno(), 0o644)  # The platform runs as another user.
                 self.dfuplus.run_job(
                     action="spray",
-                    srcip=".",
+                    srcip=self.dfuplus.own_address(),
                     srcfile=staged.name,
                     dstname=name,
                     dstcluster=self.cluster,
@@ -54,7 +54,8 @@ class Sprayer:
         """The content of a logical file."""
         staged = self.drop_zone.absolute() / f"despray.{uuid.uuid4().hex}"
         try:
-            self.dfuplus.run_job(action="despray", srcname=name, dstip=".", dstfile=staged)
+            here = self.dfuplus.own_address()
+            self.dfuplus.run_job(action="despray", srcname=name, dstip=here, dstfile=staged)
             return staged.read_bytes()
         finally:
             staged.unlink(missing_ok=True)
