@@ -23,6 +23,8 @@ def inspect(model: Model) -> dict[str, Any]:
     if own := model.members[0].preprocessing.windowing:
         roles |= own.roles
         options = options | {"horizon": own.horizon, "season": own.season, "lookback": own.lookback}
+    origins = (member.network["origin"] for member in model.members if "origin" in member.network)
+    revisions = {origin["name"]: origin["revision"] for origin in origins if origin["revision"]}
     return {
         "version": version_of(model),
         "created": provenance.created or None,
@@ -39,7 +41,7 @@ def inspect(model: Model) -> dict[str, Any]:
         "workunit": provenance.workunit or None,
         "fields": [{"field": name, "role": role} for name, role in roles.items()],
         "options": {name: value for name, value in options.items() if value not in (None, "")},
-        "libraries": {"hpcc-dl": provenance.runtime, **provenance.libraries},
+        "libraries": {"hpcc-dl": provenance.runtime, **provenance.libraries, **revisions},
     }
 
 

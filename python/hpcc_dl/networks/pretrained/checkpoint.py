@@ -10,7 +10,7 @@ import transformers
 from torch import Tensor
 
 from hpcc_dl.errors import OptionError, listing
-from hpcc_dl.networks.pretrained import library
+from hpcc_dl.networks.pretrained import hub, library
 from hpcc_dl.networks.pretrained.encoder import Pooling, Recipe
 from hpcc_dl.networks.pretrained.framing import Framing
 from hpcc_dl.preprocessing.encoders.subwords import Subwords
@@ -24,6 +24,11 @@ _RESERVED_POSITIONS = 2  # by RoBERTa and its kin
 class Checkpoint:
     name: str  # as the user gave it
     folder: Path
+
+    @property
+    def origin(self) -> dict[str, str]:
+        """As a model stores it."""
+        return {"name": self.name, "revision": hub.revision_of(self.folder)}
 
     @cached_property
     def reads_text(self) -> bool:

@@ -34,17 +34,30 @@ def folder_of(name: str) -> Path:
     return folder
 
 
+def revision_of(folder: Path) -> str:
+    """The commit that its files came from, or '' for a folder that the hub did not fill."""
+    note = folder / ".cache/huggingface/download/config.json.metadata"  # of `hf download`
+    with suppress(OSError):
+        return note.read_text(errors="replace").partition("\n")[0]
+    return folder.name if folder.parent.name == "snapshots" else ""
+
+
 def _from_hub(name: str) -> Path:
-    download = partial(huggingface_hub.snapshot_download, name, **_FILES)
+    """`owner/model@revision` names a commit, a tag or a branch."""
+    model, _, stated = name.partition("@")
+    revision = stated or None
+    download = partial(huggingface_hub.snapshot_download, model, revision=revision, **_FILES)
     try:
         with suppress(errors.LocalEntryNotFoundError):
             return Path(download(local_files_only=True))
         # The download itself would wait for ever behind a firewall that drops packets.
-        listed = huggingface_hub.HfApi().model_info(name, timeout=_TIMEOUT).siblings or []
-        _check_files(name, [file.rfilename for file in listed])
+        about = huggingface_hub.HfApi().model_info(model, revision=revision, timeout=_TIMEOUT)
+        _check_files(name, [file.rfilename for file in about.siblings or []])
         return Path(download())
     except errors.GatedRepoError:
         problem = "Hugging Face gives it only to accounts that have asked for it. Set HF_TOKEN"
+    except errors.RevisionNotFoundError:
+        problem = f'Hugging Face has no revision "{revision}" of it. Check it'
     except (errors.RepositoryNotFoundError, errors.HFValidationError):
         problem = "there is no such folder, and no such public model on Hugging Face. Check it"
     except PermissionError as error:
@@ -54,8 +67,8 @@ def _from_hub(name: str) -> Path:
         problem = f"{socket.gethostname()} cannot get it from Hugging Face ({reason}). Try again"
     raise OptionError(
         f'Encoder "{name}": {problem}, or use a folder: where the hub can be reached, run '
-        f'"hf download {name} --local-dir FOLDER", copy FOLDER to every node, and give its path '
-        "as the name."
+        f'"hf download {name.replace("@", " --revision ")} --local-dir FOLDER", copy FOLDER to '
+        "every node, and give its path as the name."
     )
 
 
