@@ -81,9 +81,11 @@ class ProcessGroup(Communicator):
     def link(self, label: str, rank: int, size: int, timeout: float) -> Any:
         """Connects the `size` processes that call this with one label."""
         with _linked(), self.heartbeat.connecting():
-            # A store serves one call at a time, so gloo's waits would stop the heartbeat.
-            store = PrefixStore(label, self.store.clone())  # type: ignore[attr-defined]
-            return connect(store, rank, size, self.address, timeout)
+            return connect(self._own_store(label), rank, size, self.address, timeout)
+
+    def _own_store(self, label: str) -> Store:
+        """A connection serves one call at a time, so a wait on ours would stop the heartbeat."""
+        return PrefixStore(label, self.store.clone())  # type: ignore[attr-defined]
 
     def use_nccl(self, device: torch.device) -> None:
         """For when every worker has a GPU to itself."""
@@ -91,7 +93,8 @@ class ProcessGroup(Communicator):
             os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={interface}")
         options: Any = distributed.ProcessGroupNCCL.Options()
         options._timeout = FOR_EVER
-        store = PrefixStore("nccl", self.store)
+        with _linked():
+            store = self._own_store("nccl")
         self._reducer = distributed.ProcessGroupNCCL(store, self.rank, self.size, options)
         self.home = device
 
