@@ -151,6 +151,36 @@ def test_each_job_takes_the_gpu_that_fewest_have_and_frees_it_by_dying(cards_of_
         assert int(start().stdout.readline()) == 1
 
 
+def test_containers_of_a_pod_claim_by_uuid_though_each_numbers_its_cards_from_0(monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    a, b, c = (Card("Tesla T4", f"GPU-{uuid.uuid4()}", (7, 5)) for _ in range(3))
+
+    with ExitStack() as stack:
+
+        def taken(*cards):
+            monkeypatch.setattr(gpus, "present", lambda: Gpus("580.65", cards))
+            gpu, holder = gpus.claim(range(len(cards)))
+            stack.enter_context(holder)
+            return gpus.identity(gpu)
+
+        assert [taken(a), taken(b, c), taken(a, c)] == [a.uuid, b.uuid, c.uuid]
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1,0")
+        assert [gpus.identity(0), gpus.identity(1)] == [c.uuid, a.uuid]
+
+
+def test_a_pod_that_asked_for_no_gpu_does_not_miss_the_driver(tmp_path, monkeypatch):
+    (tmp_path / "card").mkdir()
+    (tmp_path / "card/vendor").write_text("0x10de\n")
+    (tmp_path / "card/class").write_text("0x030200\n")
+    monkeypatch.setattr(gpus, "_LIBRARY", str(tmp_path / "missing"))
+    monkeypatch.setattr(gpus, "_PCI_DEVICES", tmp_path)
+    assert "no driver" in gpus.present.__wrapped__().fault
+
+    monkeypatch.setenv("MY_POD_NAME", "hthor")
+
+    assert gpus.present.__wrapped__() == Gpus()
+
+
 def test_a_job_never_moves_to_another_kind_of_card(cards_of_its_own, monkeypatch):
     monkeypatch.setattr(gpus, "visible", lambda: Gpus("580.65", (T4, V100)))
 

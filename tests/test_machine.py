@@ -78,6 +78,16 @@ def test_thors_that_reserve_more_than_there_is_leave_a_tenth(tmp_path):
     assert machine.free_memory(root) == 16 * GB // 10
 
 
+def test_in_a_pod_the_budget_is_what_its_own_worker_leaves_under_the_limit(tmp_path, monkeypatch):
+    monkeypatch.setenv("MY_POD_NAME", "thorworker")
+    groups = {"proc/self/cgroup": "0::/", "proc/7/cgroup": "0::/", "proc/8/cgroup": "0::/../other"}
+    files = groups | version_2("", 12 * GB, GB) | process(8, "thorslave_lcr", 9, 0)
+
+    assert machine.free_memory(node(tmp_path, files | process(7, "thorslave_lcr", 4, 1))) == 8 * GB
+    crowded = node(tmp_path, files | process(7, "thorslave_lcr", 11, 0))
+    assert machine.free_memory(crowded) == GB // 8
+
+
 def test_the_site_chooses_the_spool_folder(monkeypatch):
     for name in ("HPCC_DL_SPOOL", "TMPDIR"):
         monkeypatch.delenv(name, raising=False)

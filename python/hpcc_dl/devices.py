@@ -48,7 +48,7 @@ def choose(wanted: str) -> torch.device:
 
 @contextmanager
 def taken(choices: range, cores: Collection[int], sharing: int) -> Iterator[torch.device]:
-    """Keeps this worker to its own cores, on a node where its job has `sharing` workers.
+    """Keeps this worker to its own cores, in a container where its job has `sharing` workers.
 
     It takes one of the GPUs in `choices`, if there are any. Its number of threads takes no account
     of other jobs, since that number decides the order in which sums are rounded.

@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import os
+import platform
 import socket
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,6 +11,8 @@ from dataclasses import dataclass, replace
 from functools import cache
 from itertools import count
 from pathlib import Path
+
+from hpcc_dl import pod
 
 _LIBRARY = "libnvidia-ml.so.1"
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
@@ -36,6 +39,11 @@ class Build:
     newest: tuple[int, int] = (99, 0)
 
     def serves(self, card: Card) -> bool:
+        # The builds for ARM start at the A100, and leave out Jetson Orin.
+        if platform.machine() == "aarch64" and (
+            card.capability < (8, 0) or card.capability == (8, 7)
+        ):
+            return False
         return self.oldest <= card.capability <= self.newest
 
 
@@ -61,8 +69,8 @@ def obstacle(build: str, gpus: Gpus) -> tuple[str, str] | None:
         if not is_served(card):
             remedy = "Train on the CPU, or fit a newer card."
             if usable := [other.uuid for other in gpus.cards if is_served(other)]:
-                remedy = f"Set CUDA_VISIBLE_DEVICES={','.join(usable)} in /etc/hpcc-dl/settings."
-            return f"{named}, and no current PyTorch runs below 5.0.", remedy
+                remedy = f"Set CUDA_VISIBLE_DEVICES={','.join(usable)} in {pod.settings()}."
+            return f"{named}, which no current PyTorch for {platform.machine()} serves.", remedy
         if build in BUILDS and not BUILDS[build].serves(card):
             return f"{named}, which PyTorch's {build} build does not serve.", _remedy(gpus)
     if gpus.cards and build == "cpu":
@@ -86,9 +94,10 @@ def builds_for(gpus: Gpus) -> list[str]:
 def _remedy(gpus: Gpus) -> str:
     if not (names := builds_for(gpus)):
         return "No one build serves all these cards. Name some in CUDA_VISIBLE_DEVICES."
+    how = "build the image with TORCH=" if pod.is_here() else "run scripts/install --torch "
     if (needed := BUILDS[names[0]].driver) > _branch(gpus):
-        return f"Upgrade the driver to {needed}, then run scripts/install --torch {names[0]}."
-    return f"Run scripts/install --torch {names[0]}."
+        return f"Upgrade the driver to {needed}, then {how}{names[0]}."
+    return f"{how[0].upper()}{how[1:]}{names[0]}."
 
 
 def _branch(gpus: Gpus) -> int:
@@ -96,20 +105,30 @@ def _branch(gpus: Gpus) -> int:
 
 
 def visible() -> Gpus:
-    """What CUDA_VISIBLE_DEVICES leaves of `present`."""
+    """What CUDA_VISIBLE_DEVICES leaves of `present`, in the order of CUDA's numbers."""
     gpus, stated = present(), os.environ.get("CUDA_VISIBLE_DEVICES")
-    if stated is None:
-        return gpus
     cards = list(gpus.cards)
     if os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":  # CUDA numbers the fastest first
         cards.sort(key=lambda card: card.capability, reverse=True)
+    if stated is None:
+        return replace(gpus, cards=tuple(cards))
     names = [name.strip() for name in stated.split(",") if name.strip() not in ("", "-1")]
     kept = tuple(
         card
+        for name in names
         for number, card in enumerate(cards)
-        if any(name == str(number) or card.uuid.startswith(name) for name in names)
+        if name == str(number) or card.uuid.startswith(name)
     )
     return replace(gpus, cards=kept, fault=gpus.fault if names else "")
+
+
+def identity(gpu: int) -> str:
+    """Its UUID, since every container numbers its own cards from 0."""
+    cards, stated = visible().cards, os.environ.get("CUDA_VISIBLE_DEVICES")
+    if gpu < len(cards):
+        return cards[gpu].uuid
+    # The driver does not list it as a card, as with a MIG slice.
+    return f"{stated.split(',')[gpu].strip() if stated else gpu}@{socket.gethostname()}"
 
 
 def claim(choices: Sequence[int]) -> tuple[int, socket.socket]:
@@ -120,12 +139,11 @@ def claim(choices: Sequence[int]) -> tuple[int, socket.socket]:
     """
     if len({card.name for card in visible().cards}) > 1:
         choices = choices[:1]  # another kind of card would give the seed another result
-    stated, holder = os.environ.get("CUDA_VISIBLE_DEVICES"), socket.socket(socket.AF_UNIX)
+    holder = socket.socket(socket.AF_UNIX)
 
     def is_won(gpu: int, earlier: int) -> bool:
-        card = stated.split(",")[gpu].strip() if stated else gpu
         try:
-            holder.bind(f"\0hpcc-dl gpu {card} claim {earlier}")
+            holder.bind(f"\0hpcc-dl gpu {identity(gpu).partition('@')[0]} claim {earlier}")
         except OSError as error:
             if error.errno == errno.EADDRINUSE:
                 return False
@@ -174,7 +192,8 @@ def present() -> Gpus:
 
 
 def _has_card() -> bool:
-    return any(
+    """A pod that has asked for no GPU still sees its node's on the bus."""
+    return not pod.is_here() and any(
         (device / "vendor").read_text().strip() == "0x10de"
         and (device / "class").read_text().startswith("0x03")
         for device in _PCI_DEVICES.glob("*")

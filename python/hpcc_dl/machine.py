@@ -13,12 +13,16 @@ from functools import cache
 from itertools import product
 from pathlib import Path
 
+from hpcc_dl import pod
+
+REQUEST = "HPCC_DL_REQUESTED_CORES"  # the supervisor sets it, from the Helm chart
 # The files of limits and of usage, and how memory.stat starts its totals: cgroups 2, then 1.
 _CGROUP_FILES = {
     "": (("memory.max", "memory.high"), "memory.current", ""),
     "memory": (("memory.limit_in_bytes",), "memory.usage_in_bytes", "total_"),
 }
 _PR_SET_PDEATHSIG = 1
+_LEAST_IN_A_POD = 128 * 2**20
 
 
 def die_with_parent() -> None:
@@ -38,29 +42,36 @@ def cores() -> int:
 
 def allowed_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     """The cores that this process may run on, or fewer where its container has a quota."""
-    return min(len(os.sched_getaffinity(0)), _quota(cgroup))
+    return min(len(os.sched_getaffinity(0)), quota(cgroup))
+
+
+def quota(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """The cores that its container is limited to, or has asked for."""
+    return min(_cpu_limit(cgroup), int(os.environ.get(REQUEST, sys.maxsize)))
 
 
 @cache  # reading it would take a twentieth of a Roxie request
-def _quota(cgroup: Path) -> int:
+def _cpu_limit(cgroup: Path) -> int:
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         with suppress(OSError, ValueError):  # the other version of cgroups, or no quota
-            quota, period = map(int, " ".join((cgroup / f).read_text() for f in files).split())
-            if quota > 0:
-                return math.ceil(quota / period)
+            time, period = map(int, " ".join((cgroup / f).read_text() for f in files).split())
+            if time > 0:
+                return math.ceil(time / period)
     return sys.maxsize
 
 
 def free_memory(root: Path = Path("/")) -> int:
     """The bytes that this process can take without taking any that Thor has reserved."""
-    unused = _unused_memory(root)
+    unused = unused_memory(root)
     # Two Thors on one node can reserve more than there is, and neither then uses all its share.
-    return min(max(unused - thor_reservation(root), unused // 10), _own_allowance(root))
+    # A container has one worker, which by default reserves nine tenths of it.
+    least = min(unused // 10, _LEAST_IN_A_POD if pod.is_here() else sys.maxsize)
+    return min(max(unused - thor_reservation(root), least), _own_allowance(root))
 
 
 def available_memory(root: Path = Path("/")) -> int:
     """The bytes that this process can take now, within its container's limits and its own."""
-    return min(_unused_memory(root), _own_allowance(root))
+    return min(unused_memory(root), _own_allowance(root))
 
 
 def thor_reservation(root: Path = Path("/")) -> int:
@@ -71,7 +82,7 @@ def thor_reservation(root: Path = Path("/")) -> int:
     reserved = 0
     for process in (root / "proc").glob("[0-9]*"):
         with suppress(OSError, KeyError):  # it has just ended
-            if (process / "comm").read_bytes().startswith(b"thorslave"):
+            if (process / "comm").read_bytes().startswith(b"thorslave") and _is_near(process):
                 sizes = _sizes(process / "status")
                 reserved += max(0, sizes["VmData"] - sizes["RssAnon"])
     return reserved
@@ -82,7 +93,14 @@ def mapped_memory() -> int:
     return int(Path("/proc/self/statm").read_bytes().split()[2]) * resource.getpagesize()
 
 
-def _unused_memory(root: Path) -> int:
+def _is_near(process: Path) -> bool:
+    """A pod may show its other containers' processes, which have limits of their own."""
+    own = process.with_name("self")
+    return not pod.is_here() or (process / "cgroup").read_text() == (own / "cgroup").read_text()
+
+
+def unused_memory(root: Path = Path("/")) -> int:
+    """The bytes that are left on the node, or under its container's limit."""
     return max(0, min([_sizes(root / "proc/meminfo")["MemAvailable"], *_cgroup_headroom(root)]))
 
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -9,10 +11,15 @@ from hpcc_dl.errors import OptionError
 
 def nodes(*gpus, processes=1, cores=8):
     return [
-        Offer(f"node{node}", list(range(cores)), count, "")
+        Offer(f"node{node}", list(range(cores)), [f"GPU-{node}-{n}" for n in range(count)])
         for _ in range(processes)
         for node, count in enumerate(gpus)
     ]
+
+
+def seeing(*cards):
+    """Processes of one host, each in a container that has the cards of these letters."""
+    return [Offer("pod", [0, 1], list(own), f"pod/{n}") for n, own in enumerate(cards)]
 
 
 @pytest.mark.parametrize(
@@ -25,7 +32,10 @@ def nodes(*gpus, processes=1, cores=8):
         (nodes(0, 1), "auto", 2, [(1, 0), (0, None)], False),
         (nodes(0, 1), "gpu", 2, [(1, 0), (1, 0)], False),
         (nodes(2, 2), "cpu", None, [(0, None), (1, None)], False),
-        ([Offer("a", [0], 1, "0"), Offer("a", [1], 1, "1")], "auto", None, [(0, 0), (1, 0)], True),
+        (seeing("a", "b"), "auto", None, [(0, 0), (1, 0)], True),
+        (seeing("ab", "cd"), "auto", None, [(0, 0), (0, 1), (1, 0), (1, 1)], True),
+        (seeing("ab", "b"), "auto", None, [(0, 0), (1, 0)], True),
+        (seeing("a", "a"), "auto", 2, [(0, 0), (1, 0)], False),
     ],
     ids=[
         "gpus a worker",
@@ -36,6 +46,9 @@ def nodes(*gpus, processes=1, cores=8):
         "gpu only",
         "cpu",
         "slurm",
+        "a pod's containers",
+        "overlapping",
+        "time slices of one card",
     ],
 )
 def test_devices_are_given_out(offers, device, workers, expected, nccl):
@@ -52,6 +65,7 @@ def test_devices_are_given_out(offers, device, workers, expected, nccl):
         (nodes(2, 3), 3, [[0], [1], [0, 1, 2]]),
         (nodes(2), 3, [[0], [1], [0]]),
         (nodes(0, 1), 2, [[0], []]),
+        (seeing("ab", "b"), 2, [[0], [0]]),
     ],
 )
 def test_a_jobs_workers_choose_among_different_gpus(offers, workers, expected):
@@ -66,13 +80,32 @@ def test_a_gpu_that_no_worker_has_is_refused():
 
 
 def test_hosts_are_used_in_turn_and_their_cores_shared_out():
-    offers = [Offer("a", [0, 1], 0, ""), Offer("a", [2, 3], 0, ""), Offer("b", [0], 0, "")]
+    offers = [Offer("a", [0, 1], []), Offer("a", [2, 3], []), Offer("b", [0], [])]
     assert [(slot.process, slot.cores) for slot in placement.slots(offers, "auto", 2)] == [
         (0, (0, 1, 2, 3)),
         (2, (0,)),
     ]
     cores = [slot.cores for slot in placement.slots(offers, "auto", 5)]
-    assert cores == [(0,), (0,), (1,), (2, 3), (0,)]
+    assert cores == [(0,), (0,), (2, 3), (1,), (0,)]
+
+
+def test_each_worker_stays_on_its_own_numa_node():
+    odd, even = [1, 3, 5, 7], [0, 2, 4, 6]
+    offers = [Offer("a", cores, []) for cores in (odd, even, odd, even)]
+
+    cores = [slot.cores for slot in placement.slots(offers, "auto", 4)]
+
+    assert cores == [(1, 3), (0, 2), (5, 7), (4, 6)]
+
+
+def test_a_worker_that_sits_out_in_a_pod_leaves_its_cores_to_no_other():
+    load = Load(operations=2e10, weight_bytes=5e6, data_bytes=10**8, steps=10_000)
+    bare = nodes(0, processes=2, cores=64)
+    in_pod = [replace(offer, container=f"pod/{n}", quota=3) for n, offer in enumerate(bare)]
+
+    assert [placement.worth_using(offers, "auto", load) for offers in (bare, in_pod)] == [1, 2]
+    slots = placement.slots(in_pod, "auto", 3)
+    assert [placement.in_its_container(in_pod, slots, slot) for slot in slots] == [2, 1, 2]
 
 
 @pytest.mark.parametrize(

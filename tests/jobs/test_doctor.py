@@ -2,12 +2,14 @@ import json
 import socket
 
 import pytest
+import torch
 
 from hpcc_dl import gpus, machine
 from hpcc_dl.cli.main import main
 from hpcc_dl.embed import wire
 from hpcc_dl.embed.wire import Kind
 from hpcc_dl.installer import hpcc
+from hpcc_dl.jobs.doctor import examine
 from hpcc_dl.worker.caller import Caller
 from hpcc_dl.worker.doctor import answer
 
@@ -36,6 +38,23 @@ def test_each_problem_is_printed_with_its_remedy(tmp_path, monkeypatch, capsys):
     for printed, (problem, remedy) in zip(problems, expected, strict=True):
         assert problem in printed.splitlines()[0]
         assert remedy in printed.splitlines()[1]
+
+
+def test_in_a_pod_the_remedies_are_the_charts_and_the_images(tmp_path, monkeypatch):
+    v100 = gpus.Gpus("580.65", (gpus.Card("Tesla V100", "GPU-bb", (7, 0)),))
+    monkeypatch.setattr(gpus, "visible", lambda: v100)
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr(machine, "free_memory", lambda: 100 * 2**20)
+    monkeypatch.setattr(machine, "thor_reservation", lambda: 9000 * 2**20)
+    monkeypatch.setenv("HPCC_DL_SPOOL", str(tmp_path / "missing"))
+    monkeypatch.setenv("HPCC_DL_CHECKPOINTS", str(tmp_path))
+    monkeypatch.setenv("MY_POD_NAME", "thorworker")
+
+    build, memory, spool = (one.remedy for one in examine().problems)
+
+    assert build == "Build the image with TORCH=cu126."
+    assert "workerMemory.query" in memory
+    assert "HPCC_DL_SPOOL in global.env" in spool
 
 
 @pytest.mark.parametrize(

@@ -273,5 +273,7 @@ def test_a_broken_runtime_is_named_with_the_command_that_mends_it(monkeypatch, t
 
     (packages,) = tmp_path.glob("lib/*/site-packages")
     (packages / "hpcc_dl").symlink_to(Path(job.__file__).parents[1])
-    with pytest.raises(WorkerError, match=r"No module named '(numpy|torch)'.*scripts/install"):
+    with pytest.raises(
+        WorkerError, match=r"No module named '(numpy|pyarrow|torch)'.*scripts/install"
+    ):
         list(fit())

@@ -1,6 +1,7 @@
 """Places workers on processes, GPUs and cores, and estimates how many are worth using."""
 
 import math
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -23,8 +24,9 @@ class Offer:
 
     host: str
     cores: list[int]
-    gpus: int
-    visible: str  # processes of a host that have the same here see the same GPUs
+    gpus: list[str]  # each one's identity, in the order of this process's numbers
+    container: str = ""  # on its host
+    quota: int = sys.maxsize  # the cores that its container may keep busy
 
 
 @dataclass(frozen=True)
@@ -50,14 +52,23 @@ class Load:
 def slots(offers: Sequence[Offer], device: str, workers: int) -> list[Slot]:
     """GPUs come first, then one process of each host in turn. A host's slots share its cores."""
     chosen = list(islice(_in_turn(offers, device), workers))
-    hosts = [offers[slot.process].host for slot in chosen]
-    for index, host in enumerate(hosts):
-        cores = sorted({core for offer in offers if offer.host == host for core in offer.cores})
-        place, sharing = hosts[:index].count(host), hosts.count(host)
-        first = place * len(cores) // sharing
-        last = max(first + 1, (place + 1) * len(cores) // sharing)
-        chosen[index] = replace(chosen[index], cores=tuple(cores[first:last]))
+    owners = [offers[slot.process] for slot in chosen]
+    for host in {owner.host for owner in owners}:
+        # Cores and slots come in one order, so that a slot stays on its own process's NUMA node.
+        pinned = sorted(offer.cores for offer in offers if offer.host == host)
+        cores = list(dict.fromkeys(chain.from_iterable(pinned)))
+        here = sorted((owner.cores, n) for n, owner in enumerate(owners) if owner.host == host)
+        for place, (_, index) in enumerate(here):
+            first = place * len(cores) // len(here)
+            last = max(first + 1, (place + 1) * len(cores) // len(here))
+            chosen[index] = replace(chosen[index], cores=tuple(cores[first:last]))
     return chosen
+
+
+def in_its_container(offers: Sequence[Offer], chosen: Sequence[Slot], slot: Slot) -> int:
+    """How many slots share this one's quota."""
+    own, owners = offers[slot.process], (offers[other.process] for other in chosen)
+    return sum((owner.host, owner.container) == (own.host, own.container) for owner in owners)
 
 
 def most(offers: Sequence[Offer], device: str) -> int:
@@ -81,7 +92,10 @@ def worth_using(offers: Sequence[Offer], device: str, load: Load) -> int:
 def seconds(offers: Sequence[Offer], chosen: Sequence[Slot], load: Load) -> float:
     """How long the run should take, with a ring all-reduce for each exchange."""
     workers, on_gpus = len(chosen), chosen[0].gpu is not None
-    slowest = min(len(slot.cores) for slot in chosen)
+    slowest = min(
+        min(len(slot.cores), offers[slot.process].quota / in_its_container(offers, chosen, slot))
+        for slot in chosen
+    )
     speed = _GPU_FLOPS if on_gpus else _CORE_FLOPS * slowest**_THREAD_EXPONENT
     by_host = Counter(offers[slot.process].host for slot in chosen)
     link = _ETHERNET if len(by_host) > 1 else _BETWEEN_GPUS if on_gpus else _LOOPBACK
@@ -91,11 +105,7 @@ def seconds(offers: Sequence[Offer], chosen: Sequence[Slot], load: Load) -> floa
 
 
 def each_has_own_gpu(offers: Sequence[Offer], chosen: Sequence[Slot]) -> bool:
-    gpus = {
-        (offers[slot.process].host, offers[slot.process].visible, slot.gpu)
-        for slot in chosen
-        if slot.gpu is not None
-    }
+    gpus = {offers[slot.process].gpus[slot.gpu] for slot in chosen if slot.gpu is not None}
     return len(gpus) == len(chosen)
 
 
@@ -103,13 +113,11 @@ def gpu_choices(offers: Sequence[Offer], chosen: Sequence[Slot], slot: Slot) -> 
     """The GPUs that could stand for a slot's own. Slots that have different ones share none."""
     if slot.gpu is None:
         return range(0)
-    own = offers[slot.process]
-    used = {
-        other.gpu
-        for other in chosen
-        if (offers[other.process].host, offers[other.process].visible) == (own.host, own.visible)
-    }
-    return range(slot.gpu, own.gpus, len(used - {None}))
+    own = offers[slot.process].gpus
+    if any(offer.gpus != own and set(offer.gpus) & set(own) for offer in offers):
+        return range(slot.gpu, slot.gpu + 1)  # others know these cards by other numbers
+    used = {other.gpu for other in chosen if offers[other.process].gpus == own}
+    return range(slot.gpu, len(own), len(used - {None}))
 
 
 def _in_turn(offers: Sequence[Offer], device: str) -> Iterator[Slot]:
@@ -122,22 +130,19 @@ def _in_turn(offers: Sequence[Offer], device: str) -> Iterator[Slot]:
         if offer.gpus or device != "gpu":
             by_host.setdefault(offer.host, []).append(process)
     processes = [p for row in zip_longest(*by_host.values()) for p in row if p is not None]
-    used, taken = {slot.process for slot in first}, Counter[tuple[str, str]]()
+    used, taken = {slot.process for slot in first}, Counter[tuple[str, ...]]()
     spare = [process for process in processes if process not in used]
     for process in chain(spare, (processes[n % len(processes)] for n in count())):
-        offer = offers[process]
-        turn = taken[offer.host, offer.visible]
-        taken[offer.host, offer.visible] += 1
-        yield Slot(process, turn % offer.gpus if offer.gpus and device != "cpu" else None)
+        gpus = tuple(offers[process].gpus)
+        turn = taken[gpus]
+        taken[gpus] += 1
+        yield Slot(process, turn % len(gpus) if gpus and device != "cpu" else None)
 
 
 def _on_gpus(offers: Sequence[Offer], device: str) -> list[Slot]:
     """A host's GPUs come together, since they talk faster than hosts do."""
-    pools: dict[tuple[str, str], list[int]] = {}
+    seeing: dict[str, list[Slot]] = {}
     for process, offer in enumerate(offers if device != "cpu" else []):
-        pools.setdefault((offer.host, offer.visible), []).append(process)
-    return [
-        Slot(pool[gpu % len(pool)], gpu)
-        for pool in pools.values()
-        for gpu in range(offers[pool[0]].gpus)
-    ]
+        for number, gpu in enumerate(offer.gpus):
+            seeing.setdefault(gpu, []).append(Slot(process, number))
+    return [able[(able[0].gpu or 0) % len(able)] for able in seeing.values()]

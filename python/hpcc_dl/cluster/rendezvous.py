@@ -14,6 +14,7 @@ from typing import NoReturn, TypeVar
 
 from torch.distributed import PrefixStore, Store, TCPStore
 
+from hpcc_dl import pod
 from hpcc_dl.cluster.heartbeat import Heartbeat
 from hpcc_dl.cluster.process_group import BrokenLink, ProcessGroup
 from hpcc_dl.errors import DeepLearningError, WorkerError
@@ -116,7 +117,7 @@ def _reach(world: World, name: str, timeout: float) -> tuple[Store, str]:
 def _register(store: Store, world: World, name: str, timeout: float) -> list[list[str]]:
     keys = [f"member/{rank}" for rank in range(world.size)]
     try:
-        store.set(keys[world.rank], json.dumps([socket.gethostname(), name]))
+        store.set(keys[world.rank], json.dumps([pod.container(), name]))
         if _count_in(store, "joined", world.size, timeout):
             return list(map(list, zip(*map(json.loads, store.multi_get(keys)), strict=True)))
         missing = [str(rank) for rank, key in enumerate(keys, 1) if not store.check([key])]

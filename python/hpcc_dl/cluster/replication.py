@@ -38,7 +38,8 @@ class Replicator:
     def __init__(self, group: ProcessGroup, writer: int, timeout: float) -> None:
         """Every process calls this together."""
         others = [rank for rank in range(group.size) if rank != writer]
-        receiver = min(others, key=lambda rank: group.hosts[rank] == group.hosts[writer])
+        nodes = [host.partition("/")[0] for host in group.hosts]  # without any container's name
+        receiver = min(others, key=lambda rank: nodes[rank] == nodes[writer])
         self._is_receiver, self._receiver = group.rank == receiver, group.names[receiver]
         self._patience = timedelta(seconds=timeout)
         self._link: Any = None

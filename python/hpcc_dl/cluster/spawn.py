@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NoReturn, TypeVar
 
-from hpcc_dl import devices, machine
+from hpcc_dl import devices, gpus, machine, pod
 from hpcc_dl.cluster import placement, rendezvous
 from hpcc_dl.cluster.heartbeat import Heartbeat
 from hpcc_dl.cluster.placement import Offer, Slot
@@ -46,8 +46,8 @@ def connected(
 
 def offers(comm: Communicator) -> list[Offer]:
     # Counting GPUs does not start CUDA, so the process can still fork.
-    gpus, visible = devices.gpu_count(), os.environ.get("CUDA_VISIBLE_DEVICES", "")
-    own = [socket.gethostname(), sorted(os.sched_getaffinity(0)), gpus, visible]
+    cards, cores = list(map(gpus.identity, range(devices.gpu_count()))), os.sched_getaffinity(0)
+    own = [socket.gethostname(), sorted(cores), cards, pod.container(), machine.quota()]
     return [Offer(*offer) for offer in comm.all_gather(own)]
 
 
@@ -113,13 +113,14 @@ class Workers:
 
     @contextmanager
     def _in_slot(self, rank: int, options: FitOptions, listener: Listener) -> Iterator[Worker]:
-        slot, hosts = self.slots[rank], [self.offers[slot.process].host for slot in self.slots]
+        slot = self.slots[rank]
         choices = placement.gpu_choices(self.offers, self.slots, slot)
-        with devices.taken(choices, slot.cores, hosts.count(hosts[rank])) as device:
+        sharing = placement.in_its_container(self.offers, self.slots, slot)
+        with devices.taken(choices, slot.cores, sharing) as device:
             if len(self.slots) == 1:
                 yield Worker(device, listener)
                 return
-            name = f"Worker {self.process + 1} on {hosts[rank]}"
+            name = f"Worker {self.process + 1} on {self.offers[slot.process].host}"
             if len(self.ranks) > 1:
                 name += f" (its process {self.ranks.index(rank) + 1}, with the {device})"
             server_socket = None if rank else self.world.server_socket

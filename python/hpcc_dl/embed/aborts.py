@@ -4,10 +4,12 @@ Thor and Roxie stop reading an embed's rows when it is. hThor lets the graph run
 minutes, and nothing that ECL can call tells of it, so Dali is asked.
 """
 
+import os
+import re
 import time
 from functools import lru_cache
-from pathlib import Path
 
+from hpcc_dl import pod
 from hpcc_dl.embed import dali
 from hpcc_dl.errors import WorkerError
 
@@ -22,16 +24,14 @@ class AbortWatch:
         """Raises if the workunit has been aborted. It is cheap enough to call for every row."""
         if not self._question or time.monotonic() - self._asked < _SECONDS_BETWEEN:
             return
-        if dali.ask(*self._question).rstrip().endswith("is: 1"):
+        if re.search(r"Count of \S+ is: 1\b", dali.ask(*self._question)):
             raise WorkerError("The workunit was aborted.")
         self._asked = time.monotonic()
 
 
 @lru_cache(maxsize=1)
 def _question() -> "list[str]":
-    program = Path("/proc/self/exe").resolve()
-    words = Path("/proc/self/cmdline").read_text(errors="replace").split("\0")
-    flags = {name: value for name, _, value in (word.partition("=") for word in words)}
-    if program.name != "hthor" or not {"--workunit", "--daliServers"} <= flags.keys():
+    program, flags = pod.command(os.getpid())
+    if program != "hthor" or not {"--workunit", "--daliServers"} <= flags.keys():
         return []
     return [flags["--daliServers"], "count", f"/WorkUnitAborts/{flags['--workunit']}"]

@@ -1,9 +1,12 @@
 """Asks Dali what ECL has no call for, through the platform's own tool."""
 
+import os
 import subprocess
 from contextlib import suppress
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
+
+from hpcc_dl import pod
 
 _ANSWER_SECONDS = 4.0
 
@@ -11,6 +14,9 @@ _ANSWER_SECONDS = 4.0
 def ask(server: str, *question: str) -> str:
     """Gives '' if there is no answer. The platform's own slower ways then still hold."""
     command = [str(Path("/proc/self/exe").resolve().with_name("daliadmin")), f"server={server}"]
+    config = pod.command(os.getpid())[1].get("--config")
+    if pod.is_here() and config:  # which alone tells the tool whether Dali speaks TLS
+        command += [f"--config={config}", "--componentTag=global"]
     with suppress(OSError, subprocess.TimeoutExpired):
         answer = subprocess.run(
             [*command, *question], stdout=PIPE, stderr=DEVNULL, timeout=_ANSWER_SECONDS, check=False

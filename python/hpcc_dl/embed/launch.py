@@ -3,6 +3,7 @@
 import fcntl
 import hashlib
 import os
+import re
 import socket
 import subprocess
 import tempfile
@@ -15,6 +16,8 @@ from hpcc_dl import site_settings
 from hpcc_dl.errors import WorkerError
 
 REINSTALL = "Run the bundle's scripts/install on this node, then restart Thor and Roxie."
+_PLATFORMS_PRELOADS = re.compile(r"lib(jemalloc|tcmalloc|jvm)[^/]*$")
+_JLIB = "lib/libjlib.so"
 
 
 def connect() -> socket.socket:
@@ -27,7 +30,8 @@ def connect() -> socket.socket:
     folder = _private_folder()
     # An installation has a supervisor of its own, so the old never serves new code or settings.
     installed = Path(hpcc_dl.__file__).stat().st_mtime_ns
-    name = hashlib.sha256(f"{python} {installed} {site_settings.stamp()}".encode()).hexdigest()[:16]
+    identity = os.fsencode(f"{python} {installed} {site_settings.stamp()}")
+    name = hashlib.sha256(identity).hexdigest()[:16]
     with locked(folder) as short_path:
         address = short_path / name
         with suppress(FileNotFoundError, ConnectionRefusedError):
@@ -71,6 +75,22 @@ def _connection(address: Path) -> socket.socket:
     return connection
 
 
+def _clean_environment() -> "dict[str, str]":
+    """This process's, without the platform's own libraries and the tuning of its allocator."""
+    variables = {name: text for name, text in os.environ.items() if not name.startswith("MALLOC_")}
+    preloaded = re.split("[: ]", variables.pop("LD_PRELOAD", ""))
+    folders = variables.pop("LD_LIBRARY_PATH", "").split(":")
+    kept = {
+        "LD_PRELOAD": [file for file in preloaded if not _PLATFORMS_PRELOADS.search(file)],
+        # The platform's lib and plugins would come before the copies that Python's packages bring.
+        "LD_LIBRARY_PATH": [one for one in folders if not os.access(f"{one}/../{_JLIB}", os.F_OK)],
+    }
+    for name, entries in kept.items():
+        if any(entries):
+            variables[name] = ":".join(filter(None, entries))
+    return variables
+
+
 def _start(python: str, address: Path, path: Path) -> None:
     # The socket is made here, so that callers can queue on it while the supervisor imports.
     with socket.socket(socket.AF_UNIX) as listener:
@@ -84,6 +104,7 @@ def _start(python: str, address: Path, path: Path) -> None:
             errors="replace",
             pass_fds=[listener.fileno()],
             cwd="/",
+            env=_clean_environment(),
             check=False,
         )
     if started.returncode:

@@ -12,9 +12,8 @@ from pathlib import Path
 
 import torch
 
-from hpcc_dl import __version__, disk, gpus, machine
+from hpcc_dl import __version__, disk, gpus, machine, pod
 from hpcc_dl.networks.custom.source import SWITCH
-from hpcc_dl.site_settings import FILE
 from hpcc_dl.training.checkpoints.folder import CheckpointFolder
 
 _LEAST_MEMORY = _LEAST_SPOOL = 2**30
@@ -90,14 +89,16 @@ def _memory_problems(free: int, reserved: int) -> Iterator[Problem]:
     if reserved:
         yield Problem(
             f"{scarce}, beside the {disk.megabytes(reserved)} that Thor has reserved.",
-            "Lower Thor's globalMemorySize in environment.xml, and restart it.",
+            "Lower workerMemory.query, or raise workerResources.memory, in the Helm chart's values."
+            if pod.is_here()
+            else "Lower Thor's globalMemorySize in environment.xml, and restart it.",
         )
     else:
         yield Problem(f"{scarce}.", "End other work, or give the node or container more memory.")
 
 
 def _folder_problems(spool: Path, space: int) -> Iterator[Problem]:
-    elsewhere = f"Set HPCC_DL_SPOOL in {FILE} to a folder on a large local disk."
+    elsewhere = f"Set HPCC_DL_SPOOL in {pod.settings()} to a folder on a large local disk."
     if fault := _unwritable(spool):
         yield Problem(f"Spools cannot be written in {spool}: {fault}.", elsewhere)
     elif space < _LEAST_SPOOL:
@@ -108,7 +109,7 @@ def _folder_problems(spool: Path, space: int) -> Iterator[Problem]:
     ):
         yield Problem(
             f"Checkpoints cannot be written in {checkpoint_root}: {fault}.",
-            f"Set HPCC_DL_CHECKPOINTS in {FILE} to a folder of the platform's user.",
+            f"Set HPCC_DL_CHECKPOINTS in {pod.settings()} to a folder of the platform's user.",
         )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NoReturn
 
+from hpcc_dl import pod
 from hpcc_dl.cluster import rendezvous
 from hpcc_dl.cluster.rendezvous import World
 from hpcc_dl.embed import wire
@@ -30,7 +31,10 @@ def answer(caller: Caller, request: dict[str, Any]) -> None:
 
     def give_fault(fault: str) -> None:
         remedy = (
-            "Let Thor's nodes reach each other on every TCP port in "
+            "Let the pods of Thor's workers reach each other on every TCP port, as the chart's own "
+            "NetworkPolicy does. If a pod is only slow, raise timeout."
+            if pod.is_here()
+            else "Let Thor's nodes reach each other on every TCP port in "
             "net.ipv4.ip_local_port_range. If a node is only slow, raise timeout."
         )
         give([Problem(fault.removesuffix(" model.doctor() tells."), remedy)], False)

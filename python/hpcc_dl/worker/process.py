@@ -41,6 +41,7 @@ class Call(NamedTuple):
 class Work(NamedTuple):
     """What a process runs. The supervisor imports these only once it is listening."""
 
+    take_cores: Callable[[socket.socket], None]
     serve: Callable[[socket.socket], list[int]]
     load_copy: Callable[[int], None]
 
@@ -94,6 +95,9 @@ class Process:
             self.caller.close()
         self.caller, self.since = None, time.monotonic()
 
+    def resident_pages(self) -> int:
+        return int(Path(f"/proc/{self.pid}/statm").read_bytes().split()[1])
+
     def end(self) -> str:
         """Kills the process if it still lives, and says how it ended."""
         os.kill(self.pid, signal.SIGKILL)
@@ -129,6 +133,7 @@ def _live(
             channel.sendall(b".")
         while descriptors := socket.recv_fds(channel, 1, 1)[1]:
             with socket.socket(fileno=descriptors[0]) as line:
+                work.take_cores(line)
                 copies = work.serve(line)
             socket.send_fds(channel, [b"."], copies)
             for sent in copies:

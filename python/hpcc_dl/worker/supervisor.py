@@ -12,7 +12,7 @@ from functools import partial
 from io import FileIO
 from pathlib import Path
 
-from hpcc_dl import __version__
+from hpcc_dl import __version__, machine, pod
 from hpcc_dl.embed import launch, wire
 from hpcc_dl.embed.wire import Kind
 from hpcc_dl.worker import pool
@@ -20,6 +20,13 @@ from hpcc_dl.worker.process import Call, Process, Work, name_this_process, proce
 
 _WARM_JOB = "score"
 _HELLO_SECONDS = 5.0
+# In a pod: the memory to keep free, and how often to look. A job would need 10 GB/s to outrun that.
+_SPARE_BYTES, _WATCH_SECONDS = 200 * 2**20, 0.02
+_NEAR_THE_LIMIT = (
+    "The {job} job on {host} was ended, as its container was about to run out of memory, which "
+    "would stop the platform's process too. Use a smaller batch or network, or give the container "
+    "more memory in the Helm chart's values."
+)
 
 
 class Supervisor:
@@ -42,6 +49,8 @@ class Supervisor:
                 last_active = time.monotonic()
             for process in pool.expired(self._processes):
                 self._end(process)
+            if self._is_watching():
+                self._keep_under_the_limit()
             self._hand_out()
             self._busy[0] = min(255, sum(process.is_busy for process in self._processes))
             is_idle = time.monotonic() - last_active > self._idle_seconds
@@ -50,12 +59,12 @@ class Supervisor:
 
     def _import_jobs(self) -> None:
         try:
-            from hpcc_dl.worker import dispatch, scoring
+            from hpcc_dl.worker import cores, dispatch, scoring
         except Exception as error:  # whatever it is, the callers who are waiting must be told
             self._fault = f"The DeepLearning runtime cannot start: {error!r}. {launch.REINSTALL}"
             return
         serve = partial(dispatch.serve, running_jobs=lambda: self._busy[0])
-        self._work = Work(serve, scoring.load_copy)
+        self._work = Work(cores.take_the_callers, serve, scoring.load_copy)
         gc.freeze()  # or each fork's first collection would copy every page of every module
 
     def _handle_next(self) -> bool:
@@ -65,7 +74,7 @@ class Supervisor:
             handlers[process.channel.fileno()] = partial(self._hear, process)
             if process.caller:  # it sends nothing after its hello, so this means that it has gone
                 handlers[process.caller.fileno()] = partial(self._abandoned, process)
-        ready = wire.readable(handlers, seconds=0.5)
+        ready = wire.readable(handlers, _WATCH_SECONDS if self._is_watching() else 0.5)
         if ready:
             # One at a time, as handlers close sockets. New callers are last, to find warm jobs.
             handlers[max(ready, key=lambda descriptor: descriptor != self._listener.fileno())]()
@@ -135,11 +144,20 @@ class Supervisor:
         else:
             self._end(process)
 
-    def _end(self, process: Process) -> None:
+    def _is_watching(self) -> bool:
+        return pod.is_here() and any(process.is_busy for process in self._processes)
+
+    def _keep_under_the_limit(self) -> None:
+        """At its limit, Kubernetes kills every process of a container. Idle ones go first here."""
+        if machine.unused_memory() < _SPARE_BYTES:
+            process = max(self._processes, key=lambda one: (not one.is_busy, one.resident_pages()))
+            self._end(process, _NEAR_THE_LIMIT.format(job=process.job, host=socket.gethostname()))
+
+    def _end(self, process: Process, why: str = "") -> None:
         self._processes.remove(process)
         how = process.end()
         if process.caller:
-            _part_with(process.caller, how)
+            _part_with(process.caller, why or how)
 
     def _withdraw(self) -> bool:
         """Removes the socket, unless a caller has just reached it."""
