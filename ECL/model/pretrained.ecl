@@ -9,7 +9,7 @@ IMPORT $.^.Internal.json;
  * Chronos-Bolt model, which forecasts without training and needs `--with chronos`.
  *
  * @param name  A model on Hugging Face, such as 'facebook/dinov2-small', or the absolute path of a
- *              folder that has its files on every node.
+ *              folder that has its files on every node. 'owner/model@revision' pins a commit or a tag.
  * @param tune  Train the encoder too. By default it is frozen, and sees each row only once.
  * @return      A whole network, to which no layers can be added.
  */

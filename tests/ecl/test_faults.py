@@ -71,6 +71,17 @@ def test_aborting_a_workunit_ends_its_job(site, target):
     assert_recovered(site, target, workers)
 
 
+def test_daliadmin_takes_a_pods_configuration_and_answers_as_the_watch_expects(site, tmp_path):
+    (config := tmp_path / "hthor.yaml").write_text(
+        "version: 1\nhthor: {name: h}\nglobal: {name: g}\n"
+    )
+    flags = f"--config={config}", "--componentTag=global"
+
+    asked = site.cluster.run("daliadmin", "server=.", *flags, "count", "/WorkUnitAborts/W1")
+
+    assert "Count of /WorkUnitAborts/W1 is: 0" in asked.stdout
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [

@@ -41,7 +41,6 @@ def test_a_folder_has_a_revision_only_if_the_hub_filled_it(hub, tmp_path):
     assert hub.revision_of(tmp_path) == OLD
 
 
-@pytest.mark.xfail(strict=True, reason="the stored network lacks its origin")
 def test_a_saved_model_names_its_encoders_commit(hub):
     rows = records(reviews(24), target="label", roles="text: text")
 

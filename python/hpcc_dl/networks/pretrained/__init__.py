@@ -52,6 +52,7 @@ def start(
     stored = {
         "format": _FORMAT,
         "tune": tune,
+        "origin": checkpoint.origin,
         "transformers": library.VERSION,
         "encoder": dataclasses.asdict(recipe),
     }

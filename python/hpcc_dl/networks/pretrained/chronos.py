@@ -52,6 +52,7 @@ def start(
             **library.FROM_DISK,
         )
     stored = {"format": _FORMAT, "transformers": library.VERSION, "settings": settings}
+    stored["origin"] = checkpoint.origin
     return stored, _Chronos(module, windowing, device)
 
 
