@@ -99,3 +99,14 @@ def test_an_example_learns(sprayed, name):
 @pytest.mark.parametrize("name", MANUAL)
 def test_a_program_in_the_manual_runs(site, name):
     assert "<Row>" in site.run(MANUAL[name]).text
+
+
+def test_the_first_program_of_a_jobs_page_gives_the_right_answers(site):
+    fares, tickets, digits, loans = (
+        site.run(MANUAL[f"{page}.md-1"]) for page in ("tables", "text", "pictures", "serving")
+    )
+
+    assert fares["meanError"] < 0.5
+    assert [row["prediction"] for row in tickets["predictions"]] == ["billing", "network"]
+    assert digits["accuracy"] > 0.85
+    assert [row["value"] > 0.5 for row in loans["explained"]] == [False, True]
