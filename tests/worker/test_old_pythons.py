@@ -111,6 +111,16 @@ def test_a_model_is_trained_kept_and_scored_and_an_error_arrives_whole(embedded)
     assert embedded(JOBS, program) == ["True", "100", ascii("été"), ascii("冬"), "True"]
 
 
+def test_an_error_is_a_row_before_it_is_raised(embedded):
+    program = """
+    events = activities.run(0, 1, request("fit", optimizer="adamm"), [], [], [], blocks)
+    print(next(text for kind, _, text, _ in events if kind != "tick").split()[-1])
+    print(next(answering.score(request("score", seconds=0), [], blocks))[5].split()[0])
+    """
+
+    assert embedded(JOBS, program) == ['"adam"?', "seconds:"]
+
+
 def test_a_save_names_who_holds_its_file(embedded):
     program = """
     from hpcc_dl.embed import dali, locks

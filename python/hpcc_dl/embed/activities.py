@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any, Deque, Dict, Iterable, Iterator, List, Tuple
 
 from hpcc_dl.embed import wire
-from hpcc_dl.embed.inputs import checked, pushed
+from hpcc_dl.embed.inputs import Pushed, Stage, checked, in_turn
 from hpcc_dl.embed.job import TICK_SECONDS, Job
 from hpcc_dl.embed.wire import Kind
 from hpcc_dl.errors import WorkerError
@@ -43,18 +43,23 @@ def run(
     data: Iterable[Any],
 ) -> Iterator[Event]:
     """Runs a job on the first `size` workers."""
-    if rank >= size:
-        # The inputs are empty here, but the others get their rows only while all are read.
-        return pushed(chain(address, model, validation, data), lambda _: ())
-    job = _Gathered(dict(checked(request), rank=rank), rank, size)
-    return chain(
-        pushed(address, job.take_address),
-        job.start(),
-        *(pushed(model, job.take_part), job.end_input()),
-        *(pushed(validation, job.take_block), job.end_input()),
-        *(pushed(data, job.take_block), job.end_input()),
-        job.events(),
-    )
+
+    def stages() -> Iterator[Stage]:
+        if rank >= size:
+            # The inputs are empty here, but the others get their rows only while all are read.
+            yield Pushed(chain(address, model, validation, data), lambda _: ())
+            return
+        job = _Gathered(dict(checked(request), rank=rank), rank, size)
+        yield Pushed(address, job.take_address)
+        yield job.start()
+        yield Pushed(model, job.take_part)
+        job.end_input()
+        for blocks in (validation, data):
+            yield Pushed(blocks, job.take_block)
+            job.end_input()
+        yield job.events()
+
+    return in_turn(stages(), lambda message: ("error", 0, message, bytearray()))
 
 
 class _Gathered:
@@ -81,8 +86,7 @@ class _Gathered:
             self._ticked = time.monotonic()
             yield _NO_EVENT
 
-    def end_input(self) -> Iterator[Event]:
-        yield from ()  # so that it happens in its turn
+    def end_input(self) -> None:
         self._job.send(Kind.END)
 
     def events(self) -> Iterator[Event]:

@@ -7,7 +7,7 @@ from itertools import chain, islice
 from typing import Any, Dict, Generator, Iterable, Iterator, List, Tuple
 
 from hpcc_dl.embed import served
-from hpcc_dl.embed.inputs import checked, pushed
+from hpcc_dl.embed.inputs import Pushed, Stage, checked, in_turn
 from hpcc_dl.embed.job import Job
 from hpcc_dl.embed.served import VERSION_BYTES
 from hpcc_dl.embed.wire import Kind
@@ -26,7 +26,11 @@ def score(request: str, model: Iterable[Any], data: Iterable[Any]) -> Iterator[A
     The model's parts come last first, after any part 0. Its version is at its end, and the rest is
     never read if a process has that version loaded. A served model's only part is its version.
     """
-    return chain.from_iterable(_Scoring(checked(request)).stages(iter(model), iter(data)))
+
+    def stages() -> Iterator[Stage]:
+        yield from _Scoring(checked(request)).stages(iter(model), iter(data))
+
+    return in_turn(stages(), lambda message: (0, "", 0.0, 0.0, [], message, ""))
 
 
 class _Scoring:
@@ -48,30 +52,29 @@ class _Scoring:
         self._first = 0  # the ordinal of the group's first row; 0 while it has none
         self._awaited = 0  # and that of the group that the job is working on
 
-    def stages(self, model: Iterator[Any], data: Iterator[Any]) -> Iterator[Iterable[Answer]]:
-        """The caller runs each of these to its end before it asks for the next."""
+    def stages(self, model: Iterator[Any], data: Iterator[Any]) -> Iterator[Stage]:
         read = -1
         while read < len(self._parts) and len(self._version()) < VERSION_BYTES:
             read = len(self._parts)
-            yield pushed(islice(model, 1), self._keep_part)
+            yield Pushed(islice(model, 1), self._keep_part)
         if self._request["options"].get("wanted") == "overview":
-            yield pushed(model, self._keep_part)
+            yield Pushed(model, self._keep_part)
             yield from self._with_model(model)
             yield self._overview()
             return
-        yield pushed(islice(data, 2), self._keep_block)  # the header, and the first rows
+        yield Pushed(islice(data, 2), self._keep_block)  # the header, and the first rows
         if self._first:
             yield from self._with_model(model)
-            yield pushed(data, self._take_block)
+            yield Pushed(data, self._take_block)
             yield self._finish()
 
-    def _with_model(self, unread: Iterator[Any]) -> Iterator[Iterable[Answer]]:
+    def _with_model(self, unread: Iterator[Any]) -> Iterator[Stage]:
         yield self._start()
         if not self._is_loaded:
             permission = [row for row in self._parts if not row.part]
             kept = served.parts(self._version())
             rows = chain(permission, kept) if kept else chain(self._parts, unread)
-            yield pushed(rows, self._send_part)
+            yield Pushed(rows, self._send_part)
             self._job.send(Kind.END)
 
     def _keep_part(self, row: Any) -> Iterable[Answer]:

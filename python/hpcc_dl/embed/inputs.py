@@ -6,17 +6,52 @@ interpreter and takes Thor down. So `map` and `chain`, which are C, pull each ro
 """
 
 import json
+from functools import partial
 from itertools import chain
-from typing import Any, Callable, Dict, Iterable, Iterator
+from typing import Any, Callable, Dict, Iterable, Iterator, NamedTuple, Union
 
 from hpcc_dl import __version__
 from hpcc_dl.embed.job import Tick
 from hpcc_dl.embed.launch import REINSTALL
-from hpcc_dl.errors import WorkerError
+from hpcc_dl.errors import DeepLearningError, WorkerError
 
 
-def pushed(rows: Iterable[Any], take: Callable[[Any], Iterable[Tick]]) -> Iterator[Tick]:
-    return chain.from_iterable(map(take, rows))
+class Pushed(NamedTuple):
+    """A stage that hands each row of an input to `take`, which gives any rows to put out."""
+
+    rows: Iterable[Any]
+    take: Callable[[Any], Iterable[Any]]
+
+
+Stage = Union[Pushed, Iterator[Any]]
+
+
+def in_turn(stages: Iterator[Stage], failure: Callable[[str], Tick]) -> Iterator[Tick]:
+    """The rows of each stage. One runs to its end before the next is asked for.
+
+    The plugin adds a C++ backtrace to whatever is raised, so an error first goes out as a `failure`
+    row, on which the ECL fails with the message alone. Whoever reads on gets the exception.
+    """
+
+    def told(take: Callable[[Any], Iterable[Any]], given: Any) -> Iterator[Any]:
+        try:
+            yield from take(given)
+        except DeepLearningError as error:
+            yield failure(str(error))
+            raise
+
+    def rows_by_stage() -> Iterator[Iterable[Any]]:
+        try:
+            for stage in stages:
+                if isinstance(stage, Pushed):
+                    yield chain.from_iterable(map(partial(told, stage.take), stage.rows))
+                else:
+                    yield told(iter, stage)
+        except DeepLearningError as error:
+            yield [failure(str(error))]
+            raise
+
+    return chain.from_iterable(rows_by_stage())
 
 
 def checked(text: str) -> Dict[str, Any]:
