@@ -23,9 +23,9 @@ from hpcc_dl.embed import activities, answering, served
 
 Block = collections.namedtuple("Block", "ordinal sizes bytes")
 Part = collections.namedtuple("Part", "part bytes")
-header = {"format": 1, "layout": "real4 x; utf8 y;", "selection": {"target": "y"}}
-names = ["\\xe9t\\xe9".encode(), "\\u51ac".encode()]
-rows = [struct.pack("<fI", n, len(names[n > 50].decode())) + names[n > 50] for n in range(100)]
+header = {"format": 1, "layout": "real4 x; unicode y;", "selection": {"target": "y"}}
+names = ["\\xe9t\\xe9".encode("utf-16-le"), "\\u51ac".encode("utf-16-le")]
+rows = [struct.pack("<fI", n, len(names[n > 50]) // 2) + names[n > 50] for n in range(100)]
 blocks = [
     Block(0, bytearray(), bytearray(json.dumps(header).encode())),
     Block(1, bytearray(struct.pack("<100I", *map(len, rows))), bytearray(b"".join(rows))),
