@@ -1,4 +1,4 @@
-# For the platform's Helm chart: a Thor whose workers have a GPU each. See container/README.md.
+# For the platform's Helm chart: a Thor whose workers have a GPU each. See docs/kubernetes.md.
 
 global:
   image:
@@ -22,6 +22,11 @@ thor:
     # Training runs beside Thor in the same container, in what Thor leaves.
     workerMemory:
       query: 3G
+    # The chart does not pass global.env to Thor's workers.
+    env:
+      # A worker's own folders go with its pod. This one is on the chart's default data plane.
+      - name: HPCC_DL_CHECKPOINTS
+        value: /var/lib/HPCCSystems/hpcc-data/hpcc-dl-checkpoints
 
 placements:
   - pods: ["thorworker-.*"]

@@ -17,7 +17,7 @@ def container() -> str:
 
 def settings() -> str:
     """Where a site sets environment variables, in words."""
-    return "global.env of the Helm chart's values" if is_here() else "/etc/hpcc-dl/settings"
+    return "the engine's env in the Helm chart's values" if is_here() else "/etc/hpcc-dl/settings"
 
 
 def command(process: int) -> "tuple[str, dict[str, str]]":

@@ -113,4 +113,7 @@ def test_the_platforms_chart_gives_a_gpu_to_thors_workers_alone():
     (job,) = [part for part in re.split(r"\n  (?=\S+\.yaml:)", said) if "key: nvidia" in part]
     assert job.startswith("thorworker-job.yaml")
     assert re.search(r'limits:\n(.*(cpu|memory).*\n)* +nvidia.com/gpu: "1"', job)
+    assert re.search(r'HPCC_DL_CHECKPOINTS"?\n +value: "?/var/lib/HPCCSystems/hpcc-data/', job)
+    assert re.search(r'mountPath: "?/var/lib/HPCCSystems/hpcc-data"?\n', job)
+    assert "MY_POD_NAME" in job  # by which the runtime knows a pod
     assert re.search(r'image: "?ours/platform-deep-learning:', job)

@@ -1,5 +1,6 @@
 """What a workunit says when something goes wrong, and what it leaves behind."""
 
+import re
 import subprocess
 
 import pytest
@@ -71,11 +72,12 @@ def test_aborting_a_workunit_ends_its_job(site, target):
     assert_recovered(site, target, workers)
 
 
-def test_daliadmin_takes_a_pods_configuration_and_answers_as_the_watch_expects(site, tmp_path):
+def test_daliadmin_answers_as_the_watch_expects_and_from_10_takes_a_pods_flags(site, tmp_path):
     (config := tmp_path / "hthor.yaml").write_text(
         "version: 1\nhthor: {name: h}\nglobal: {name: g}\n"
     )
-    flags = f"--config={config}", "--componentTag=global"
+    is_old = re.search(r"_9\.\d+\.\d+", site.cluster.run("eclcc", "--version").stdout)
+    flags = [] if is_old else [f"--config={config}", "--componentTag=global"]
 
     asked = site.cluster.run("daliadmin", "server=.", *flags, "count", "/WorkUnitAborts/W1")
 

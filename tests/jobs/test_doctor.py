@@ -54,7 +54,7 @@ def test_in_a_pod_the_remedies_are_the_charts_and_the_images(tmp_path, monkeypat
 
     assert build == "Build the image with TORCH=cu126."
     assert "workerMemory.query" in memory
-    assert "HPCC_DL_SPOOL in global.env" in spool
+    assert "HPCC_DL_SPOOL in the engine's env" in spool
 
 
 @pytest.mark.parametrize(

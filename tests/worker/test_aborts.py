@@ -14,16 +14,21 @@ aborts._SECONDS_BETWEEN = 0
 aborts.AbortWatch().check()
 """
 BARE = ["--workunit=W1", "--daliServers=mydali:7070", "--queue=hthor"]
-CONFIG = "--config=/etc/config/hthor.yaml"
+CONFIG, POD = "--config=hthor.yaml", {"MY_POD_NAME": "hthor"}
 IN_A_POD = [CONFIG, "--daliServers=mydali:7070", "--workunit=W1", "--k8sJob=true"]
 
 
 @pytest.mark.parametrize("count", [0, 1])
 @pytest.mark.parametrize(
-    ("flags", "variables", "added"),
-    [(BARE, {}, []), (IN_A_POD, {"MY_POD_NAME": "hthor"}, [CONFIG, "--componentTag=global"])],
+    ("flags", "variables", "mtls", "added"),
+    [
+        (BARE, {}, "false", []),
+        (IN_A_POD, POD, "false", []),
+        (IN_A_POD, POD, "true", [CONFIG, "--componentTag=global"]),
+    ],
 )
-def test_dali_is_asked_as_the_engine_itself_reaches_it(flags, variables, added, count, tmp_path):
+def test_dali_is_asked_as_the_engine_reaches_it(flags, variables, mtls, added, count, tmp_path):
+    (tmp_path / "hthor.yaml").write_text(f"global:\n  mtls: {mtls}\n")
     hthor, tool = shutil.copy(sys.executable, tmp_path / "hthor"), tmp_path / "daliadmin"
     answer = f"Count of /WorkUnitAborts/W1 is: {count}"
     tool.write_text(f'#!/bin/sh\necho "$@" > "$0.asked"; echo "{answer}"; echo "A later line"\n')
@@ -32,7 +37,10 @@ def test_dali_is_asked_as_the_engine_itself_reaches_it(flags, variables, added, 
     paths["LD_LIBRARY_PATH"] = f"{sys.base_prefix}/lib"
 
     run = subprocess.run(
-        [hthor, "-S", "-c", WATCH, *flags], env=os.environ | paths | variables, capture_output=True
+        [hthor, "-S", "-c", WATCH, *flags],
+        env=os.environ | paths | variables,
+        cwd=tmp_path,
+        capture_output=True,
     )
 
     asked = (tmp_path / "daliadmin.asked").read_text().split()
