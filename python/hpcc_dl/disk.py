@@ -1,5 +1,6 @@
 """Where and how files are written, so that none is ever seen half-written."""
 
+import ctypes
 import os
 from pathlib import Path
 
@@ -15,6 +16,15 @@ def write_whole(path: Path, content: bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def memory_file(name: str) -> int:
+    """The descriptor of a new file in memory. conda's Python has no `os.memfd_create`."""
+    libc, close_on_exec = ctypes.CDLL(None, use_errno=True), 1
+    descriptor = libc.memfd_create(name.encode(), close_on_exec)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
 
 
 def spool_folder() -> Path:
