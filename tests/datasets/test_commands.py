@@ -103,7 +103,7 @@ def test_the_drop_zones_machine_is_named_by_its_address_unless_it_is_the_servers
 import pathlib, re
 from hpcc_dl.datasets.dfuplus import Dfuplus
 from hpcc_dl.datasets.spray import Sprayer
-for server in ("http://192.0.2.9:8010", "192.0.2.9", "127.0.0.1:8010", ".", "198.51.100.1"):
+for server in ("http://192.0.2.9:8010", "192.0.2.9", "192.0.2.7", "127.0.0.1", ".", "198.51.100.1"):
     try:
         Sprayer(Dfuplus(server, program="{program}"), "mythor", pathlib.Path()).despray("m")
     except Exception as error:
@@ -115,7 +115,7 @@ for server in ("http://192.0.2.9:8010", "192.0.2.9", "127.0.0.1:8010", ".", "198
 
     printed = subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()
 
-    assert printed == [*["dstip=192.0.2.7"] * 2, *["dstip=."] * 2, "cannot be reached"]
+    assert printed == [*["dstip=192.0.2.7"] * 2, *["dstip=."] * 3, "cannot be reached"]
 
 
 def test_spray_without_a_terminal_or_a_password_names_the_variable(run_datasets, monkeypatch):

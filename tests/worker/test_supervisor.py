@@ -107,6 +107,20 @@ def test_a_model_stays_loaded_and_is_not_read_again_until_its_process_dies(parts
     assert score(parts) == answers
 
 
+def test_every_thread_of_a_warm_process_moves_to_its_next_callers_cores(parts):
+    usual = os.sched_getaffinity(0)
+    answers = score(parts)
+    (warm,) = processes("dl-score")
+
+    try:
+        for cores in ({min(usual)}, {max(usual)}, usual):
+            os.sched_setaffinity(0, cores)
+            assert score(parts) == answers
+            assert all(os.sched_getaffinity(thread.id) == cores for thread in warm.threads())
+    finally:
+        os.sched_setaffinity(0, usual)
+
+
 def test_a_process_that_hangs_is_timed_out_and_replaced(parts):
     answers = score(parts, published=True)
     (warm,) = processes("dl-score")

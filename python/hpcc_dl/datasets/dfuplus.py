@@ -61,12 +61,12 @@ class Dfuplus:
         try:
             with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
                 probe.connect((self.url.hostname, 8010))  # which only finds the route
-                address: str = probe.getsockname()[0]
+                own, servers = probe.getsockname()[0], probe.getpeername()[0]
         except OSError as error:
             raise DeepLearningError(
                 f"The server {self.server} cannot be reached: {error.strerror}. Check --server."
             ) from None
-        return "." if ip_address(address).is_loopback else address
+        return "." if own == servers or ip_address(own).is_loopback else own
 
     def run_job(self, **options: object) -> None:
         """Submits a DFU workunit, and returns when it has succeeded."""

@@ -38,7 +38,7 @@ class Sprayer:
                 os.fchmod(staged.fileno(), 0o644)  # The platform runs as another user.
                 self.dfuplus.run_job(
                     action="spray",
-                    srcip=self.dfuplus.own_address(),
+                    srcip=".",  # which dfuplus resolves here, as it does not a dstip
                     srcfile=staged.name,
                     dstname=name,
                     dstcluster=self.cluster,
