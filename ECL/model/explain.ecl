@@ -5,6 +5,9 @@
  * commonest category, and a blank text, image or set. The baseline and all the effects add up to
  * `value`. A row takes 2^n forward passes for n fields up to seven, and about 16 n for more.
  *
+ * For a model of pairs, a field is both its sides, and is named without a prefix. Its effect is
+ * positive where they agree, and negative where they differ.
+ *
  * Given a model that forecasts and rows from Datasets.series, it adds the same two fields to the rows
  * of model.forecast. The baseline is then what the series' own history foretells.
  *

@@ -11,6 +11,7 @@ IMPORT $.^.Internal.json;
  * @param name  A model on Hugging Face, such as 'facebook/dinov2-small', or the absolute path of a
  *              folder that has its files on every node. 'owner/model@revision' pins a commit or a tag.
  * @param tune  Train the encoder too. By default it is frozen, and sees each row only once.
+ *              For Datasets.pairs it reads both records together, and is always trained.
  * @return      A whole network, to which no layers can be added.
  */
 EXPORT STRING pretrained(UTF8 name, BOOLEAN tune = FALSE) :=

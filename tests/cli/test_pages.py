@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from pairs import people
 from picture_files import fill_folder
 
 pytestmark = pytest.mark.long
@@ -117,3 +118,13 @@ def test_monitoring(printed, customers):
     assert re.search(r"^seats +YES", found["drift"], re.M)
     assert re.search(r"^calls +no", found["drift"], re.M)
     assert re.search(r"^target +churned", found["inspect"], re.M)
+
+
+def test_matching(printed):
+    unseen = people(100, seed=1)
+    pd.DataFrame(people(ROWS)).to_csv("labelled.csv", index=False)
+    pd.DataFrame(unseen).drop(columns="match").to_csv("candidates.csv", index=False)
+
+    scored = pd.read_csv(io.StringIO(printed("matching.md")["score"]))
+
+    assert (scored.prediction == np.asarray(unseen["match"])).mean() > 0.93

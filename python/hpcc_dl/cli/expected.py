@@ -65,6 +65,8 @@ def of_features(model: Model) -> dict[str, Expected]:
     # A field counts if any member of an ensemble learnt from it.
     ordered = sorted(model.features, key=lambda feature: not feature.is_constant)
     found = {feature.name: _of_feature(feature) for feature in ordered}
+    for pairing in filter(None, (member.preprocessing.pairing for member in model.members)):
+        found |= {side.name: _of_side(side, f.kind) for f in pairing.fields for side in f.sides}
     if exposure := model.members[0].preprocessing.task.exposure:
         found[exposure.name] = Expected("number", Notation.of(exposure.notation))
     return found
@@ -104,6 +106,15 @@ def _of_feature(feature: Feature) -> Expected:
     if feature.kind == "string":
         notation = replace(notation, values=notation.values or ())
     return Expected(feature.kind, notation)
+
+
+def _of_side(side: Feature, kind: str) -> Expected:
+    """A number or a date may be mistyped, unless only this reader knows how it is written."""
+    own, notation = _of_feature(side), Notation.of(side.notation)
+    if kind == "text" and side.kind == "string":
+        return Expected("string", replace(notation, values=notation.values or ()))
+    is_marked = bool(notation.unit or notation.thousands or notation.decimal == ",")
+    return own if is_marked else Expected(own.kind * (kind == "vector"), own.notation, False)
 
 
 def _with_labels(notation: Notation, labels: list[str]) -> Notation:

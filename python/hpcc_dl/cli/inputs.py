@@ -142,6 +142,7 @@ def _hints(
         target="" if has_model or is_amount else selection.target.strip(),
         classes=items(selection.classes),
         is_classification=bool(selection.classes or selection.task),
+        prefixes=selection.prefixes,
     )
 
 

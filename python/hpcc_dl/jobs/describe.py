@@ -1,7 +1,7 @@
 """Says how each field would be read, before any training. Each worker sums up its own rows."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -15,12 +15,14 @@ from hpcc_dl.preprocessing import keys
 from hpcc_dl.preprocessing.encoders.dates import Date, as_days
 from hpcc_dl.preprocessing.encoders.pictures import Picture
 from hpcc_dl.preprocessing.features import Sequence, members_of
-from hpcc_dl.preprocessing.pipeline import fit_features, target_fields, unknown_values
+from hpcc_dl.preprocessing.pairs.fields import roles_of
+from hpcc_dl.preprocessing.pairs.fitting import paired_fields
+from hpcc_dl.preprocessing.pipeline import fit_features, target_fields, unknown_values, wished_roles
 from hpcc_dl.preprocessing.splits import random_keys, text_keys
 from hpcc_dl.records.columns import NUMERIC, SCALARS, Array, as_floats, elements, kind_of
 from hpcc_dl.records.labels import blank_out, distinct_labels
 from hpcc_dl.records.retyping import numbers_in
-from hpcc_dl.records.selection import Selection
+from hpcc_dl.records.selection import Selection, one_field
 from hpcc_dl.records.source import Chunk, Records, no_rows, ordinals_of
 from hpcc_dl.records.subset import Subset
 from hpcc_dl.tasks import registry
@@ -71,7 +73,9 @@ def _readings(sample: list[Chunk], selection: Selection) -> tuple[dict[str, str]
         roles[weight] = "weight"
     if exposure := selection.exposure_field(schema.names):
         roles[exposure] = "exposure"
+    fitted = []
     for feature, seen in fit_features(sample, selection, Subset(order, len(order))):
+        fitted.append((feature, replace(seen)))  # a copy, without the rows that it has cached
         is_key = feature.role == "number" and feature.is_constant and keys.is_key(seen)
         roles[feature.name] = "key" if is_key else feature.role
         if isinstance(feature.encoder, Picture):
@@ -82,6 +86,11 @@ def _readings(sample: list[Chunk], selection: Selection) -> tuple[dict[str, str]
         for name, each in {feature.name: feature, **inner}.items():
             if isinstance(each.encoder, Date):
                 orders[name] = each.encoder.order
+    if sides := selection.sides([feature.name for feature, _ in fitted]):
+        target = one_field("target", selection.target, schema.names)
+        _, classes = distinct_labels(pa.concat_arrays([chunk.column(target) for chunk in sample]))
+        fields, _ = paired_fields(fitted, sides, wished_roles(schema, selection), classes)
+        roles |= {name: "key" for own in sides.values() for name in own} | roles_of(fields)
     return roles, orders
 
 
@@ -115,6 +124,7 @@ def _summary(
 
 def _measured(column: pa.Array, role: str, order: str | None) -> tuple[Array, pa.Array]:
     """Each row's value or length, with NaN for a missing one, and the values to tell apart."""
+    role = role.removeprefix("paired ")
     if role == "number" and kind_of(column.type) == "string":
         column, _ = numbers_in(column)
     kind, values = kind_of(column.type), pa.array([], pa.int8())

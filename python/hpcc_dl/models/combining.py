@@ -118,6 +118,8 @@ def _why_not_averaged(first: Model, second: Model) -> str | None:
         pairs = [(own.features, other.features), (other.features, own.features)]
         differing = sorted({f.name for some, rest in pairs for f in some if f not in rest})
         return f"it reads other fields, or scales or numbers them otherwise: {listing(differing)}."
+    if own.pairing != other.pairing:
+        return "it compares the sides of its pairs otherwise."
     return None
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from hpcc_dl.models.combining import task_of
 from hpcc_dl.models.model import Model, version_of
 from hpcc_dl.preprocessing.features import Feature, Sequence
+from hpcc_dl.preprocessing.pairs.fields import roles_of
 from hpcc_dl.tasks.base import Task
 
 
@@ -14,6 +15,10 @@ def inspect(model: Model) -> dict[str, Any]:
     task, provenance = task_of(model), model.provenance
     threshold = of_task(task)["threshold"]
     roles = dict(pair for feature in model.features for pair in _roles(feature, feature.name))
+    for member in model.members:
+        roles |= (
+            roles_of(member.preprocessing.pairing.fields) if member.preprocessing.pairing else {}
+        )
     roles |= {field.name: "target" for field in task.fields} | provenance.other_roles
     roles |= {task.exposure.name: "exposure"} if task.exposure else {}
     # These were settled after the others. An imported or combined model had no training of its own.

@@ -10,6 +10,8 @@ from hpcc_dl.records.selection import FILE_NAME, Role, Selection
 
 def departures(earlier: Preprocessing, schema: pa.Schema, selection: Selection) -> list[str]:
     """Warnings of what is asked for in vain. To leave out a field that it needs is an error."""
+    if selection.pairs and not earlier.pairing:
+        raise OptionError("The starting model was not trained on pairs. Train a new model.")
     unknown = unknown_values(schema, selection)
     roles = wished_roles(schema, selection)
     known = {feature.name.lower(): feature for feature in earlier.features}

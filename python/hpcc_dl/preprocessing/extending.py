@@ -48,12 +48,15 @@ def with_new_values(
         column = pa.chunked_array([chunk.column(feature.name) for chunk in chunks])
         seen = Seen(pa.field(feature.name, column.type), column, training, feature.unknown)
         met.append((feature, seen))
+    sides = earlier.pairing.names if earlier.pairing else {}  # which need no room for new values
     tallies = count(
         [(f, seen) for f, seen in met if isinstance(f.encoder, Category) and seen.kind in SCALARS]
     )
     for feature, sampled in met:
         seen = dataclasses.replace(sampled, tally=tallies.get(feature.name))
-        if isinstance(encoder := feature.encoder, Category | Tokens):
+        if feature.name in sides:
+            features.append(feature)
+        elif isinstance(encoder := feature.encoder, Category | Tokens):
             role = wished.get(feature.name.lower(), Role(feature.role))
             fits = (
                 seen.kind in SCALARS if isinstance(encoder, Category) else seen.kind == feature.kind

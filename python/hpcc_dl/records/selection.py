@@ -115,7 +115,7 @@ class Selection(Options):
             return {}
         found: dict[str, dict[str, str]] = {prefix: {} for prefix in prefixes}
         for name in names:  # where one prefix starts the other, the longer has first claim
-            if prefix := max(filter(name.lower().startswith, prefixes), key=len, default=""):
+            for prefix in sorted(filter(name.lower().startswith, prefixes), key=len)[-1:]:
                 found[prefix][name[len(prefix) :].lower()] = name
         left, right = found.values()
         if not left.keys() & right.keys():

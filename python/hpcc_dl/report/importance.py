@@ -1,6 +1,6 @@
 """Permutation importance: how far the loss rises when a field is shuffled among the rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,21 +22,20 @@ class Importance:
 
 
 def measure(
-    scorer: Scorer, fields: Sequence[str], rows: Chunk, selection: Selection
+    scorer: Scorer, fields: Mapping[str, list[str]], rows: Chunk, selection: Selection
 ) -> list[Importance]:
-    """The most important come first."""
-    groups = [group.tolist() for group in np.array_split(fields, min(len(fields), _PASSES))]
+    """`fields` has the columns of each. The most important come first."""
+    groups = [group.tolist() for group in np.array_split([*fields], min(len(fields), _PASSES))]
     rng = np.random.default_rng(0)
     orders = [rng.permutation(len(rows)) for _ in range(min(_MOST_REPEATS, _PASSES // len(groups)))]
 
     def loss(chunks: list[Chunk]) -> float:
         return scorer.measure(Records(selection, chunks), ["loss"]).result()["loss"]
 
-    usual = loss([rows])
-    found = [
-        Importance(group, loss([_shuffled(rows, group, order) for order in orders]) - usual)
-        for group in groups
-    ]
+    usual, found = loss([rows]), []
+    for group in groups:
+        columns = [column for field in group for column in fields[field]]
+        found.append(Importance(group, loss([_shuffled(rows, columns, o) for o in orders]) - usual))
     return sorted(found, key=lambda importance: -importance.rise)
 
 

@@ -91,14 +91,17 @@ def _of_some_rows(model: Model, scorer: Scorer, found: Findings) -> dict[str, An
     task, sample, worst = scorer.task, found.sample.rows, found.worst.rows
     features = {feature.name: feature for feature in model.features}
     parts: dict[str, Any] = {"sampled": len(sample)}
-    fields = list(features)
-    if len(fields) > 1:
-        parts["importances"] = importance.measure(scorer, fields, sample, found.selection)
-        fields = [name for each in parts["importances"] for name in each.fields]
+    columns = {name: own for m in model.members for name, own in m.preprocessing.fields.items()}
+    ranked = list(columns)
+    if len(ranked) > 1:
+        parts["importances"] = importance.measure(scorer, columns, sample, found.selection)
+        ranked = [name for each in parts["importances"] for name in each.fields]
+    fields = [column for name in ranked for column in columns[name]]
+    unpaired = [features[name] for name in ranked if columns[name] == [name]]
     unit = wording.unit_of(task)
     parts["dependences"] = [
         (each, charts.dependence(each.places, each.along, unit) if len(each.places) else None)
-        for each in dependence.measure(scorer, [features[name] for name in fields], sample)
+        for each in dependence.measure(scorer, unpaired, sample)
     ]
     if len(worst):
         worded = [name for name in fields if not mistakes.picture_shape(features[name])]

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from statistics import NormalDist
 from typing import Any
 
@@ -27,7 +28,11 @@ class Segments:
 
     def __init__(self, scorer: Scorer, selection: Selection) -> None:
         self._means, self._selection = Means(scorer.task), selection
-        self._features = [own for member in scorer.members for own in member.preprocessing.features]
+        read = [member.preprocessing for member in scorer.members]
+        # A side of a pair may be mistyped, so it has whichever role fits all its values.
+        sides = {name for own in read if own.pairing for name in own.pairing.names}
+        features = (feature for own in read for feature in own.features)
+        self._features = [replace(own, role="") if own.name in sides else own for own in features]
         # All that the model predicts. Rows that are chosen by an outcome always look wrong.
         self._targets = [own.name for own in scorer.whole.task.fields]
         self._fields: list[Field] = []

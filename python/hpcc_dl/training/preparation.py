@@ -109,7 +109,7 @@ def _with_pairing(
     if found.groups:
         raise OptionError("pairs: expected a network that does not name its inputs' fields.")
     sides = selection.sides([feature.name for feature in found.features])
-    fields, warnings = fitting.paired_fields(fitted, sides, roles, task.encode_all(chunks) > 0)
+    fields, warnings = fitting.paired_fields(fitted, sides, roles, task.encode_all(chunks))
     rows, reader = next(_samples(chunks, training, _ROWS_FOR_BINS)), frameworks.tokenizer(blueprint)
     are_matches = task.encode_all([rows]) > 0
     pairing = fitting.fit(selection.prefixes, fields, rows, are_matches, reader, roles)

@@ -40,6 +40,8 @@ from hpcc_dl.training.tensorflow_fit import TensorFlowStep
 
 # Fine-tuning's defaults. The usual rate would wipe out what a pretrained encoder knows.
 _TUNING_RATE_SHARE, _TUNING_EPOCHS, _TUNING_BATCH_SIZE = 0.02, 4, 16
+# To compare two texts is further from what it knows than to read one, so that needs larger steps.
+_PAIRS_RATE_SHARE, _PAIRS_TO_MEET = 0.1, 12_000
 # Is shown the finished network, with the training rows and the validation rows.
 AtEnd = Callable[[Network, Objective, Loader, Loader], None]
 
@@ -88,9 +90,15 @@ class RunSpec:
         _check_monitor(self.options.monitor, self.statistics.preprocessing.task)
         options, blueprint = self.options, self.blueprint
         encoder = blueprint.foreign or {}
-        is_tuned = encoder.get("tune") or self.statistics.preprocessing.pairing
-        if encoder.get("type") == "pretrained" and is_tuned:
-            usual_rate = OPTIMIZERS[options.usual_optimizer]["learning_rate"]
+        usual_rate = OPTIMIZERS[options.usual_optimizer]["learning_rate"]
+        if encoder.get("type") == "pretrained" and self.statistics.preprocessing.pairing:
+            options = options.with_defaults(
+                learning_rate=_PAIRS_RATE_SHARE * usual_rate,
+                epochs=min(max(2, round(_PAIRS_TO_MEET / training_rows)), 20),
+                batch_size=2 * _TUNING_BATCH_SIZE,
+                warmup=0.1,
+            )
+        elif encoder.get("type") == "pretrained" and encoder.get("tune"):
             options = options.with_defaults(
                 learning_rate=_TUNING_RATE_SHARE * usual_rate,
                 epochs=_TUNING_EPOCHS,

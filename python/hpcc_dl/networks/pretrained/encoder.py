@@ -68,13 +68,14 @@ class Encoder:
             for part in self.module.modules():
                 part.training = training and not hasattr(part, "running_mean")
 
-    def vectors(self, values: Tensor) -> Tensor:
+    def vectors(self, values: Tensor, is_pair: bool = False) -> Tensor:
+        values, segments = _closed_up(values) if is_pair else (values, None)
         # Padding that every row has is cut off, but a trace would keep one batch's cut for all.
         if self.reads_text and not is_traced():
             values = values[:, : max(1, int(values.any(0).sum()))]
-        return self._pooled(values)
+        return self._pooled(values, segments)
 
-    def outputs_by_stage(self, values: Tensor) -> list[Tensor]:
+    def outputs_by_stage(self, values: Tensor, is_pair: bool = False) -> list[Tensor]:
         outputs: list[Tensor] = []
 
         def keep_input(_: nn.Module, given: tuple[Any, ...], named: dict[str, Any]) -> None:
@@ -87,7 +88,7 @@ class Encoder:
         with first.register_forward_pre_hook(keep_input, with_kwargs=True), ExitStack() as hooks:
             for block in self._blocks:
                 hooks.enter_context(block.register_forward_hook(keep_output))
-            pooled = self._pooled(values)
+            pooled = self._pooled(*_closed_up(values)) if is_pair else self._pooled(values)
         # ALBERT calls one block many times, so the outputs can outnumber the blocks.
         return [outputs[0], *outputs[-len(self._blocks) :], pooled]
 
@@ -96,7 +97,7 @@ class Encoder:
         lists = [part for part in self.module.modules() if isinstance(part, nn.ModuleList)]
         return list(max(lists, key=lambda part: sum(w.numel() for w in part.parameters())))
 
-    def _pooled(self, values: Tensor) -> Tensor:
+    def _pooled(self, values: Tensor, segments: Tensor | None = None) -> Tensor:
         if self._framing:
             output = self.module(pixel_values=self._framing(values), return_dict=True)
             states = output.last_hidden_state
@@ -107,10 +108,17 @@ class Encoder:
             return states.mean(1 if states.ndim == 3 else (2, 3))
         # An empty text keeps its first place, as attention to nothing is undefined.
         mask = (values > 0) | (torch.arange(values.shape[1], device=values.device) == 0)
-        states = self.module(
-            input_ids=(values - 1).clamp(min=0), attention_mask=mask.long(), return_dict=True
-        ).last_hidden_state
+        given = {"input_ids": (values - 1).clamp(min=0), "attention_mask": mask.long()}
+        if segments is not None and getattr(self.module.config, "type_vocab_size", 0) > 1:
+            given["token_type_ids"] = segments[:, : values.shape[1]]
+        states = self.module(**given, return_dict=True).last_hidden_state
         return states[:, 0] if self._pooling == "first" else masked_mean(states, mask)
+
+
+def _closed_up(passages: Tensor) -> tuple[Tensor, Tensor]:
+    """Moves all the padding to the end. Also gives the half that each token came from."""
+    order = (passages == 0).to(torch.int8).argsort(dim=1, stable=True)
+    return passages.gather(1, order), (order >= passages.shape[1] // 2).long()
 
 
 def masked_mean(states: Tensor, mask: Tensor) -> Tensor:

@@ -9,9 +9,10 @@ from torch.nn import functional
 from hpcc_dl.networks.interface import Inputs, LayerSummary, Link, Network, position_of
 from hpcc_dl.networks.pretrained import library, reading
 from hpcc_dl.networks.pretrained.encoder import Encoder, Stage, masked_mean
+from hpcc_dl.preprocessing.pairs.pairing import NUMBERS, PASSAGE
 from hpcc_dl.preprocessing.pipeline import Preprocessing
 
-_CODE_WIDTH = 16
+_CODE_WIDTH, _COMPARISON_UNITS = 16, 128
 # A rate that is gentle enough for the encoder would hardly move a new head, so it steps this much
 # further. With `training.fine_tuning`'s default rate, that is as far as a frozen encoder's head.
 _HEAD_GAIN = 50.0
@@ -37,6 +38,10 @@ class PretrainedNetwork(Network):
             for name, feed in feeds.items()
             if feed.is_embedded and name not in encoded
         }
+        if preprocessing.pairing:  # what one comparison means depends on the others
+            (count,) = feeds[NUMBERS].shape
+            layer = torch.randn(count + 1, _COMPARISON_UNITS) / count**0.5 / self._gain
+            self._tables[NUMBERS] = layer.to(device)
         row = {
             name: torch.ones(1, *feed.network_shape, device=device).to(
                 torch.long if feed.is_embedded else torch.float32
@@ -99,12 +104,13 @@ class PretrainedNetwork(Network):
         self._encoder.set_training(training and not self.fixed_part)
         passed = dict(inputs)
         for name in filter(inputs.__contains__, self._encoded):
-            passed[_VECTORS.format(name)] = self._encoder.vectors(passed.pop(name)).float()
+            vectors = self._encoder.vectors(passed.pop(name), is_pair=name == PASSAGE)
+            passed[_VECTORS.format(name)] = vectors.float()
         return passed
 
     def _outputs_by_stage(self, inputs: Inputs) -> list[Tensor]:
         self._encoder.set_training(False)
-        by_feed = [self._encoder.outputs_by_stage(inputs[name]) for name in self._encoded]
+        by_feed = [self._encoder.outputs_by_stage(inputs[n], n == PASSAGE) for n in self._encoded]
         return [torch.cat(outputs, 1) for outputs in zip(*by_feed, strict=True)]
 
     def _head_input(self, passed: Inputs) -> Tensor:
@@ -112,7 +118,10 @@ class PretrainedNetwork(Network):
         vectors = [passed[_VECTORS.format(name)] for name in self._encoded]
         parts = [functional.rms_norm(vector, vector.shape[1:]) for vector in vectors]
         for name, feed in self._feeds.items():
-            if name in self._tables:
+            if name == NUMBERS:
+                layer = self._amplified(self._tables[name])
+                parts.append(functional.silu(passed[name] @ layer[1:] + layer[0]))
+            elif name in self._tables:
                 codes = passed[name]
                 values = functional.embedding(codes, self._tables[name])
                 values = masked_mean(values, codes > 0) if feed.kind == "tokens" else values

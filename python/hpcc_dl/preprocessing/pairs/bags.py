@@ -1,86 +1,24 @@
 """Texts as sets of tokens, in which a rare token weighs more than a common one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from hpcc_dl.preprocessing.encoders.categories import words
-from hpcc_dl.preprocessing.splits import text_keys
-from hpcc_dl.records.columns import Array, elements, owners, places
+from hpcc_dl.preprocessing.pairs.spelling import Tokens
+from hpcc_dl.records.columns import Array, owners, places
 
 _MOST_TOKENS = 50_000
-_ROW = np.uint64(32)  # a key is a row's number, and then so many bits of a token's hash
-Split = Callable[[pa.Array], tuple[Array, Array]]  # gives tokens' hashes, and the text of each
-
-
-def squashed(texts: pa.Array) -> pa.Array:
-    """Without spaces or punctuation, so that "o'neil" is "o neil", and "ab-12" is "ab12"."""
-    return pc.replace_substring_regex(texts, r"[^\pL\pM\pN]+", "")
-
-
-def codes(texts: pa.Array) -> tuple[pa.Array, Array]:
-    """Whatever has a digit and stands between spaces, squashed, and the text of each."""
-    tokens, lengths = elements(pc.ascii_split_whitespace(texts))
-    is_code = np.asarray(pc.match_substring_regex(tokens, r"\pN"))
-    return squashed(tokens.filter(is_code)), owners(lengths)[is_code]
-
-
-def hashed(tokens: pa.Array) -> Array:
-    return text_keys(tokens, seed=0) >> _ROW
-
-
-def _of_words(texts: pa.Array) -> tuple[Array, Array]:
-    tokens, lengths = words(texts)
-    return hashed(tokens), owners(lengths)
-
-
-def _of_trigrams(texts: pa.Array) -> tuple[Array, Array]:
-    """Of bytes, with the start and the end marked."""
-    marked = pc.replace_substring_regex(squashed(texts), "^.+$", r" \0 ")
-    content, lengths = elements(marked.cast(pa.binary()))
-    first, rows = content.to_numpy().astype(np.uint64), owners(lengths)
-    fits = places(lengths) + 2 < lengths[rows]
-    return (first << 16 | np.roll(first, -1) << 8 | np.roll(first, -2))[fits], rows[fits]
-
-
-def _of_codes(texts: pa.Array) -> tuple[Array, Array]:
-    tokens, rows = codes(texts)
-    return hashed(tokens), rows
-
-
-def _of_numbers(texts: pa.Array) -> tuple[Array, Array]:
-    """7, 07 and 7.0 are one number."""
-    tokens, lengths = elements(pc.split_pattern_regex(texts, r"\.?[^\d.]+\.?"))
-    is_number = np.asarray(pc.match_substring_regex(tokens, r"\d"))
-    plain = pc.replace_substring_regex(tokens.filter(is_number), r"^0+|\.0*$", "")
-    return hashed(plain), owners(lengths)[is_number]
-
-
-SPLITS: dict[str, Split] = {
-    "words": _of_words,
-    "trigrams": _of_trigrams,
-    "codes": _of_codes,
-    "numbers": _of_numbers,
-}
 
 
 class Bag(NamedTuple):
-    """Each row's distinct tokens, in the order of their keys."""
+    """The distinct tokens of some cells, in order. A cell is one field of one record."""
 
-    keys: Array
-    rows: Array
+    tokens: Array
+    cells: Array
     weights: Array
-
-    def among(self, keys: Array) -> Array:
-        """Which tokens are in the same row of some sorted keys."""
-        if not len(keys):
-            return np.zeros(len(self.keys), bool)
-        return np.asarray(keys.take(keys.searchsorted(self.keys), mode="clip") == self.keys)
 
 
 @dataclass(frozen=True)
@@ -88,25 +26,23 @@ class Rarity:
     """How many of training's records had each token. One that is not listed counts as in one."""
 
     records: int
-    tokens: list[int]  # hashes, in order
+    tokens: list[int]  # in order
     counts: list[int]
 
     @classmethod
-    def fit(cls, split: Split, records: pa.Array) -> Self:
-        tokens, counts = np.unique(_keys(split, records).astype(np.uint32), return_counts=True)
-        kept = np.sort(np.argsort(-counts, kind="stable")[: min(_MOST_TOKENS, (counts > 1).sum())])
-        return cls(len(records), tokens[kept].tolist(), counts[kept].tolist())
+    def fit(cls, found: Tokens, records: int) -> Self:
+        return cls(records, *commonest(_distinct(*found)[0], _MOST_TOKENS, least_count=2))
 
-    def bag(self, split: Split, texts: pa.DictionaryArray) -> Bag:
-        """Each distinct text is split only once."""
-        keys, (known, weights) = _keys(split, texts.dictionary), self._table
-        tokens, picks = keys.astype(np.uint32), texts.indices.to_numpy()
-        at = known.searchsorted(tokens)
-        sizes = np.bincount((keys >> _ROW).astype(int), minlength=len(texts.dictionary))
-        rows = owners(sizes[picks])
-        taken = (sizes.cumsum() - sizes)[picks][rows] + places(sizes[picks])
-        weighed = np.where(known[at] == tokens, weights[at], 1.0)[taken]
-        return Bag(rows.astype(np.uint64) << _ROW | tokens[taken], rows, weighed)
+    def bags(self, found: Tokens, texts: int, picks: Sequence[Array]) -> list[Bag]:
+        """`found` is of so many distinct texts, and each of `picks` has the text of each cell."""
+        (tokens, owning), (known, weights) = _distinct(*found), self._table
+        at, sizes = known.searchsorted(tokens), np.bincount(owning, minlength=texts)
+        weights, bags = np.where(known[at] == tokens, weights[at], 1.0), []
+        for own in picks:
+            cells = owners(sizes[own])
+            taken = (sizes.cumsum() - sizes)[own][cells] + places(sizes[own])
+            bags.append(Bag(tokens[taken], cells, weights[taken]))
+        return bags
 
     @cached_property
     def _table(self) -> tuple[Array, Array]:
@@ -116,36 +52,59 @@ class Rarity:
         return np.array([*self.tokens, 2**32 - 1], np.uint32), weights
 
 
-def overlaps(sides: Sequence[Bag], records: Sequence[Array], count: int) -> list[Array]:
-    """How far two sides of a field agree. `records` has the keys of all of each side's fields."""
+def commonest(tokens: Array, most: int, least_count: int) -> tuple[list[int], list[int]]:
+    """In the tokens' order, with their counts."""
+    distinct, counts = np.unique(tokens, return_counts=True)
+    kept = np.sort(np.argsort(-counts, kind="stable")[: min(most, (counts >= least_count).sum())])
+    return distinct[kept].tolist(), counts[kept].tolist()
+
+
+def overlaps(left: Bag, right: Bag, count: int, fields: int) -> tuple[list[Array], list[Tokens]]:
+    """How far the sides of each cell agree; and the tokens that both have, and that only one has.
+
+    Each record's fields are neighbouring cells. A token that the other record has in any field is
+    not astray, since values get put in the wrong one.
+    """
 
     def total(bag: Bag, values: Array) -> Array:
-        return np.bincount(bag.rows, values, count)
+        return np.bincount(bag.cells, values, count)
 
     def peak(bag: Bag, chosen: Array) -> Array:
         found = np.zeros(count)
-        np.maximum.at(found, bag.rows, bag.weights * chosen)
+        np.maximum.at(found, bag.cells, bag.weights * chosen)
         return found
 
-    def of_side(bag: Bag, is_shared: Array, opposite: Array) -> Array:
-        whole, is_astray = total(bag, bag.weights).clip(1e-9), ~bag.among(opposite)
-        lost = total(bag, bag.weights * is_astray)
+    def of_side(bag: Bag, is_shared: Array, is_elsewhere: Array) -> Array:
+        whole, lost = total(bag, bag.weights).clip(1e-9), total(bag, bag.weights * ~is_elsewhere)
         found = total(bag, bag.weights * is_shared) / whole
-        return np.array([found, lost / whole, np.log1p(lost), peak(bag, is_astray)])
+        return np.array([found, lost / whole, np.log1p(lost), peak(bag, ~is_elsewhere)])
 
-    (left, right), are_shared = (
-        sides,
-        [sides[0].among(sides[1].keys), sides[1].among(sides[0].keys)],
+    by_cell, by_record = (
+        [b.cells // n << 32 | b.tokens for b in (left, right)] for n in (1, fields)
     )
-    one, other = map(of_side, sides, are_shared, records[::-1])
-    norms = total(left, left.weights**2) * total(right, right.weights**2)
-    shared = left.weights * are_shared[0]
-    cosine = total(left, shared**2) / np.sqrt(norms).clip(1e-9)
-    both = [cosine, np.log1p(total(left, shared)), peak(left, are_shared[0])]
-    return [*both, *np.minimum(one, other), *np.maximum(one, other)]
+    shared = [_among(by_cell[side], by_cell[1 - side]) for side in (0, 1)]
+    elsewhere = [_among(by_record[side], np.sort(by_record[1 - side])) for side in (0, 1)]
+    one, other = map(of_side, (left, right), shared, elsewhere)
+    norms, common = (
+        total(left, left.weights**2) * total(right, right.weights**2),
+        left.weights * shared[0],
+    )
+    cosine = total(left, common**2) / np.sqrt(norms).clip(1e-9)
+    both = [cosine, np.log1p(total(left, common)), peak(left, shared[0])]
+    keys = by_cell[0][shared[0]], np.append(by_cell[0][~shared[0]], by_cell[1][~shared[1]])
+    return [*both, *np.minimum(one, other), *np.maximum(one, other)], list(map(_apart, keys))
 
 
-def _keys(split: Split, texts: pa.Array) -> Array:
-    tokens, rows = split(texts)
-    keys = np.sort(rows.astype(np.uint64) << _ROW | tokens)
-    return np.concatenate([keys[:1], keys[1:][keys[1:] != keys[:-1]]])
+def _among(keys: Array, ordered: Array) -> Array:
+    if not len(ordered):
+        return np.zeros(len(keys), bool)
+    return np.asarray(ordered.take(ordered.searchsorted(keys), mode="clip") == keys)
+
+
+def _distinct(tokens: Array, texts: Array) -> Tokens:
+    keys = np.sort(texts << 32 | tokens)
+    return _apart(keys[np.diff(keys, prepend=-1) > 0])
+
+
+def _apart(keys: Array) -> Tokens:
+    return keys.astype(np.uint32), keys >> 32

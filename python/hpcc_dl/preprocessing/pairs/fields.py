@@ -13,13 +13,15 @@ from hpcc_dl.preprocessing import roles
 from hpcc_dl.preprocessing.encoders.base import Seen
 from hpcc_dl.preprocessing.encoders.dates import as_days, likeliest_orders
 from hpcc_dl.preprocessing.features import Feature, members_of
+from hpcc_dl.preprocessing.pairs.spelling import folded, joined
 from hpcc_dl.records.columns import NUMERIC, SCALARS, Array, as_floats, elements, kind_of
 from hpcc_dl.records.labels import as_labels, blank_out
 from hpcc_dl.records.retyping import numbers_in
 from hpcc_dl.records.selection import Role
+from hpcc_dl.records.source import Chunk
 
 Kind = Literal["text", "number", "date", "vector"]
-_LONGEST = 2_000  # characters of a value that are read
+_ISO_DATE = r"^(\d{4})-(\d\d)-(\d\d) *$"
 _MOSTLY = 0.7  # of a side's values are numbers or dates, where the others are taken to be mistyped
 
 
@@ -28,7 +30,7 @@ class PairedField:
     name: str  # without a prefix
     kind: Kind
     sides: list[Feature]  # each as it would be read alone, which is how drift watches it
-    orders: list[str]  # of the day and the month, on each side
+    orders: list[str]  # of the day and the month, on each side of a date
 
     @classmethod
     def fit(cls, name: str, sides: Sequence[tuple[Feature, Seen]], role: Role | None) -> Self:
@@ -46,14 +48,19 @@ class PairedField:
                     f"pairs: expected both sides to have one role and shape, but {left} and "
                     f"{right}. Give them the same role, or exclude them."
                 )
-            return cls(name, "vector", features, ["", ""])
+            return cls(name, "vector", features, [])
         kinds = {role.name} if role else {roles.infer(seen) for _, seen in sides}
-        orders = [likeliest_orders(sample)[0] if "date" in kinds else "" for sample in samples]
+        # A file whose dates were all sound is read as text once one of them is mistyped.
+        orders = [
+            likeliest_orders(sample)[0] or feature.notation.get("date_order") or ""
+            for feature, sample in zip(features, samples, strict=True)
+            if "date" in kinds
+        ]
         for kind in ("date", "number"):
             field = cls(name, kind, features, orders)
             if kind in kinds and (role or all(map(field._is_mostly_read, samples, (0, 1)))):
                 return field
-        return cls(name, "text", features, ["", ""])
+        return cls(name, "text", features, [])
 
     def spelt(self, column: pa.Array, side: int) -> pa.Array:
         """In lower case and without accents, or '' if absent. A date is spelt as 20240131."""
@@ -63,12 +70,14 @@ class PairedField:
         """Each value's spelling, and its amount or its day, which is NaN if it has none."""
         column = blank_out(column, self.sides[side].unknown)
         if self.kind == "text" or kind_of(column.type) not in SCALARS:
-            return _folded(_joined(column)), np.full(len(column), np.nan)
+            return folded(_as_text(column)), np.full(len(column), np.nan)
         if self.kind == "date":
+            if kind_of(column.type) == "string":  # digits alone are read many times faster
+                column = pc.replace_substring_regex(column, _ISO_DATE, r"\1\2\3")
             days, invalid = as_days(column, self.orders[side])
             dates = pa.array(np.floor(days), from_pandas=True).cast("int32").cast("date32")
             digits = pc.replace_substring(dates.cast("string").fill_null(""), "-", "")
-            return pc.if_else(invalid, _folded(as_labels(column)), digits), days
+            return pc.if_else(invalid, folded(as_labels(column)), digits), days
         if kind_of(column.type) in NUMERIC:
             column = column.cast(pa.int8()) if pa.types.is_boolean(column.type) else column
             values = as_floats(column)
@@ -76,29 +85,27 @@ class PairedField:
             values = as_floats(numbers_in(column)[0])
         # A float has lost the last digits of a long code, so that keeps its own.
         labels = pc.if_else(abs(values) < 2**53, as_labels(pa.array(values)), as_labels(column))
-        return _folded(labels), np.where(np.isinf(values), np.nan, values)
+        return folded(labels), np.where(np.isinf(values), np.nan, values)
+
+    def both(self, chunk: Chunk) -> tuple[list[pa.Array], list[Array]]:
+        left, right = (self.read(chunk.column(own.name), n) for n, own in enumerate(self.sides))
+        return [left[0], right[0]], [left[1], right[1]]
 
     def _is_mostly_read(self, sample: pa.Array, side: int) -> bool:
         labels, values = self.read(sample, side)
         return bool(np.isfinite(values).sum() >= _MOSTLY * pc.not_equal(labels, "").true_count)
 
 
-def _joined(column: pa.Array) -> pa.Array:
+def roles_of(fields: Sequence[PairedField]) -> dict[str, str]:
+    """Each side's, as a user is shown it."""
+    return {side.name: f"paired {field.kind}" for field in fields for side in field.sides}
+
+
+def _as_text(column: pa.Array) -> pa.Array:
     """A set or a child dataset is read as the text of all its values."""
     kind = kind_of(column.type)
     if kind != "child dataset" and not kind.startswith("set"):
         return as_labels(column)
     content, lengths = elements(column)
     steps = pc.binary_join_element_wise(*map(as_labels, members_of(content).values()), " ")
-    offsets = np.append(0, lengths.cumsum()).astype(np.int32)
-    return pc.binary_join(pa.ListArray.from_arrays(offsets, steps), " ")
-
-
-def _folded(labels: pa.Array) -> pa.Array:
-    text = pc.utf8_slice_codeunits(labels, 0, _LONGEST)
-    if pc.string_is_ascii(text).false_count:
-        # Only the marks that Latin, Greek and Cyrillic letters take: other scripts' are vowels.
-        text = pc.replace_substring_regex(pc.utf8_normalize(text, "NFKD"), r"[\x{300}-\x{36f}]", "")
-    return pc.binary_join(
-        pc.utf8_split_whitespace(pc.utf8_trim_whitespace(pc.utf8_lower(text))), " "
-    )
+    return joined(steps, lengths, " ")

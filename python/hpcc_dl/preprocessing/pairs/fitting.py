@@ -9,22 +9,25 @@ import pyarrow.compute as pc
 
 from hpcc_dl.errors import DataError
 from hpcc_dl.preprocessing import keys
+from hpcc_dl.preprocessing.coverage import is_blank
 from hpcc_dl.preprocessing.encoders.base import Seen
 from hpcc_dl.preprocessing.encoders.categories import covering_length
 from hpcc_dl.preprocessing.encoders.subwords import Subwords
 from hpcc_dl.preprocessing.features import Feature
-from hpcc_dl.preprocessing.pairs.bags import SPLITS, Rarity
+from hpcc_dl.preprocessing.pairs.bags import Rarity, commonest
 from hpcc_dl.preprocessing.pairs.fields import PairedField
-from hpcc_dl.preprocessing.pairs.pairing import Compared, Pairing, Scaling, Wording, records_of
+from hpcc_dl.preprocessing.pairs.pairing import Compared, Pairing, Scaling, Wording
 from hpcc_dl.preprocessing.pairs.passage import Passage
+from hpcc_dl.preprocessing.pairs.spelling import SPLITS, Spelling
 from hpcc_dl.records.columns import SCALARS, Array
 from hpcc_dl.records.labels import as_labels
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Role
 from hpcc_dl.records.source import Chunk
 
-_RARELY = 0.05  # of the matches have the same key on both sides, if it only numbers the records
+_RARELY = 0.05  # of either class's rows have one key on both sides, if it only numbers records
 _LEAST_ROWS, _MOST_WORDS, _LONGEST = 5, 10_000, 64
+_SAME = 0.9995  # a correlation
 _LEAST_SPREAD = 0.05  # or a comparison that hardly varied would swamp the others when it did
 
 
@@ -32,14 +35,14 @@ def paired_fields(
     fitted: Sequence[tuple[Feature, Seen]],
     sides: Mapping[str, Sequence[str]],
     roles: Mapping[str, Role],
-    are_matches: Array,
+    classes: Array,
 ) -> tuple[list[PairedField], list[str]]:
     """The fields to compare, and a warning for each that is a key. `sides` names their columns."""
     by_name, fields, warnings = {feature.name: (feature, seen) for feature, seen in fitted}, [], []
     for name, columns in sides.items():
         own = [by_name[column] for column in columns]
         role = next((roles[column] for column in columns if column in roles), None)
-        if not role and _numbers_records(name, [seen for _, seen in own], are_matches):
+        if not role and _numbers_records(name, [seen for _, seen in own], classes):
             warnings.append(
                 f'Fields "{columns[0]}" and "{columns[1]}" differ where the records match, like '
                 "keys, so they are ignored. To compare them, give them a role."
@@ -58,18 +61,13 @@ def fit(
     roles: Mapping[str, Role],
 ) -> Pairing:
     """`reader` is a pretrained encoder's tokenizer."""
-    read = {
-        field.name: [field.read(rows.column(f.name), side) for side, f in enumerate(field.sides)]
-        for field in fields
-        if field.kind != "vector"
-    }
-    texts = {name: [text for text, _ in sides] for name, sides in read.items()}
-    records = pa.concat_arrays(records_of(texts)).unique() if texts else None
-    rarities = {name: Rarity.fit(split, records) for name, split in SPLITS.items() if texts}
-    units = [_unit([values for _, values in read.get(f.name, [])], are_matches) for f in fields]
-    pairing = Pairing(prefixes, fields, rarities, units)
-    compared = pairing.compare(rows, Problems(rows.ordinals, keep=True))
-    scalings = [_scaling(one.numbers, are_matches) for one in compared.values()]
+    read = {field.name: field.both(rows) for field in fields if field.kind != "vector"}
+    texts = {name: sides for name, (sides, _) in read.items()}
+    units = {name: _unit(values, are_matches) for name, (_, values) in read.items()}
+    pairing = Pairing(prefixes, fields, _rarities(list(texts.values())) if texts else {}, units)
+    pieces = list(pairing.compare(rows, Problems(rows.ordinals, keep=True)))
+    numbers = (np.vstack([own[field.name].numbers for _, own in pieces]) for field in fields)
+    scalings = [_scaling(own, are_matches) for own in numbers]
     if not any(scaling.kept for scaling in scalings):
         raise DataError(
             "pairs: expected a field whose sides agree in some rows and differ in others, "
@@ -79,30 +77,40 @@ def fit(
         wishes = ((pairing.names.get(name, ""), role.length) for name, role in roles.items())
         passage = Passage.fit(reader, texts, {name: length for name, length in wishes if length})
         return replace(pairing, scalings=scalings, passage=passage)
-    wordings = {name: _wording(one) for name, one in compared.items() if one.words}
+    wordings = {
+        f.name: _wording([own[f.name] for _, own in pieces]) for f in fields if f.kind == "text"
+    }
     useful = {name: wording for name, wording in wordings.items() if wording.tokens}
     return replace(pairing, scalings=scalings, wordings=useful)
 
 
-def _numbers_records(name: str, sides: Sequence[Seen], are_matches: Array) -> bool:
+def _numbers_records(name: str, sides: Sequence[Seen], classes: Array) -> bool:
     if not keys.has_name_of_key(name) or any(seen.kind not in SCALARS for seen in sides):
         return False
     left, right = (as_labels(seen.rows(seen.training)) for seen in sides)
-    is_given = np.asarray(pc.and_(pc.not_equal(left, ""), pc.not_equal(right, "")))
-    are_equal = np.asarray(pc.equal(left, right))[
-        is_given & are_matches[sides[0].training.positions]
-    ]
-    return bool(are_equal.sum() < _RARELY * len(are_equal))
+    own, is_given = classes[sides[0].training.positions], ~is_blank(left) & ~is_blank(right)
+    equal = np.bincount(own, is_given & np.asarray(pc.equal(left, right)))
+    return bool(is_given.any() and (equal <= _RARELY * np.bincount(own, is_given)).all())
+
+
+def _rarities(fields: Sequence[Sequence[pa.Array]]) -> dict[str, Rarity]:
+    """A record that is in many pairs counts once."""
+    sides = [pc.binary_join_element_wise(*side, " ") for side in zip(*fields, strict=True)]
+    records = Spelling(pa.concat_arrays(sides).unique())
+    return {split: Rarity.fit(getattr(records, split), len(records.texts)) for split in SPLITS}
 
 
 def _unit(sides: Sequence[Array], are_matches: Array) -> float:
-    gaps = abs(sides[0] / 2 - sides[1] / 2)[are_matches] if sides else np.zeros(0)
+    gaps = abs(sides[0] / 2 - sides[1] / 2)[are_matches]
     return float(np.median(gaps[gaps > 0])) if (gaps > 0).any() else 1.0
 
 
 def _scaling(numbers: Array, are_matches: Array) -> Scaling:
     known = np.ma.masked_invalid(numbers)
     kept = np.flatnonzero((known.max(axis=0) - known.min(axis=0)).filled(0) > 1e-6)
+    if len(kept) > 1:  # a field of one word, say, gives many comparisons that are all the same
+        are_alike = abs(np.corrcoef(known[:, kept].anom(0).filled(0), rowvar=False)) > _SAME
+        kept = kept[~np.tril(are_alike, -1).any(axis=1)]
     known = known[:, kept]
     usual, spreads = known.mean(axis=0).data, known.std(axis=0).data.clip(_LEAST_SPREAD)
     alike, unlike = (
@@ -114,10 +122,8 @@ def _scaling(numbers: Array, are_matches: Array) -> Scaling:
     return Scaling(kept.tolist(), centres.tolist(), spreads.tolist(), scaled.tolist())
 
 
-def _wording(compared: Compared) -> Wording:
-    tokens, rows = map(np.concatenate, zip(*compared.words, strict=True))
-    distinct, counts = np.unique(tokens, return_counts=True)
-    most = min(_MOST_WORDS, (counts >= _LEAST_ROWS).sum())
-    kept = np.sort(distinct[np.argsort(-counts, kind="stable")[:most]])
-    lengths = np.bincount(rows[np.isin(tokens, kept)], minlength=len(compared.numbers))
-    return Wording(kept.tolist(), 1 + covering_length(lengths, _LONGEST))
+def _wording(pieces: Sequence[Compared]) -> Wording:
+    met = [[np.concatenate(part) for part in zip(*own.words, strict=True)] for own in pieces]
+    kept, _ = commonest(np.concatenate([tokens for tokens, _ in met]), _MOST_WORDS, _LEAST_ROWS)
+    lengths = np.concatenate([np.bincount(rows[np.isin(tokens, kept)]) for tokens, rows in met])
+    return Wording(kept, 1 + covering_length(lengths, _LONGEST))

@@ -1,7 +1,7 @@
 """Turns the two sides of each row into inputs that are the same whichever side is which."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -14,17 +14,18 @@ from hpcc_dl.preprocessing.coverage import is_blank
 from hpcc_dl.preprocessing.encoders.base import Feed, code_type
 from hpcc_dl.preprocessing.encoders.categories import padded
 from hpcc_dl.preprocessing.features import Feature
-from hpcc_dl.preprocessing.pairs import bags, similarities
-from hpcc_dl.preprocessing.pairs.bags import SPLITS, Bag, Rarity
+from hpcc_dl.preprocessing.pairs import similarities
+from hpcc_dl.preprocessing.pairs.bags import Rarity
 from hpcc_dl.preprocessing.pairs.fields import PairedField
 from hpcc_dl.preprocessing.pairs.passage import Passage
+from hpcc_dl.preprocessing.pairs.spelling import Tokens
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.source import Chunk
 
 NUMBERS, PASSAGE = "pair_numbers", "pair_passage"
 _FURTHEST = 6.0  # spreads from a comparison's centre
-_ROWS_AT_ONCE = 4_096
+_BYTES_AT_ONCE = 2**18
 
 
 class Compared(NamedTuple):
@@ -33,7 +34,7 @@ class Compared(NamedTuple):
     texts: list[pa.Array]  # of each side
     absent: list[Array]  # whether each side is
     numbers: Array  # [row, comparison], with NaN where a side is absent
-    words: list[tuple[Array, Array]]  # that both sides have, and that only one has, with their rows
+    words: list[Tokens]  # that both sides have, and that only one has, with their rows
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Wording:
         codes = 2 * len(self.tokens) + 2
         return Feed("tokens", (self.length,), code_type(codes), codes)
 
-    def __call__(self, words: Sequence[tuple[Array, Array]], is_empty: Array) -> Array:
+    def __call__(self, words: Sequence[Tokens], is_empty: Array) -> Array:
         rows, codes = [np.arange(len(is_empty))], [np.ones(len(is_empty), int)]  # so none is blank
         for number, (tokens, own) in enumerate(words):
             at = self._known.searchsorted(tokens).clip(max=len(self.tokens) - 1)
@@ -83,7 +84,7 @@ class Pairing:
     prefixes: list[str]
     fields: list[PairedField]
     rarities: dict[str, Rarity]  # for each way to split a text
-    units: list[float]  # of each field's distances
+    units: dict[str, float]  # of the distances between numbers or dates, by field
     scalings: list[Scaling] = dataclasses.field(default_factory=list)  # of each field
     wordings: dict[str, Wording] = dataclasses.field(default_factory=dict)  # of some, by name
     passage: Passage | None = None  # for a pretrained encoder
@@ -117,39 +118,21 @@ class Pairing:
 
     def inputs(self, chunk: Chunk, problems: Problems) -> dict[str, Array]:
         found = {n: np.zeros((len(chunk), *f.shape), f.dtype) for n, f in self.feeds.items()}
-        for start in range(0, len(chunk), _ROWS_AT_ONCE):
-            rows = np.arange(len(chunk)) // _ROWS_AT_ONCE == start // _ROWS_AT_ONCE
-            with problems.among(rows) as own:
-                compared = self.compare(chunk.slice(start, start + _ROWS_AT_ONCE), own)
+        for rows, compared in self.compare(chunk, problems):
             for name, values in self._encoded(compared).items():
                 found[name][rows] = values
         return found
 
-    def compare(self, chunk: Chunk, problems: Problems) -> dict[str, Compared]:
-        read = {
-            field.name: [field.read(chunk.column(f.name), n) for n, f in enumerate(field.sides)]
-            for field in self.fields
-            if field.kind != "vector"
-        }
-        texts = {name: [text for text, _ in sides] for name, sides in read.items()}
-        records = [bags.squashed(record) for record in records_of(texts)]
-        overlaps, words = self._overlaps(texts, len(chunk))
-        found = {}
-        for field, unit in zip(self.fields, self.units, strict=True):
-            if field.kind == "vector":
-                found[field.name] = _of_vectors(field, chunk, problems)
-                continue
-            own = texts[field.name]
-            numbers = similarities.of_spellings(own)
-            if field.kind == "text":
-                numbers += similarities.of_texts(own, records)
-            else:
-                numbers += similarities.of_amounts(*(v for _, v in read[field.name]), unit)
-                numbers += similarities.of_dates(own) if field.kind == "date" else []
-            absent = [np.asarray(pc.equal(text, "")) for text in own]
-            every = _with_absence(numbers, absent, overlaps.get(field.name, []))
-            found[field.name] = Compared(own, absent, every, words.get(field.name, []))
-        return found
+    def compare(
+        self, chunk: Chunk, problems: Problems
+    ) -> Iterator[tuple[Array, dict[str, Compared]]]:
+        """Some rows at a time, since their tokens take a hundred times their own room."""
+        size = sum(chunk.column(name).nbytes for name in self.names)
+        step, places = max(1, _BYTES_AT_ONCE * len(chunk) // max(1, size)), np.arange(len(chunk))
+        for start in range(0, len(chunk), step):
+            with problems.among(rows := (places >= start) & (places < start + step)) as own:
+                compared = self._compared(chunk.slice(start, start + step), own)
+            yield rows, compared
 
     def to_json(self) -> dict[str, Any]:
         """The sides are among the model's features, so only their names are stored."""
@@ -177,6 +160,9 @@ class Pairing:
     def _encoded(self, compared: Mapping[str, Compared]) -> dict[str, Array]:
         # Where a side holds nothing at all, every field is taken to differ.
         absent = np.array([one.absent for one in compared.values()])
+        for place, field in enumerate(self.fields):  # in ECL, a record that is left out has zeros
+            if field.kind == "number" and any(other.kind == "text" for other in self.fields):
+                absent[place] |= [pc.equal(text, "0") for text in compared[field.name].texts]
         is_empty = absent.all(axis=0).any(axis=0)
         pairs = zip(self.scalings, compared.values(), strict=True)
         found = {NUMBERS: np.hstack([scaled(one.numbers, is_empty) for scaled, one in pairs])}
@@ -187,36 +173,32 @@ class Pairing:
             found[PASSAGE] = self.passage.encode(texts, is_empty)
         return found
 
-    def _overlaps(
-        self, texts: Mapping[str, Sequence[pa.Array]], count: int
-    ) -> tuple[dict[str, list[Array]], dict[str, list[tuple[Array, Array]]]]:
-        """A token that one side has in another field is not astray, since fields get mixed up."""
-        coded = {name: [text.dictionary_encode() for text in own] for name, own in texts.items()}
-        overlaps: dict[str, list[Array]] = {f.name: [] for f in self.fields if f.kind == "text"}
-        words = {}
-        for name, split in SPLITS.items() if overlaps else ():
-            bag = self.rarities[name].bag
-            found = {field: [bag(split, side) for side in own] for field, own in coded.items()}
-            records = [
-                np.sort(np.concatenate([own[n].keys for own in found.values()])) for n in (0, 1)
-            ]
-            for field, numbers in overlaps.items():
-                numbers += bags.overlaps(found[field], records, count)
-                if name == "words":
-                    words[field] = _shared_and_not(*found[field])
-        return overlaps, words
-
-
-def records_of(texts: Mapping[str, Sequence[pa.Array]]) -> list[pa.Array]:
-    """Each side's fields, as one text."""
-    return [pc.binary_join_element_wise(*side, " ") for side in zip(*texts.values(), strict=True)]
+    def _compared(self, chunk: Chunk, problems: Problems) -> dict[str, Compared]:
+        found = {f.name: _of_vectors(f, chunk, problems) for f in self.fields if f.kind == "vector"}
+        spelt = [field for field in self.fields if field.name not in found]
+        read = [field.both(chunk) for field in spelt]
+        if spelt:
+            every = similarities.of_texts([texts for texts, _ in read], self.rarities)
+        for place, (field, (texts, values)) in enumerate(zip(spelt, read, strict=True)):
+            numbers, overlaps = list(every[0][:, place].T), list(every[1][:, place].T)
+            if field.kind != "text":
+                numbers += similarities.of_amounts(values[0], values[1], self.units[field.name])
+                numbers += similarities.of_dates(texts) if field.kind == "date" else []
+            absent, words = [np.asarray(pc.equal(text, "")) for text in texts], []
+            for tokens, cells in every[2] if field.kind == "text" else ():
+                rows, own = np.divmod(cells, len(spelt))
+                words.append((tokens[own == place], rows[own == place]))
+            found[field.name] = Compared(
+                texts, absent, _with_absence(numbers, absent, overlaps), words
+            )
+        return {field.name: found[field.name] for field in self.fields}
 
 
 def _with_absence(numbers: list[Array], absent: Sequence[Array], overlaps: list[Array]) -> Array:
     """Overlaps mean something even where a side is absent, as its words may be in another field."""
     either, both = absent[0] | absent[1], absent[0] & absent[1]
     known = np.where(either, np.nan, np.array(numbers, np.float64))
-    return np.column_stack([either, both, *known, *overlaps])
+    return np.column_stack([either, both, *known, *(np.where(both, np.nan, n) for n in overlaps)])
 
 
 def _of_vectors(field: PairedField, chunk: Chunk, problems: Problems) -> Compared:
@@ -229,9 +211,3 @@ def _of_vectors(field: PairedField, chunk: Chunk, problems: Problems) -> Compare
     numbers = similarities.of_vectors(*(vector.astype(np.float64) for vector in vectors))
     absent = list(map(is_blank, columns))
     return Compared([], absent, _with_absence(numbers, absent, []), [])
-
-
-def _shared_and_not(left: Bag, right: Bag) -> list[tuple[Array, Array]]:
-    shared = left.keys[left.among(right.keys)]
-    others = np.setxor1d(left.keys, right.keys, assume_unique=True)
-    return [(keys.astype(np.uint32), (keys >> 32).astype(int)) for keys in (shared, others)]

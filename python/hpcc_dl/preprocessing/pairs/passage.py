@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
 Texts = Mapping[str, Sequence[pa.Array]]  # each field's two sides
-_SIDE = 64  # tokens, unless roles ask for more
+_SIDE = 48  # tokens, unless roles ask for more
 _GLANCE = 2_000  # rows
 
 

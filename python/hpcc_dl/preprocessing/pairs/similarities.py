@@ -1,6 +1,6 @@
 """Says in numbers how alike two values are. None depends on which side is which."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -8,45 +8,41 @@ import pyarrow.compute as pc
 from rapidfuzz import fuzz, process
 from rapidfuzz.distance import OSA, Indel, JaroWinkler, Postfix, Prefix
 
-from hpcc_dl.preprocessing.pairs.bags import codes, squashed
+from hpcc_dl.preprocessing.pairs import bags
+from hpcc_dl.preprocessing.pairs.bags import Rarity
+from hpcc_dl.preprocessing.pairs.spelling import Spelling, Tokens, joined
 from hpcc_dl.records.columns import Array
 
 _SPELT = 64  # characters that are compared one by one, at a cost that grows with their square
 _SEARCHED = 256  # characters of a record in which a code is looked for
+_BY_LETTER = OSA, JaroWinkler, Prefix, Postfix
+_BY_WORD = fuzz.token_sort_ratio, fuzz.token_set_ratio, fuzz.partial_ratio
 
 
-def of_spellings(sides: Sequence[pa.Array]) -> list[Array]:
-    """For a field of any kind, since a number or a date can be mistyped too."""
-    plain = _in_order(*map(squashed, sides))
-    edits = _each(OSA.distance, *plain)
-    lengths = [pc.utf8_length(side).to_numpy() for side in sides]
-    scorers = OSA, JaroWinkler, Prefix, Postfix
-    return [
-        np.asarray(pc.equal(*sides)),
-        np.log1p(edits),
-        *(_each(scorer.normalized_similarity, *plain) for scorer in scorers),
-        *_ranked(*np.log1p(lengths)),
-    ]
+def of_texts(
+    fields: Sequence[Sequence[pa.Array]], rarities: Mapping[str, Rarity]
+) -> tuple[Array, Array, list[Tokens]]:
+    """For the two sides of every field at once, since a number or a date can be mistyped too.
 
-
-def of_texts(sides: Sequence[pa.Array], records: Sequence[pa.Array]) -> list[Array]:
-    """`records` has all of each side's fields, squashed."""
-    texts, plain = _in_order(*sides), [_cut(squashed(side)) for side in sides]
-    scorers = fuzz.token_sort_ratio, fuzz.token_set_ratio, fuzz.partial_ratio
-    initials = [_cut(_initials(side)) for side in sides]
-    longest, searched = (
-        [_cut(_longest_code(s)) for s in sides],
-        [_cut(r, _SEARCHED) for r in records],
+    Gives the likeness of their spellings and the overlaps of their tokens, each as [row, field,
+    comparison]. Then come the words that both sides have, and that only one has, by cell.
+    """
+    coded = pa.concat_arrays([side for sides in fields for side in sides]).dictionary_encode()
+    picks = coded.indices.to_numpy().reshape(len(fields), 2, -1).transpose(1, 2, 0).reshape(2, -1)
+    spelling, overlaps, apart = Spelling(coded.dictionary), [], {}
+    for split, rarity in rarities.items():
+        sides = rarity.bags(getattr(spelling, split), len(spelling.texts), list(picks))
+        numbers, apart[split] = bags.overlaps(sides[0], sides[1], picks.shape[1], len(fields))
+        overlaps += numbers
+    spellings, shape = (
+        _of_spellings(spelling, picks, len(fields)),
+        (len(fields[0][0]), len(fields), -1),
     )
-    has_code = [code != "" for code in longest]
-    found = [_each(fuzz.partial_ratio, longest[n], searched[1 - n]) * has_code[n] for n in (0, 1)]
-    short = [_each(Indel.normalized_similarity, initials[n], plain[1 - n]) for n in (0, 1)]
-    return [
-        *(_each(scorer, *texts) / 100 for scorer in scorers),
-        np.maximum(*short),
-        *_ranked(found[0] / 100, found[1] / 100),
-        _each(Indel.normalized_similarity, *longest) * (has_code[0] & has_code[1]),
-    ]
+    return (
+        np.stack(spellings, 1).reshape(shape),
+        np.stack(overlaps, 1).reshape(shape),
+        apart["words"],
+    )
 
 
 def of_amounts(left: Array, right: Array, unit: float) -> list[Array]:
@@ -55,7 +51,7 @@ def of_amounts(left: Array, right: Array, unit: float) -> list[Array]:
     gap, size = abs(halves[0] - halves[1]), abs(halves[0]) + abs(halves[1])
     with np.errstate(over="ignore"):
         gaps = np.arcsinh((gap / unit).clip(max=1e30))
-    return [gaps, gap / size.clip(1e-300), *_ranked(*np.arcsinh(halves))]
+    return [gaps, gap / size.clip(1e-300), *np.sort(np.arcsinh(halves), axis=0)]
 
 
 def of_dates(sides: Sequence[pa.Array]) -> list[Array]:
@@ -73,31 +69,33 @@ def of_vectors(left: Array, right: Array) -> list[Array]:
     return [cosine, *np.log1p([gaps.mean(1), gaps.max(1), np.linalg.norm(gaps, axis=1)])]
 
 
+def _of_spellings(spelling: Spelling, picks: Array, fields: int) -> list[Array]:
+    """`picks` has the text of each side of each cell."""
+    ranks = pc.rank(spelling.texts).to_numpy()[picks]
+    in_order = np.take_along_axis(picks, ranks.argsort(axis=0), 0)  # as some scorers can tell
+    texts, plain = _cut(spelling.texts)[in_order], _cut(spelling.squashed)
+    sizes = np.full(picks.shape[1] // fields, fields)
+    records = [_cut(joined(spelling.squashed.take(own), sizes, ""), _SEARCHED) for own in picks]
+    codes, initials = _cut(spelling.longest_code)[picks], _cut(spelling.initials)[picks]
+    has_code, short = codes != "", _each(Indel.normalized_similarity, initials, plain[picks[::-1]])
+    opposite, found = np.array(records[::-1]).repeat(fields, 1), np.zeros(picks.shape)
+    found[has_code] = _each(fuzz.partial_ratio, codes[has_code], opposite[has_code]) / 100
+    return [
+        picks[0] == picks[1],
+        np.log1p(_each(OSA.distance, *plain[in_order])),
+        *(_each(scorer.normalized_similarity, *plain[in_order]) for scorer in _BY_LETTER),
+        *(_each(scorer, *texts) / 100 for scorer in _BY_WORD),
+        *np.sort(np.log1p(pc.utf8_length(spelling.texts).to_numpy())[picks], axis=0),
+        short.max(axis=0),
+        *np.sort(found, axis=0),
+        _each(Indel.normalized_similarity, *codes) * has_code.all(axis=0),
+    ]
+
+
 def _each(scorer: Callable[..., float], left: Array, right: Array) -> Array:
-    return np.asarray(process.cpdist(left, right, scorer=scorer, dtype=np.float32))
-
-
-def _ranked(one: Array, other: Array) -> list[Array]:
-    return [np.minimum(one, other), np.maximum(one, other)]
+    lists = left.ravel().tolist(), right.ravel().tolist()
+    return np.asarray(process.cpdist(*lists, scorer=scorer, dtype=np.float32)).reshape(left.shape)
 
 
 def _cut(texts: pa.Array, most: int = _SPELT) -> Array:
     return np.asarray(pc.utf8_slice_codeunits(texts, 0, most))
-
-
-def _in_order(left: pa.Array, right: pa.Array) -> list[Array]:
-    """Some scorers can tell their first argument from their second."""
-    return [_cut(pick(left, right)) for pick in (pc.min_element_wise, pc.max_element_wise)]
-
-
-def _initials(texts: pa.Array) -> pa.Array:
-    return pc.replace_substring_regex(texts, r"([\pL\pN])[\pL\pM\pN]*|[^\pL\pN]", r"\1")
-
-
-def _longest_code(texts: pa.Array) -> pa.Array:
-    tokens, rows = codes(texts)
-    order = np.lexsort([pc.utf8_length(tokens).to_numpy(), rows])
-    lasts = order[np.diff(rows[order], append=-1) != 0]
-    picks = np.full(len(texts), -1)
-    picks[rows[lasts]] = lasts
-    return tokens.take(pa.array(picks, mask=picks < 0)).fill_null("")

@@ -49,6 +49,8 @@ class Hints:
     """Those that the user has stated."""
     is_classification: bool = False
     """Whether the target holds classes, however many."""
+    prefixes: Sequence[str] = ()
+    """Of the sides of pairs, whose numbers and dates may be mistyped, and are then text."""
 
     def __post_init__(self) -> None:
         # Names match in any letter case.
@@ -79,6 +81,9 @@ class Hints:
     def is_used(self, column: str) -> bool:
         name = column.casefold()
         return self.used is None or name in self.used or f"{name.partition('.')[0]}." in self.used
+
+    def is_side(self, column: str) -> bool:
+        return any(column.lower().startswith(prefix.lower()) for prefix in self.prefixes)
 
     def is_text(self, column: str) -> bool:
         return column.casefold() in self.as_text

@@ -32,7 +32,7 @@ def infer(statistics: Collection[ColumnStatistics], hints: Hints, separator: str
     columns = []
     for stats in statistics:
         column = _column(stats, conventions.parsers(stats), hints, separator)
-        if not hints.is_used(stats.name):
+        if not hints.is_used(stats.name) or hints.is_side(stats.name):
             column = _text(stats, hints) if column.is_suspect else column
         elif isinstance(column.parser, Numbers) and not column.is_suspect:
             sample = (column.parser.parse(cell) or 0 for cell in stats.examples)
