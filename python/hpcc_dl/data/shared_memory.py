@@ -14,6 +14,7 @@ import numpy as np
 
 from hpcc_dl.communicator import Communicator
 from hpcc_dl.data.encoding import Arrays, Encoding, Shapes
+from hpcc_dl.disk import memory_file
 from hpcc_dl.errors import DataError, TrainingError
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.source import Chunk
@@ -62,7 +63,7 @@ def _encoders(whole: Array, held_by: list[Array]) -> Array:
 @contextmanager
 def _memory(content: bytes, comm: Communicator) -> Iterator[list[Path]]:
     """Puts bytes in new memory, and gives the path to each neighbour's."""
-    with os.fdopen(os.memfd_create("hpcc-dl-rows"), "wb") as file:
+    with os.fdopen(memory_file("hpcc-dl-rows"), "wb") as file:
         os.fchmod(file.fileno(), 0o600)
         file.write(content)
         file.flush()

@@ -46,6 +46,10 @@ class Network(Protocol):
     device_name: str | None = None  # where it runs, if that is not the job's own device
     _bias: Tensor | None = None
 
+    def fix_body(self) -> None:
+        """Says that only the last layer will change from now on, which may give a `fixed_part`."""
+        return
+
     @property
     def output_bias(self) -> Tensor | None:
         """The bias that is added straight to a classifier's logits, where one is trained."""

@@ -207,6 +207,10 @@ def train(
         with fast_paths.in_force():
             kept_epoch = Loop(replica, step.run, sampler, validation, save).run(goes_on)
 
+    if not network.fixed_part:  # each of the stages below reads the validation rows
+        network.fix_body()
+        quiet = SilentListener(listener.abandon)
+        validation = fixed_features.precomputed(network, validation, device, quiet)
     unsmoothed = objective_of(network, preprocessing, options.loss, device)
     head = Calibration(network, unsmoothed, training, validation, comm)
     logit_scale = head.run(options, spec.statistics.rare_shares, bool(spec.start_from), logit_scale)

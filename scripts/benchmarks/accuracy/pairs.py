@@ -24,20 +24,20 @@ from benchmarks import accuracy
 from hpcc_dl.machine import cores
 
 ENCODER = "HPCC_DL_BENCHMARK_ENCODER"  # names a pretrained one, which takes many minutes
+_EPOCHS = {"abt_buy": 1, "amazon_google": 2}  # for that encoder: long texts get fewer
 _PEOPLE = {"people": 0.0, "people in mixed fields": 0.3}
 _SCORERS = fuzz.ratio, fuzz.partial_ratio, fuzz.token_set_ratio, JaroWinkler.similarity
 
 
 def report(folder: Path, validate: bool) -> dict[str, dict[str, float]]:
-    learners: dict[str, Any] = {"ours": ours, "forest": forest}
-    if encoder := os.environ.get(ENCODER):
-        learners["pretrained"] = partial(ours, encoder=encoder)
-    found = {}
-    for name in ["abt_buy", "amazon_google", *_PEOPLE]:
+    found, encoder = {}, os.environ.get(ENCODER)
+    for name in [*_EPOCHS, *_PEOPLE]:
         training, validation, judged = splits(name, validate)
+        learners: dict[str, Any] = {"ours": ours, "forest": forest}
+        if encoder and name in _EPOCHS:
+            learners["pretrained"] = partial(ours, encoder=encoder, epochs=_EPOCHS[name])
         for learner, learn in learners.items():
-            if learner != "pretrained" or name not in _PEOPLE:
-                found[f"{name}, {learner}"] = measure(learn, training, validation, judged)
+            found[f"{name}, {learner}"] = measure(learn, training, validation, judged)
     print(f"On the {'validation' if validate else 'test'} rows.\n")
     print(pd.DataFrame(found).T.round(3).to_string())
     return found

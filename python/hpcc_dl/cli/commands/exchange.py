@@ -32,7 +32,7 @@ def register(commands: flags.Commands) -> None:
         help="a Keras network's pixels are 0 to 1, 0 to 255, or -1 to 1 "
         "(default: bytes if it has a Rescaling layer, or else unit)",
     )
-    flags.add(into, "fields", Selection, without=OF_SERIES)
+    flags.add(into, "fields", Selection, without=[*OF_SERIES, "pairs"])
     jobs.add_reading_flags(into)
     into.set_defaults(run=_import)
     for parser in (out, into):

@@ -14,6 +14,7 @@ from hpcc_dl.networks.pretrained import library
 from hpcc_dl.networks.pretrained.framing import Framing
 
 Pooling = Literal["mean", "first", "own"]  # of the tokens' vectors; "own" is the module's pooler
+_ROWS_ALIKE = 16
 
 
 @dataclass(frozen=True)
@@ -69,11 +70,18 @@ class Encoder:
                 part.training = training and not hasattr(part, "running_mean")
 
     def vectors(self, values: Tensor, is_pair: bool = False) -> Tensor:
-        values, segments = _closed_up(values) if is_pair else (values, None)
-        # Padding that every row has is cut off, but a trace would keep one batch's cut for all.
-        if self.reads_text and not is_traced():
-            values = values[:, : max(1, int(values.any(0).sum()))]
-        return self._pooled(values, segments)
+        if is_pair:  # on a CPU, padding costs more than running rows of like lengths apart
+            (values, segments), size = (
+                _closed_up(values),
+                _ROWS_ALIKE if values.is_cpu else len(values),
+            )
+            order = values.count_nonzero(1).argsort(stable=True)
+            parts = [
+                self._pooled(_trimmed(values[own]), segments[own]) for own in order.split(size)
+            ]
+            return torch.cat(parts)[order.argsort()]
+        # A trace would keep one batch's cut for all.
+        return self._pooled(_trimmed(values) if self.reads_text and not is_traced() else values)
 
     def outputs_by_stage(self, values: Tensor, is_pair: bool = False) -> list[Tensor]:
         outputs: list[Tensor] = []
@@ -113,6 +121,11 @@ class Encoder:
             given["token_type_ids"] = segments[:, : values.shape[1]]
         states = self.module(**given, return_dict=True).last_hidden_state
         return states[:, 0] if self._pooling == "first" else masked_mean(states, mask)
+
+
+def _trimmed(tokens: Tensor) -> Tensor:
+    """Cuts off the padding that every row has."""
+    return tokens[:, : max(1, int(tokens.any(0).sum()))]
 
 
 def _closed_up(passages: Tensor) -> tuple[Tensor, Tensor]:

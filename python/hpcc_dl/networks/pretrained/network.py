@@ -86,7 +86,10 @@ class PretrainedNetwork(Network):
             for weight in self._stages[position - 1].weights:
                 weight.requires_grad_(False)
         if not any(weight.requires_grad for weight in self._encoder.module.parameters()):
-            self.fixed_part = self._through_encoder
+            self.fix_body()
+
+    def fix_body(self) -> None:
+        self.fixed_part = self._through_encoder
 
     def parameters(self) -> list[Tensor]:
         return [w for stage in self._stages for w in stage.weights if w.requires_grad]
