@@ -10,10 +10,13 @@ import subprocess
 import sys
 import tempfile
 import tomllib
+from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from ecl.harness import roxie
 from ecl.harness.cluster import Cluster
 from ecl.harness.workunits import CHECKOUT, PLAIN_PATH, Site, wait_for
 from hpcc_dl import __version__
@@ -22,6 +25,8 @@ pytestmark = pytest.mark.long
 
 USER = "nobody"
 HPCC_DL = "/opt/hpcc-dl/bin/hpcc-dl"
+LAST_RELEASE = "e91c174"
+OFFLINE = {"PATH": PLAIN_PATH, "PIP_CONFIG_FILE": "/dev/null", "PIP_FIND_LINKS": ""}
 PREPARE = f"""
 for folder in /etc /opt /usr/local; do
     mkdir -p "$1/upper$folder" "$1/work$folder"
@@ -85,27 +90,22 @@ def restart(site):
         )
 
 
-def test_install_doctor_spray_train_upgrade_and_uninstall(folder):
+def download(folder):
+    """Gives a copy of the checkout, a folder of its packages, and the build of PyTorch in that."""
     clone, wheels = folder / "clone", folder / "wheels"
     shutil.copytree(CHECKOUT, clone, ignore=shutil.ignore_patterns(".*", "__pycache__"))
     build_system = tomllib.loads((clone / "pyproject.toml").read_text())["build-system"]
-    download = [
-        "pip",
-        "download",
-        "-q",
-        "-r",
-        clone / "requirements.txt",
-        *build_system["requires"],
-        "-d",
-        wheels,
-    ]
-    subprocess.run([sys.executable, "-m", *download], check=True)
-    build = "cpu" if list(wheels.glob("torch-*+cpu-*")) else "cu130"
+    packages = ["-r", clone / "requirements.txt", *build_system["requires"]]
+    subprocess.run([sys.executable, "-m", "pip", "download", "-qd", wheels, *packages], check=True)
+    return clone, wheels, "cpu" if list(wheels.glob("torch-*+cpu-*")) else "cu130"
+
+
+def test_install_doctor_spray_train_upgrade_and_uninstall(folder):
+    clone, wheels, build = download(folder)
     install = [clone / "scripts/install", "--wheels", wheels]
     first_program = re.search(r"```ecl\n(.*?)```", (clone / "README.md").read_text(), re.S)[1]
-    variables = {"PATH": PLAIN_PATH, "PIP_CONFIG_FILE": "/dev/null", "PIP_FIND_LINKS": ""}
 
-    with Unprivileged(folder / "cluster", variables) as cluster:
+    with Unprivileged(folder / "cluster", OFFLINE) as cluster:
         site = Site(cluster)
         assert "Try sudo" in cluster.run(*install).stderr
         assert "Restart Thor and Roxie" in cluster.sudo(*install, "--torch", build)
@@ -144,3 +144,52 @@ def test_install_doctor_spray_train_upgrade_and_uninstall(folder):
         site.check("ecl", "bundle", "uninstall", "DeepLearning")
         left = [path for path in (folder / "upper").rglob("*") if path.is_file()]
         assert left == [folder / "upper/etc/hpcc-dl/settings"]
+
+
+def test_the_last_release_upgrades_in_place_and_its_saved_model_still_serves(folder):
+    archive = subprocess.run(["git", "archive", LAST_RELEASE], cwd=CHECKOUT, capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"the checkout's history lacks the last release, {LAST_RELEASE}")
+    (last := folder / "last").mkdir()
+    subprocess.run(["tar", "-x", "-C", last], input=archive.stdout, check=True)
+    clone, wheels, build = download(folder)
+    program = (last / "examples/churn.ecl").read_text()
+    saving = program + "model.save(churn, '~models::churn_1');"
+    scoring = program.partition("OUTPUT(")[0]
+    scoring += (
+        "OUTPUT(model.score(model.load('~models::churn_1'), customers(id <= 50)), NAMED('rows'));"
+    )
+
+    def install(source, *flags):
+        assert "Restart" in cluster.sudo(source / "scripts/install", "--wheels", wheels, *flags)
+        restart(site)
+        site.check(HPCC_DL, "bundle", "install")
+
+    def served(customers):
+        roxie.publish(site, last / "examples/serving.ecl", "churn")
+        # The client runs as root, since this Python may lie in root's home.
+        with closing(roxie.Client(SimpleNamespace(cluster=super(Unprivileged, cluster)))) as client:
+            wait_for(lambda: not client.ask("churn", customers=customers).error, "the model")
+            reply = client.ask("churn", customers=customers)
+        return reply["version"], [row["value"] for row in reply["scored"]]
+
+    with Unprivileged(folder / "cluster", OFFLINE) as cluster:
+        site = Site(cluster)
+        install(last, "--torch", build)
+        site.run(saving)
+        before = site.run(scoring)["rows"]
+        assert {row["prediction"] for row in before} == {"yes", "no"}
+        fields = ("plan", "joined", "monthlybill", "complaints")
+        customers = [{name: row[name] for name in fields} for row in before]
+        roxie.add_package(site, "~models::churn_1")
+        version, values = served(customers)
+
+        install(clone)
+
+        assert "No problems" in site.check(HPCC_DL, "doctor")
+        after = site.run(scoring)["rows"]
+        assert [row["prediction"] for row in after] == [row["prediction"] for row in before]
+        expected = pytest.approx([row["value"] for row in before], abs=1e-6)
+        assert (values, [row["value"] for row in after]) == (expected, expected)
+        assert served(customers) == (version, expected)
+        assert site.run(saving).trainings == 1

@@ -1,5 +1,8 @@
 """The Python package, installed by pip alone and run away from the checkout."""
 
+import os
+import re
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -7,14 +10,15 @@ from pathlib import Path
 
 import pytest
 
+from ecl.harness.workunits import CHECKOUT, PLAIN_PATH
 from hpcc_dl.models.model import from_bytes
 from processes import LENT_PACKAGES
 
 PYTHON = f"python{sys.version_info.major}.{sys.version_info.minor}"
 
 
-def run(*argv, cwd):
-    finished = subprocess.run(argv, cwd=cwd, capture_output=True, text=True)
+def run(*argv, cwd, env=None):
+    finished = subprocess.run(argv, cwd=cwd, env=env, capture_output=True, text=True)
     assert finished.returncode == 0, finished.stdout + finished.stderr
     return finished.stdout
 
@@ -62,3 +66,39 @@ def test_the_package_trains_from_another_folder(source, clone, tmp_path):
     run(command, "train", "mnist_test", *layout, "--epochs", "2", "--out", "a.model", cwd=work)
 
     assert from_bytes((work / "a.model").read_bytes()).provenance.history[-1]["accuracy"] > 0.7
+
+
+@pytest.fixture(scope="module")
+def bare_environment(tmp_path_factory):
+    run(sys.executable, "-m", "venv", folder := tmp_path_factory.mktemp("environment"), cwd="/")
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("source", [built_wheel, git_url])
+def test_the_package_with_only_what_it_requires_runs_the_main_job_from_ecl(
+    source, bare_environment, clone, tmp_path
+):
+    if not (eclcc := shutil.which("eclcc")):
+        pytest.skip("the HPCC Systems platform is not installed: eclcc is not on PATH")
+    python, command = bare_environment / "bin/python", bare_environment / "bin/hpcc-dl"
+    run(python, "-m", "pip", "uninstall", "--yes", "hpcc-deep-learning", cwd=tmp_path)
+    run(python, "-m", "pip", "install", "--no-compile", source(clone), cwd=tmp_path)
+    clone.rename(tmp_path / "gone")
+    run(python, "-m", "hpcc_dl.embed.link", "site/sitecustomize.py", cwd=tmp_path)
+    variables = {name: str(tmp_path) for name in ("HOME", "TMPDIR")}
+    variables |= {"PYTHONPATH": str(tmp_path / "site"), "HPCC_DL_IDLE_SECONDS": "3"}
+    variables |= {"PATH": os.pathsep.join([str(Path(eclcc).parent), PLAIN_PATH])}
+    stored = {"trainFile": "'./mnist_train'", "testFile": "'./mnist_test'", "epochs": 1}
+    (tmp_path / "job.ecl").write_text(
+        "".join(f"#STORED('{name}', {value});" for name, value in stored.items())
+        + (CHECKOUT / "examples/mnist_mlp.ecl").read_text()
+    )
+
+    run(command, "bundle", "install", cwd=tmp_path, env=variables)
+    run(command, "datasets", "get", "mnist", "--to", ".", cwd=tmp_path, env=variables)
+    run(eclcc, "job.ecl", "-o", "job", cwd=tmp_path, env=variables)
+    printed = run(tmp_path / "job", cwd=tmp_path, env=variables)
+
+    assert float(re.search(r"Test Accuracy: ([\d.]+)", printed)[1]) > 0.93
