@@ -77,13 +77,14 @@ def test_an_option_has_one_name_everywhere(options, definition, inputs, command)
 def test_the_three_ways_to_prepare_records_share_out_the_options_of_fields():
     ways = "fromRecords", "series", "pairs"
     rows, series, pairs = (parameters_of(f"Datasets.{name}") - {"records"} for name in ways)
-    files = [surface.ECL / f"Datasets/{name}.ecl" for name in ways]
-    files.append(surface.ECL / "Internal/selection.ecl")
+    files = (surface.ECL / f"{file}.ecl" for file in ("Internal/selection", "Datasets/series"))
+    # Datasets.pairs makes its one option of two parameters.
+    sent = sent_by("".join(file.read_text() for file in files)) | {"pairs"}
 
     assert rows == names_of(Selection) - {*OF_SERIES, "pairs"}
     assert pairs == rows - {"task", "exposure"} | {"left_prefix", "right_prefix"}
     assert series == {*OF_SERIES, "target", "roles", "unknown"}
-    assert sent_by("".join(file.read_text() for file in files)) >= names_of(Selection)
+    assert sent >= names_of(Selection)
     assert flags_of("train") >= names_of(Selection)
 
 

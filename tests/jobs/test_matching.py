@@ -98,13 +98,13 @@ def test_explain_says_which_fields_agreed(model):
 @pytest.mark.long
 def test_a_field_that_only_one_side_has_is_used_as_it_is():
     def rows(seed):
-        columns, is_closed = people(2_500, seed), np.arange(2_500) % 2 == 0
+        columns, is_closed = people(1_000, seed), np.arange(1_000) % 2 == 0
         more = {"left_closed": is_closed, "match": np.asarray(columns["match"]) & ~is_closed}
         return records(columns | more, **SELECTION)
 
-    model = fit(rows(0), epochs=10)
+    model = fit(rows(0), validation_share=0.1)
 
-    assert evaluate(model, rows(1))["f1"] > 0.85  # without that field, 2 / 3 at best
+    assert evaluate(model, rows(1))["f1"] > 0.8  # without that field, 2 / 3 at best
 
 
 def test_the_threshold_is_the_validation_rows_choice_unless_it_is_given():

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from operator import mul
 
@@ -110,6 +110,9 @@ def check_inputs(model: keras.Model, feeds: Mapping[str, Feed]) -> None:
 def _vectors(
     name: str, feed: Feed, values: keras.KerasTensor, opening: Opening
 ) -> list[keras.KerasTensor]:
+    if feed.gain != 1:
+        plain = enumerate(_vectors(name, replace(feed, gain=1), values, opening))
+        return [layers.Rescaling(feed.gain, name=f"{name}_gain_{n}")(own) for n, own in plain]
     if opening.bins and feed.kind == "numbers":  # they go on too, as bins say nothing past the last
         return [values, opening.bins.of_numbers(values, name, feed.edges)]
     if opening.bins and feed.kind == "ids":

@@ -29,6 +29,8 @@ from hpcc_dl.tasks.targets import TargetField
 
 # Fields of these kinds lie side by side in one input. Any other field is an input of its own.
 _POOLED = ("numbers", "flags", "ids")
+# A paired field has dozens of comparisons, which would drown the one value of any other field.
+_PAIR_GAIN = 0.25
 
 # Fits a feature for a network that reads fields in its own way, given the role that was wished.
 Reader = Callable[[Seen, Role | None, Wishes], Feature]
@@ -88,10 +90,15 @@ class Preprocessing:
     def feeds_by_group(self) -> list[dict[str, Feed]]:
         if self.windowing:
             return [self.windowing.feeds]
-        edges, paired = self.edges or {}, self.pairing.feeds if self.pairing else {}
+        edges = self.edges or {}
+        others = (feature for pool in self.pools[0].values() for feature in pool)
+        gain = 1.0 if all(feature.is_constant for feature in others) else _PAIR_GAIN
+        paired = {
+            name: dataclasses.replace(feed, edges=edges.get(name, []), gain=gain)
+            for name, feed in (self.pairing.feeds.items() if self.pairing else ())
+        }
         return [
-            {name: _feed_of(pool, edges.get(name, [])) for name, pool in pools.items()}
-            | {n: dataclasses.replace(feed, edges=edges.get(n, [])) for n, feed in paired.items()}
+            {name: _feed_of(pool, edges.get(name, [])) for name, pool in pools.items()} | paired
             for pools in self.pools
         ]
 

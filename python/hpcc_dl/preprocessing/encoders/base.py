@@ -33,6 +33,7 @@ class Feed:
     scale: float = 1.0
     shift: float = 0.0
     edges: list[list[float]] = field(default_factory=list, compare=False)  # of each number's bins
+    gain: float = 1.0  # on its vector, where that is joined to other feeds'
 
     @property
     def network_shape(self) -> tuple[int, ...]:

@@ -29,7 +29,8 @@ def folded(labels: pa.Array) -> pa.Array:
         foreign = pc.utf8_lower(pc.utf8_normalize(text.filter(is_foreign), "NFKD"))
         # Only the marks that Latin, Greek and Cyrillic letters take: other scripts' are vowels.
         foreign = pc.replace_substring_regex(foreign, r"[\x{300}-\x{36f}]", "")
-        foreign = pc.replace_substring_regex(foreign, r"[^\x00-\x7f\pL\pM\pN]", "-")
+        if pc.string_is_ascii(foreign).false_count:
+            foreign = pc.replace_substring_regex(foreign, r"[^\x00-\x7f\pL\pM\pN]", "-")
         text = pc.replace_with_mask(text, is_foreign, foreign)
     spaced = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(pc.ascii_lower(text)))
     return pc.binary_join(spaced, " ")
