@@ -186,7 +186,9 @@ class Cluster:
         ]
         # configgen works in fixed folders under /tmp, so clusters take turns with it.
         script = f'flock "$1" "$@" || exit; {_RESTART.format(script)}'
-        variables = (f"SENTINEL={home / 'ready'}", f"logs={logs}")
+        variables = [f"SENTINEL={home / 'ready'}", f"logs={logs}"]
+        if (jemalloc := platform_home() / "lib/libjemalloc.so").exists():
+            variables.append(f"LD_PRELOAD={jemalloc}")  # as the platform's scripts do from 10.2
         with (logs / "console.log").open("w") as console:
             daemon = subprocess.Popen(
                 self.command("env", *variables, "bash", "-c", script, name, *configgen),
