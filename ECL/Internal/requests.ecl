@@ -7,6 +7,9 @@ EXPORT requests := MODULE
     EXPORT missing := 'The DeepLearning runtime is not installed on this node. ' +
                       'Run the bundle\'s scripts/install there, then restart Thor and Roxie.';
 
+    /** Fails the workunit. From 9.4, an error that Python raised would end in a C++ backtrace. */
+    EXPORT BOOLEAN failure(UTF8 message) := ERROR((STRING)FROMUNICODE(message, 'utf-8'));
+
     /**
      * A member that makes Thor put a model in place, and let go of its file, before the job starts.
      * If a graph fails with a workunit's temporary file still open, Thor stalls and then restarts.

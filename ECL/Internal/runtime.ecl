@@ -9,7 +9,7 @@ IMPORT $.^.Datasets.data_types AS types;
 EXPORT runtime := MODULE
     // A 'tick' says nothing: it lets the platform notice an abort.
     EXPORT eventRec := RECORD
-        STRING kind;  // tick, note, warning, result or part
+        STRING kind;  // tick, note, warning, result, part or error
         UNSIGNED4 part;
         UTF8 text;
         DATA bytes;
@@ -18,11 +18,11 @@ EXPORT runtime := MODULE
     SHARED addressRec := {STRING host, UNSIGNED2 port};
 
     // The request only tells one job's rendezvous from another's, which the compiler could merge.
-    SHARED STREAMED DATASET(addressRec) embeddedRendezvous(STRING host, UTF8 request, STRING missing) := EMBED(Python3 : activity)
+    SHARED STREAMED DATASET(addressRec) embeddedRendezvous(STRING host, UTF8 request) := EMBED(Python3 : activity)
         try:
             from hpcc_dl.embed import activities
         except ModuleNotFoundError:
-            raise RuntimeError(missing) from None
+            return []  # the job that follows says so
         return activities.meeting(__activity__.slave, __activity__.numSlaves, host)
     ENDEMBED;
 
@@ -37,7 +37,7 @@ EXPORT runtime := MODULE
         try:
             from hpcc_dl.embed import activities
         except ModuleNotFoundError:
-            raise RuntimeError(missing) from None
+            return [('error', 0, missing, bytearray())]
         size = __activity__.numSlaves if isShared else 1
         return activities.run(__activity__.slave, size, request, address, parts, validation, blocks)
     ENDEMBED;
@@ -50,9 +50,12 @@ EXPORT runtime := MODULE
         RETURN WHEN(TRUE, logLine);
     END;
 
+    SHARED DATASET(eventRec) unlessFailed(DATASET(eventRec) events) :=
+        events(IF(kind = 'error', requests.failure(text), TRUE));
+
     /** Logs a job's notes, and gives the events that carry something else. */
     SHARED DATASET(eventRec) logged(DATASET(eventRec) events) :=
-        events(IF(kind IN ['note', 'warning'], NOT wasLogged(kind, text), kind != 'tick'));
+        unlessFailed(events)(IF(kind IN ['note', 'warning'], NOT wasLogged(kind, text), kind != 'tick'));
 
     /** Runs a job once, however often its events are used. */
     SHARED DATASET(eventRec) once(DATASET(eventRec) events) := FUNCTION
@@ -85,7 +88,7 @@ EXPORT runtime := MODULE
         STRING network = '') := FUNCTION
         placed := NOFOLD(DISTRIBUTE(parts, ALL));
         request := requests.of(job, options, network, requests.after(placed));
-        address := embeddedRendezvous(NOFOLD((STRING)Std.System.Util.ResolveHostName('.')), request, requests.missing);
+        address := embeddedRendezvous(NOFOLD((STRING)Std.System.Util.ResolveHostName('.')), request);
         RETURN once(embeddedRun(DISTRIBUTE(address, ALL), placed, validation, blocks,
                                 TRUE, request, requests.missing));
     END;
@@ -101,7 +104,7 @@ EXPORT runtime := MODULE
         // The copies must depend on every argument. Or the compiler would make them outside a LOOP or a
         // TRANSFORM, as one result, and hand them all to one worker.
         copies := DISTRIBUTE(IF(EXISTS(blocks) AND LENGTH(options) >= NOFOLD(0), parts), ALL);
-        shares := stage('share', NOFOLD(copies), sharding.shard(blocks, 0));
+        shares := unlessFailed(stage('share', NOFOLD(copies), sharding.shard(blocks, 0)));
         states := PROJECT(shares(kind = 'part'), TRANSFORM(types.np, SELF.ordinal := LEFT.part, SELF.sizes := D'', SELF := LEFT));
         RETURN stage('merge', NOFOLD(DISTRIBUTE(parts, 0)), SORT(DISTRIBUTE(states, 0), ordinal, LOCAL));
     END;

@@ -6,7 +6,7 @@ IMPORT $.^.Datasets.data_types AS types;
 /** Runs a model over rows, wherever they are. */
 EXPORT scoring := MODULE
     EXPORT answerRec := RECORD
-        UNSIGNED8 ordinal;  // 0 in a tick
+        UNSIGNED8 ordinal;  // 0 in a tick, or where `problem` is why the job failed
         UTF8 prediction;
         REAL8 value;
         REAL8 confidence;
@@ -36,7 +36,7 @@ EXPORT scoring := MODULE
         try:
             from hpcc_dl.embed import answering
         except ModuleNotFoundError:
-            raise RuntimeError(missing) from None
+            return [(0, '', 0.0, 0.0, [], missing, '')]
         return answering.score(request, parts, blocks)
     ENDEMBED;
 
@@ -46,7 +46,8 @@ EXPORT scoring := MODULE
         endFirst := NOFOLD(SORT(DISTRIBUTE(parts, ALL), part > 0, -part, LOCAL));
         published := json.flag('published', __TARGET_PLATFORM__ = 'roxie' AND WORKUNIT = '');
         request := requests.of('score', options + published, more := requests.after(endFirst));
-        RETURN embeddedScore(endFirst, blocks, request, requests.missing)(ordinal > 0);
+        RETURN embeddedScore(endFirst, blocks, request, requests.missing)
+            (IF(ordinal = 0 AND problem != U8'', requests.failure(problem), ordinal > 0));
     END;
 
     /** The options that every way of answering has. */
