@@ -13,6 +13,8 @@ IMPORT $.^.Internal.storage;
  *                   version, task, classes, threshold and wuid of a data_types.trainedModel.
  */
 EXPORT serve(STRING name, BOOLEAN allowCode = FALSE) := MODULE
+    // Outside the #IF, since `ecl run` archives only what its own default target needs.
+    SHARED loaded := $.load(name, allowCode);
 #IF(__TARGET_PLATFORM__ = 'roxie')
     claimed := storage.version(name);
     // Package maps can give one name another meaning in each query of each target.
@@ -27,7 +29,7 @@ EXPORT serve(STRING name, BOOLEAN allowCode = FALSE) := MODULE
     EXPORT STRING version := checked;
     EXPORT DATASET(types.modelPart) parts := DATASET([{1, (DATA)checked}], types.modelPart) + storage.leave(allowCode);
 #ELSE
-    SHARED trained := $.load(name, allowCode);
+    SHARED trained := loaded;
     EXPORT STRING version := trained.version;
     EXPORT DATASET(types.modelPart) parts := trained.parts;
 #END
