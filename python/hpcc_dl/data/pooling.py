@@ -80,7 +80,7 @@ def up_a_tree(packed: Callable[[], bytes], comm: Communicator) -> Iterator[bytes
 def summed(values: Array, comm: Communicator) -> Array:
     """Gives everybody the sum of their arrays. Each adds up a slice, so none holds them all."""
     slices = comm.all_to_all([part.tobytes() for part in np.array_split(values.ravel(), comm.size)])
-    own = np.sum([np.frombuffer(part, values.dtype) for part in slices], axis=0)
+    own = np.sum([np.frombuffer(part, values.dtype) for part in slices], axis=0, dtype=values.dtype)
     whole = b"".join(comm.all_to_all([own.tobytes()] * comm.size))
     return np.frombuffer(whole, values.dtype).reshape(values.shape)
 
