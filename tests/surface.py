@@ -27,7 +27,7 @@ def definitions():
     """Each export's type, parameters and fields, by its full name."""
     found = {}
     for file in sorted(ECL.rglob("*.ecl")):
-        if (scope := file.relative_to(ECL).parent.parts) != ("Internal",):
+        if (scope := file.relative_to(ECL).parent.parts)[:1] != ("Internal",):
             found |= _exports(file, scope)
     return found
 

@@ -85,9 +85,10 @@ EXPORT runtime := MODULE
         DATASET(types.modelPart) parts = DATASET([], types.modelPart),
         DATASET(types.np) blocks = DATASET([], types.np),
         DATASET(types.np) validation = DATASET([], types.np),
-        STRING network = '') := FUNCTION
+        STRING network = '',
+        UTF8 more = U8'') := FUNCTION
         placed := NOFOLD(DISTRIBUTE(parts, ALL));
-        request := requests.of(job, options, network, requests.after(placed));
+        request := requests.of(job, options, network, requests.after(placed) + more);
         address := embeddedRendezvous(NOFOLD((STRING)Std.System.Util.ResolveHostName('.')), request);
         RETURN once(embeddedRun(DISTRIBUTE(address, ALL), placed, validation, blocks,
                                 TRUE, request, requests.missing));

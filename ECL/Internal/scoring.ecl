@@ -28,6 +28,8 @@ EXPORT scoring := MODULE
         SET OF UTF8 classes {XPATH('classes')};
     END;
 
+    SHARED neighboursRec := {DATASET({UTF8 key; UNSIGNED4 ranking; REAL8 distance}) neighbours {XPATH('neighbours')}};
+
     SHARED STREAMED DATASET(answerRec) embeddedScore(
         STREAMED DATASET(types.modelPart) parts,
         STREAMED DATASET(types.np) blocks,
@@ -98,6 +100,17 @@ EXPORT scoring := MODULE
         PROJECT(answers(parts, blocks, options),
                 TRANSFORM({answerRec - detail; intervalRec},
                           SELF := LEFT, SELF := FROMJSON(intervalRec, IF(LEFT.detail = U8'', U8'{}', LEFT.detail))));
+
+    /** Of pairs whose fields start with left_ and right_. */
+    EXPORT links(DATASET(types.modelPart) parts, DATASET(types.np) blocks, UTF8 options) :=
+        PROJECT(answers(parts, blocks, options + json.text('wanted', 'links')),
+                TRANSFORM({UNSIGNED8 ordinal; REAL8 value; BOOLEAN dlIsMatch},
+                          SELF.dlIsMatch := LEFT.outputs[2] = 1, SELF := LEFT));
+
+    EXPORT neighbours(DATASET(types.modelPart) parts, DATASET(types.np) blocks, UTF8 options) :=
+        PROJECT(answers(parts, blocks, options + json.text('wanted', 'neighbours')),
+                TRANSFORM({UNSIGNED8 ordinal; UTF8 problem; neighboursRec},
+                          SELF := LEFT, SELF := FROMJSON(neighboursRec, IF(LEFT.detail = U8'', U8'{}', LEFT.detail))));
 
     /** Their baselines and reasons are empty, unless the options ask for them. */
     EXPORT forecastReasons(DATASET(types.modelPart) parts, DATASET(types.np) blocks, UTF8 options) := FUNCTION

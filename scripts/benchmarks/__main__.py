@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from benchmarks import accuracy, rows, steps
+from benchmarks import accuracy, matching, rows, steps
 
 _ALONE = ["epochs", "steps", "tables", "images", "holding", "rows", "workers", "search"]
 _ON_THE_PLATFORM = ["workunit", "records", "serving"]
@@ -16,7 +16,7 @@ _ON_THE_PLATFORM = ["workunit", "records", "serving"]
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
-    names = [*_ALONE, *accuracy.NAMES, *_ON_THE_PLATFORM]
+    names = [*_ALONE, *accuracy.NAMES, *matching.NAMES, *_ON_THE_PLATFORM]
     parser.add_argument("--only", choices=names, nargs="+", default=names, help="which to run")
     parser.add_argument("--rounds", type=int, default=3, help="figures are medians of this many")
     parser.add_argument("--json", type=Path, help="a file for every round's figures")
@@ -24,6 +24,7 @@ def main() -> None:
         parser.add_argument(flag, choices=choices, nargs="+", default=(), help="for steps")
     longer = "for steps: with more, accuracy has time to settle"
     parser.add_argument("--epochs", type=int, default=steps.Plan.epochs, help=longer)
+    parser.add_argument("--records", type=int, default=10**6, help="for neighbours and linking")
     _add_flags_for_tables(parser)
     _add_flags_for_rows(parser)
     arguments, found = parser.parse_args(), {}
@@ -35,7 +36,7 @@ def main() -> None:
         "rows": (arguments.jobs, arguments.classes, arguments.rows),
     }
     for name in arguments.only:
-        package = "benchmarks.accuracy" if name in accuracy.NAMES else "benchmarks"
+        package = next((p.__name__ for p in (accuracy, matching) if name in p.NAMES), "benchmarks")
         report = importlib.import_module(f"{package}.{name}").report
         print(f"\n# {name}", flush=True)
         with tempfile.TemporaryDirectory() as folder:
@@ -43,6 +44,8 @@ def main() -> None:
                 found[name] = report(Path(folder), arguments.rounds, *chosen.get(name, ()))
             elif name in accuracy.NAMES:
                 found[name] = _on_real_data(report, Path(folder), arguments.validate)
+            elif name in matching.NAMES:
+                found[name] = report(Path(folder), arguments.records)
             else:
                 found[name] = _on_the_platform(report, Path(folder), arguments.rounds)
     if arguments.json:

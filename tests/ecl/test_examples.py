@@ -27,6 +27,7 @@ RUN_ELSEWHERE = {
     "cifar10",
     "custom_tensorflow",
     "custom_torch",
+    "entities",
     "forecasting",
     "intervals",
     "mnist_mlp",

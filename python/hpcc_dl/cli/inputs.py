@@ -41,10 +41,10 @@ def open_records(
 
 
 def open_unlabelled(
-    arguments: argparse.Namespace, model: Model
+    arguments: argparse.Namespace, model: Model, columns: dict[str, Expected] | None = None
 ) -> Iterator[tuple[Chunk, pa.RecordBatch]]:
     """Rows to score, each also as the file has it. A target among them may hold anything."""
-    path, columns = arguments.file, expected.of_features(model)
+    path, columns = arguments.file, columns or expected.of_features(model)
     if _holds_pictures(path, arguments):
         chunks = _open_pictures(path, Selection(), model, is_scoring=True).chunks
     elif layout := _layout(path, arguments, model):

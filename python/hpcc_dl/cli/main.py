@@ -13,6 +13,7 @@ from hpcc_dl.cli.commands import (
     doctor,
     exchange,
     jobs,
+    matching,
     models,
     monitoring,
     report,
@@ -30,6 +31,7 @@ def parser() -> argparse.ArgumentParser:
     commands = top.add_subparsers(required=True, metavar="COMMAND")
     for family in (
         jobs,
+        matching,
         review,
         report,
         monitoring,

@@ -1,7 +1,7 @@
 """A trained model, and its form as one file.
 
-The file is a ZIP archive: `manifest.json`, and a safetensors file for each member. The archive's
-comment, which is its last 64 bytes, is the SHA-256 in hexadecimal of every byte before it.
+The file is a ZIP archive: `manifest.json`, and a safetensors file for each member and any index.
+The archive's comment, its last 64 bytes, is the SHA-256 in hexadecimal of every byte before it.
 """
 
 import dataclasses
@@ -31,7 +31,7 @@ from hpcc_dl.records.columns import Array
 
 FORMAT = 2
 PREDICTION = "(prediction)"  # in the place of a field's name, in a summary
-_MANIFEST = "manifest.json"
+_MANIFEST, _INDEX = "manifest.json", "index.safetensors"
 _MANIFEST_NESTING = 200  # so that it holds any network's JSON, with the levels that we add
 _CHECKSUM_BYTES, _PART_BYTES = 64, 2**20
 _LIBRARIES = ("torch", "keras", "numpy", "pyarrow", "tensorflow", "tensorflow-cpu", "transformers")
@@ -91,6 +91,7 @@ class Model:
     provenance: Provenance
     # Histograms of its training rows and of its predictions, which drift compares with.
     summaries: list[dict[str, Any]] = field(default_factory=list)
+    index: bytes = field(default=b"", repr=False)  # of some records, by `matching.stored_index`
     # That of the bytes it was read from. A changed copy has none.
     version: str = field(default="", init=False, compare=False)
 
@@ -149,6 +150,8 @@ def to_bytes(model: Model) -> bytes:
                     "intervals": member.intervals,
                 }
             )
+        if model.index:
+            archive.writestr(zipfile.ZipInfo(_INDEX), model.index)
         manifest = {
             "format": FORMAT,
             "members": members,
@@ -202,7 +205,8 @@ def _read(stored: bytes) -> Model:
             if not members:
                 raise ValueError("it has no network")
             provenance = Provenance(**manifest["provenance"])
-            return Model(members, provenance, list(manifest.get("summaries", [])))
+            index = archive.read(_INDEX) if _INDEX in packed.namelist() else b""
+            return Model(members, provenance, list(manifest.get("summaries", [])), index)
     except bounded.LimitError as error:
         raise ModelError(f"The model: {error}") from error
     except (

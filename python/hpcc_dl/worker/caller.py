@@ -4,7 +4,7 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any, NamedTuple, NoReturn
 
@@ -13,9 +13,11 @@ from hpcc_dl.embed.wire import Kind
 from hpcc_dl.errors import ModelError
 from hpcc_dl.jobs import results
 from hpcc_dl.models import model as stored
+from hpcc_dl.records.columns import Array
 from hpcc_dl.records.ecl import packed
 
 _PARTS_A_MODEL = 2**24  # where a job takes several, each one's parts start at a multiple of this
+_ROWS_A_PART = 4_096
 _LEAVE = 0  # the number of the empty part that lets a model's source run
 
 
@@ -61,6 +63,13 @@ class Caller:
             wire.send(self.line, Kind.PART, *wire.part(number, piece))
         if model.carries_code:  # which has just run, by the caller's leave
             wire.send(self.line, Kind.PART, *wire.part(_LEAVE, b""))
+
+    def give_rows(self, arrays: Iterable[Array]) -> None:
+        """Rows of a fixed size, which ECL cuts out of each part."""
+        for rows in arrays:
+            for start in range(0, len(rows), _ROWS_A_PART):
+                piece = rows[start : start + _ROWS_A_PART].tobytes()
+                wire.send(self.line, Kind.PART, *wire.part(1, piece))
 
     def step(self, done: int, total: int) -> None:
         """A workunit's log has no place for a progress bar."""

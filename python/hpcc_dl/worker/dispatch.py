@@ -1,7 +1,6 @@
 """Runs a job for the platform: reads its request and inputs from a socket, and answers there."""
 
 import json
-import os
 import socket
 import traceback
 from collections.abc import Callable
@@ -16,9 +15,6 @@ from hpcc_dl.jobs import ml_core
 from hpcc_dl.records.ecl import cells
 from hpcc_dl.worker import doctor, measuring, requests, scoring
 from hpcc_dl.worker.caller import Caller
-from hpcc_dl.worker.process import process_at
-
-_CELLS_A_PART = 4_096
 
 
 def serve(line: socket.socket, running_jobs: Callable[[], int]) -> list[int]:
@@ -27,7 +23,6 @@ def serve(line: socket.socket, running_jobs: Callable[[], int]) -> list[int]:
     with suppress(ConnectionError):  # the workunit has ended, and nobody is left to tell
         try:
             request = json.loads(wire.receive(line).payload)
-            _take_the_callers_cores(line)
             if request["job"] == "score":
                 scoring.answer(caller, request, running_jobs)
             elif request["job"] == "doctor":
@@ -45,12 +40,6 @@ def serve(line: socket.socket, running_jobs: Callable[[], int]) -> list[int]:
     return [scoring.unsent_copies.pop()] if scoring.unsent_copies else []
 
 
-def _take_the_callers_cores(line: socket.socket) -> None:
-    """Thor pins each worker to some cores, and the supervisor has those of its first caller."""
-    with suppress(OSError):  # they are in different containers
-        os.sched_setaffinity(0, os.sched_getaffinity(process_at(line)))
-
-
 def _run_on_cells(caller: Caller, request: dict[str, Any]) -> None:
     options, network = request["options"], request["network"] or ""
     caller.models()  # there are none: ML_Core's come as cells
@@ -60,8 +49,5 @@ def _run_on_cells(caller: Caller, request: dict[str, Any]) -> None:
         found = ml_core.learn(network, task, independents, given, settings, caller)
     else:
         found = ml_core.apply(network, options["wanted"], given, independents, caller)
-    for rows in found:
-        for start in range(0, len(rows), _CELLS_A_PART):
-            piece = rows[start : start + _CELLS_A_PART].tobytes()
-            wire.send(caller.line, Kind.PART, *wire.part(1, piece))
+    caller.give_rows(found)
     wire.send(caller.line, Kind.END)

@@ -10,10 +10,16 @@ from hpcc_dl.cluster.rendezvous import World, listen
 from hpcc_dl.config import EvaluateOptions, FitOptions
 from hpcc_dl.embed import wire
 from hpcc_dl.embed.wire import Kind
-from hpcc_dl.inference.scorer import with_threshold
+from hpcc_dl.inference.scorer import Scorer, with_threshold
 from hpcc_dl.jobs import fit, legacy, results
 from hpcc_dl.jobs.cross_validate import cross_validate
 from hpcc_dl.jobs.describe import describe
+from hpcc_dl.matching.encoders import untrained
+from hpcc_dl.matching.linking import Linker
+from hpcc_dl.matching.nearest import nearest
+from hpcc_dl.matching.settings import LinkOptions, NearestOptions
+from hpcc_dl.matching.stored_index import with_index
+from hpcc_dl.matching.vectors import Vectoriser
 from hpcc_dl.models import combining
 from hpcc_dl.models.model import Model, version
 from hpcc_dl.records.ecl import packed
@@ -39,8 +45,16 @@ class _Asked:
     def data(self) -> Records:
         return self.given or Records(Selection(), [])
 
+    @property
+    def queries(self) -> Records:
+        """A search has these in the place of rows to validate on."""
+        return self.validation or Records(Selection(), [])
+
     def model(self) -> Model:
         return self.models[0].open()
+
+    def encoder(self) -> Model:
+        return untrained(self.network, self.workunit) if self.network else self.model()
 
 
 def answer(caller: Caller, request: dict[str, Any]) -> None:
@@ -98,6 +112,31 @@ def _describe(asked: _Asked) -> dict[str, Any] | None:
     return {"fields": fields} if fields else None
 
 
+def _nearest(asked: _Asked) -> dict[str, Any]:
+    options, caller = NearestOptions.of(asked.options), asked.caller
+    with spawn.connected(asked.world, FitOptions(device=options.device), caller) as comm:
+        vectoriser = Vectoriser(Scorer(asked.encoder(), options), options, has_defaults=True)
+        queries = vectoriser.of_side("queries", asked.queries.chunks, comm, caller)
+        candidates = vectoriser.of_side("candidates", asked.data.chunks, comm, caller)
+        caller.give_rows(nearest(queries, candidates, options, comm, caller))
+    return {"most": options.most}
+
+
+def _index(asked: _Asked) -> Model | None:
+    key, options = asked.options.pop("key"), NearestOptions.of(asked.options)
+    with spawn.connected(asked.world, FitOptions(device=options.device), asked.caller) as comm:
+        return with_index(asked.encoder(), asked.data.chunks, key, options, comm, asked.caller)
+
+
+def _candidates(asked: _Asked) -> dict[str, Any]:
+    is_alone, options = asked.options.pop("is_alone"), LinkOptions.of(asked.options)
+    with spawn.connected(asked.world, FitOptions(device="cpu"), asked.caller) as comm:
+        right = list(asked.data.chunks)
+        left = None if is_alone else list(asked.queries.chunks)
+        asked.caller.give_rows(Linker(asked.model()).candidates(left, right, options, comm))
+    return {"most": options.candidates}
+
+
 def _combine(how: Callable[[list[Model], str], Model], asked: _Asked) -> Model:
     return how([sent.open() for sent in asked.models], asked.workunit)
 
@@ -123,4 +162,7 @@ _JOBS: dict[str, Callable[[_Asked], Model | dict[str, Any] | None]] = {
     "threshold": _threshold,
     "summary": lambda asked: {"layers": fit.preview(asked.network, asked.given)},
     "describe": _describe,
+    "nearest": _nearest,
+    "index": _index,
+    "candidates": _candidates,
 }

@@ -12,14 +12,18 @@ import numpy as np
 
 from hpcc_dl import devices
 from hpcc_dl.config import EvaluateOptions, IntervalOptions
+from hpcc_dl.disk import memory_file
 from hpcc_dl.embed import wire
 from hpcc_dl.embed.wire import Kind
+from hpcc_dl.errors import ModelError
 from hpcc_dl.inference import forecasts
 from hpcc_dl.inference.explainer import Explainer
 from hpcc_dl.inference.intervals import Intervals
 from hpcc_dl.inference.scorer import Scored, Scorer
 from hpcc_dl.inference.series_explainer import explain_series
 from hpcc_dl.jobs import results
+from hpcc_dl.matching.linking import Linker
+from hpcc_dl.matching.stored_index import StoredIndex
 from hpcc_dl.models import model as stored
 from hpcc_dl.options import COUNT, FLAG, TEXT, one_of, option
 from hpcc_dl.records.columns import Array
@@ -35,12 +39,16 @@ from hpcc_dl.worker.caller import Caller, SentModel
 class _Options(IntervalOptions):
     wanted: str = option(
         "scores",
-        one_of("scores", "one_hot", "features", "reasons", "forecasts", "overview"),
+        one_of(
+            *("scores", "one_hot", "features", "reasons", "forecasts", "overview"),
+            *("neighbours", "links"),
+        ),
         "the answers",
     )
     layer: str = option("", TEXT, "features: a name or position (default: what feeds the head)")
     explain: bool = option(False, FLAG, "forecasts: give their reasons too")
-    most: int = option(5, COUNT, "reasons: how many a row")
+    most: int | None = option(None, COUNT, "reasons or neighbours: how many a row")
+    exact: bool = option(False, FLAG, "neighbours: try every candidate")
 
 
 class _Key(NamedTuple):
@@ -55,8 +63,11 @@ class _Loaded:
     key: _Key
     overview: str
     scorer: Scorer
+    index: StoredIndex | None
+    linker: Linker | None
 
 
+_USUAL_REASONS = 5
 _loaded: list[_Loaded] = []  # the last model, once there is one
 unsent_copies: list[int] = []  # a published model that has just been loaded, as a file in memory
 
@@ -72,8 +83,15 @@ def answer(caller: Caller, request: dict[str, Any], running_jobs: Callable[[], i
     scorer = loaded.scorer.at(options.threshold, options.allow_unseen, options.target)
     header, *group = caller.blocks()
     layout, selection = _header(header)
-    work = _work(scorer, options, selection)
-    for chunk in scorer.watched(_chunks(caller, layout, group)):
+    if options.wanted == "neighbours":
+        work = _neighbours(scorer, options, loaded.index)
+    else:
+        work = _work(scorer, options, selection)
+    chunks = _chunks(caller, layout, group)
+    if options.wanted == "links":
+        assert loaded.linker  # or finding the candidates would have failed
+        chunks = map(loaded.linker.renamed, chunks)
+    for chunk in scorer.watched(chunks):
         devices.share_cores(running_jobs())
         scored, details = work(chunk)
         prediction, value, confidence, outputs = scored.answers
@@ -104,7 +122,7 @@ def _ready(caller: Caller, key: _Key) -> _Loaded:
         content, allows_code = caller.model()
         _load(key._replace(allows_code=allows_code), content)
         if key.is_published:
-            unsent_copies.append(os.memfd_create("model"))
+            unsent_copies.append(memory_file("model"))
             with os.fdopen(unsent_copies[-1], "wb", closefd=False) as copy:
                 copy.writelines([json.dumps(_loaded[0].key).encode(), b"\n", content])
     return _loaded[0]
@@ -116,7 +134,10 @@ def _load(key: _Key, content: bytes) -> None:
     overview = results.for_ecl(results.overview(model) | brief)
     scorer = Scorer(model, EvaluateOptions(device=key.device))
     # The caller only claims a version. This one has been checked.
-    _loaded.append(_Loaded(key._replace(version=stored.version(content)), overview, scorer))
+    key = key._replace(version=stored.version(content))
+    index = StoredIndex(model.index) if model.index else None
+    linker = Linker(model) if model.members[0].preprocessing.pairing else None
+    _loaded.append(_Loaded(key, overview, scorer, index, linker))
 
 
 @lru_cache(maxsize=16)
@@ -128,22 +149,20 @@ def _work(
     scorer: Scorer, options: _Options, selection: Selection
 ) -> Callable[[Chunk], tuple[Scored, list[str]]]:
     """What gives a chunk's answers, with any details of each row's as JSON."""
-    keep = options.bad_rows == "keep"
+    keep, most = options.bad_rows == "keep", options.most or _USUAL_REASONS
     explainer = Explainer(scorer) if options.wanted == "reasons" else None
     intervals = Intervals(scorer, options.interval) if options.interval else None
 
     def reasons(piece: Chunk) -> list[dict[str, Any]]:
-        return _reasons(*explain_series(scorer, piece), options.most)
+        return _reasons(*explain_series(scorer, piece), most)
 
     def work(chunk: Chunk) -> tuple[Scored, list[str]]:
         if options.wanted == "forecasts":
-            blank = np.zeros(len(chunk))
-            nothing = Scored(Answers([""] * len(chunk), blank, blank, blank), {})
             more = reasons if options.explain else None
-            return nothing, forecasts.as_json(scorer, chunk, selection, more)
+            return Scored(_no_answers(chunk), {}), forecasts.as_json(scorer, chunk, selection, more)
         if explainer:
             explained = explainer.explain(chunk, keep, has_defaults=True)
-            found = _reasons(explainer.fields, explained.baselines, explained.effects, options.most)
+            found = _reasons(explainer.fields, explained.baselines, explained.effects, most)
             return explained.scored, list(map(results.unescaped, found))
         if intervals:
             scored, added = intervals.score(chunk, keep, has_defaults=True)
@@ -152,12 +171,35 @@ def _work(
         if options.wanted == "features":
             return scorer.features(chunk, options.layer, keep, has_defaults=True), []
         scored = scorer.score(chunk, keep, has_defaults=True)
-        if options.wanted == "one_hot":
+        if options.wanted in ("one_hot", "links"):
             answers = scored.answers._replace(outputs=scorer.task.one_hot(scored.answers.outputs))
             return Scored(answers, scored.problems), []
         return scored, []
 
     return work
+
+
+def _neighbours(
+    scorer: Scorer, options: _Options, index: StoredIndex | None
+) -> Callable[[Chunk], tuple[Scored, list[str]]]:
+    if index is None:
+        raise ModelError(
+            "Expected a model that has an index, received one without. Give it one with "
+            "model.withIndex, again if it has since been trained further or combined."
+        )
+
+    def work(chunk: Chunk) -> tuple[Scored, list[str]]:
+        keep = options.bad_rows == "keep"
+        found, problems = index.neighbours(scorer, chunk, options.most, options.exact, keep)
+        details = [results.unescaped({"neighbours": own}) for own in found]
+        return Scored(_no_answers(chunk), problems), details
+
+    return work
+
+
+def _no_answers(chunk: Chunk) -> Answers:
+    blank = np.zeros(len(chunk))
+    return Answers([""] * len(chunk), blank, blank, blank)
 
 
 def _reasons(

@@ -1,0 +1,3 @@
+"""Searching and linking. Each module here is a benchmark, whose `report` takes a number of rows."""
+
+NAMES = ["neighbours", "linking"]
