@@ -125,3 +125,24 @@ def test_a_feature_of_format_1_gives_the_codes_that_it_gave(kind, role, settings
     found = Feature.from_json(stored).encode(pa.array(values), Problems(np.arange(2)))
 
     assert found.tolist() == codes
+
+
+def test_a_model_of_pairs_compares_each_kind_of_field_as_it_did():
+    """Its weights go by the place of each comparison, and its words by their hashes."""
+    model = from_bytes((FIXTURES / "pairs-2.model").read_bytes())
+    rows = {
+        "left_street": ["12 Rinobu Road"] * 3,
+        "right_street": ["12 RINÖBU Rd", "87 Fema Street", ""],
+        "left_born": ["1981-03-27"] * 3,
+        "right_born": ["1981-30-27", "1954-11-02", "1981-03-27"],
+        "left_size": [3.0] * 3,
+        "right_size": [4.0, 30.0, None],
+        "left_point": [[1, 0.5]] * 3,
+        "right_point": [[1, 0.5], [6, 0], [2, 1]],
+        "source": ["web", "post", "web"],
+    }
+
+    values = score(model, rows).answers.value
+
+    assert list(values) == pytest.approx([0.0298228, 0.00137151, 0.252818], rel=1e-3)
+    assert model.member.preprocessing.task.threshold == pytest.approx(0.37754, rel=1e-4)

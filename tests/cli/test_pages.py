@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pairs import people
+from jobs.pairs import people
 from picture_files import fill_folder
 
 pytestmark = pytest.mark.long

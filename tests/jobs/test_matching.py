@@ -17,8 +17,8 @@ from hpcc_dl.models.model import from_bytes, to_bytes
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.tuning.settings import SearchOptions
 from hpcc_dl.tuning.space import Space
+from jobs.pairs import FIELDS, people, swapped
 from making import Log, evaluate, fit, mlp, own, records, score
-from pairs import FIELDS, people, swapped
 from processes import together
 from reporting import Page, report
 

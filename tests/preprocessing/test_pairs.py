@@ -19,8 +19,8 @@ from hpcc_dl.records.selection import Selection
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.training.statistics import compute_statistics
 from hpcc_dl.training.threshold import of_best_f1
+from jobs.pairs import people, swapped
 from making import records
-from pairs import people, swapped
 
 ROWS = 120
 MATCH = np.arange(ROWS) % 4 == 0
@@ -181,6 +181,26 @@ def test_keys_that_only_number_the_records_are_ignored_unless_given_a_role():
     assert '"left_id" and "right_id" differ where the records match' in found.warnings[-1]
     assert list(roles.values()) == ["key", "key", *["paired number"] * 2, "number", "binary target"]
     assert "id" in fitted(columns, roles="right_id: number").preprocessing.fields
+
+
+def test_rows_that_are_all_right_leave_the_threshold_at_one_half():
+    odds, rows, matches = np.array([[-20, 5.0], [900, 100], [0, 100]])
+
+    assert of_best_f1(np.array([rows, odds * rows, matches])) == 0.5
+
+
+@pytest.mark.parametrize(
+    ("name", "left", "right"),
+    [
+        ("phone_number", "+44 {}".format, "0{}".format),
+        ("tax_id", "GB-{}".format, "gb {}".format),
+        ("paid", lambda n: n + 0.25, lambda n: n + 0.5),
+    ],
+)
+def test_a_field_is_no_key_just_because_its_sides_are_written_otherwise(name, left, right):
+    columns = {f"left_{name}": list(map(left, ONE)), f"right_{name}": list(map(right, OTHER))}
+
+    assert list(fitted(columns | {"match": MATCH}).preprocessing.fields) == [name]
 
 
 def test_the_threshold_lies_between_the_matches_and_the_others():

@@ -16,14 +16,10 @@ _KEY = re.compile(r"(?i:(^|[\W_])(id|key|row))$|[a-z]I[Dd]$")
 _MAYBE_KEY = re.compile(r"(id|(^|[\W_])(index|no|nr|number))$", re.IGNORECASE)
 
 
-def has_name_of_key(name: str) -> bool:
-    return bool(_KEY.search(name) or _MAYBE_KEY.search(name))
-
-
 def is_key(seen: Seen) -> bool:
     """Whether whole numbers all differ, and the field's name says that they number the rows."""
     name = seen.field.name
-    if not has_name_of_key(name) or not all_differ(seen.sample):
+    if not (_KEY.search(name) or _MAYBE_KEY.search(name)) or not all_differ(seen.sample):
         return False
     numbers = numbers_in(seen.sample)[0] if seen.kind == "string" else seen.sample
     rows = max(len(seen.column), seen.records)

@@ -18,5 +18,9 @@ def of_best_f1(bands: Array) -> float | None:
     if not 0 < positives.sum() < weights.sum():
         return None
     passing = np.exp(-np.logaddexp(0, (_CANDIDATES[:, None] - totals / weights) / _BLUR))
-    f1 = 2 * (passing @ positives) / (passing @ weights + positives.sum())
-    return float(1 / (1 + np.exp(-_CANDIDATES[f1.argmax()])))
+    matches = positives.sum()
+    f1 = 2 * (passing @ positives) / (passing @ weights + matches)
+    # Rows with hardly a mistake say little about it, so of the near ties it is the nearest to half.
+    mistakes = 2 * matches * (1 - f1.max())
+    best = min(_CANDIDATES[f1 >= f1.max() - 1 / matches / (1 + mistakes)], key=abs)
+    return float(1 / (1 + np.exp(-best)))

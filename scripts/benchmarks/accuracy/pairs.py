@@ -44,7 +44,7 @@ def report(folder: Path, validate: bool) -> dict[str, dict[str, float]]:
 
 
 def splits(name: str, validate: bool) -> list[pd.DataFrame]:
-    from pairs import people
+    from jobs.pairs import people
 
     if name in _PEOPLE:
         table = pa.table(people(10_000, mixed=_PEOPLE[name])).to_pandas()

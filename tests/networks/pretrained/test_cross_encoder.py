@@ -1,5 +1,7 @@
 """An encoder that reads both records together."""
 
+from pathlib import Path
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -13,8 +15,8 @@ from hpcc_dl.models.model import from_bytes, to_bytes
 from hpcc_dl.preprocessing.pairs.pairing import PASSAGE
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.source import Chunk
+from jobs.pairs import swapped
 from making import fit, records, score
-from pairs import swapped
 
 SIDES = ["good", "fine", "bad", "poor"]
 
@@ -91,3 +93,12 @@ def test_explain_credits_the_field_that_decides(model):
 def test_an_encoder_of_images_is_refused(image_folder):
     with pytest.raises(OptionError, match="reads images"):
         fit(data(), pretrained(image_folder))
+
+
+def test_a_stored_one_gives_the_answers_that_it_gave():
+    pytest.importorskip("transformers")
+    model = from_bytes((Path(__file__).parents[2] / "fixtures/cross-encoder-2.model").read_bytes())
+    rows = {"left_verdict": ["good", "bad"], "left_noun": ["the plot", ""]}
+    rows |= {"right_verdict": ["good", "fine"], "right_noun": ["film", "film"]}
+
+    assert list(score(model, rows).answers.value) == pytest.approx([0.943425, 0.000749], rel=1e-3)

@@ -21,6 +21,7 @@ from hpcc_dl.records.selection import Role
 from hpcc_dl.records.source import Chunk
 
 Kind = Literal["text", "number", "date", "vector"]
+_AMOUNTS: tuple[Kind, ...] = ("date", "number")
 _ISO_DATE = r"^(\d{4})-(\d\d)-(\d\d) *$"
 _MOSTLY = 0.7  # of a side's values are numbers or dates, where the others are taken to be mistyped
 
@@ -35,15 +36,10 @@ class PairedField:
     @classmethod
     def fit(cls, name: str, sides: Sequence[tuple[Feature, Seen]], role: Role | None) -> Self:
         features, samples = [feature for feature, _ in sides], [seen.sample for _, seen in sides]
-        feeds = [feature.encoder.feed for feature in features]
-        if any(
-            feed.kind == "array" or f.role == "vector"
-            for feed, f in zip(feeds, features, strict=True)
-        ):
-            if feeds[0].shape != feeds[1].shape or features[0].role != features[1].role:
-                left, right = (
-                    f'"{f.name}" is {f.role}{list(f.encoder.feed.shape)}' for f in features
-                )
+        if any(own.encoder.feed.kind == "array" or own.role == "vector" for own in features):
+            forms = {own.name: f"{own.role}{list(own.encoder.feed.shape)}" for own in features}
+            if len(set(forms.values())) > 1:
+                left, right = (f'"{column}" is {form}' for column, form in forms.items())
                 raise OptionError(
                     f"pairs: expected both sides to have one role and shape, but {left} and "
                     f"{right}. Give them the same role, or exclude them."
@@ -56,7 +52,7 @@ class PairedField:
             for feature, sample in zip(features, samples, strict=True)
             if "date" in kinds
         ]
-        for kind in ("date", "number"):
+        for kind in _AMOUNTS:
             field = cls(name, kind, features, orders)
             if kind in kinds and (role or all(map(field._is_mostly_read, samples, (0, 1)))):
                 return field

@@ -1,5 +1,6 @@
 """Learns from the training pairs what comparing them needs."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -8,7 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hpcc_dl.errors import DataError
-from hpcc_dl.preprocessing import keys
 from hpcc_dl.preprocessing.coverage import is_blank
 from hpcc_dl.preprocessing.encoders.base import Seen
 from hpcc_dl.preprocessing.encoders.categories import covering_length
@@ -19,12 +19,12 @@ from hpcc_dl.preprocessing.pairs.fields import PairedField
 from hpcc_dl.preprocessing.pairs.pairing import Compared, Pairing, Scaling, Wording
 from hpcc_dl.preprocessing.pairs.passage import Passage
 from hpcc_dl.preprocessing.pairs.spelling import SPLITS, Spelling
-from hpcc_dl.records.columns import SCALARS, Array
-from hpcc_dl.records.labels import as_labels
+from hpcc_dl.records.columns import Array
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.selection import Role
 from hpcc_dl.records.source import Chunk
 
+_KEY = re.compile(r"id$|(^|[\W_])(key|row|index)$", re.IGNORECASE)
 _RARELY = 0.05  # of either class's rows have one key on both sides, if it only numbers records
 _LEAST_ROWS, _MOST_WORDS, _LONGEST = 5, 10_000, 64
 _SAME = 0.9995  # a correlation
@@ -42,13 +42,14 @@ def paired_fields(
     for name, columns in sides.items():
         own = [by_name[column] for column in columns]
         role = next((roles[column] for column in columns if column in roles), None)
-        if not role and _numbers_records(name, [seen for _, seen in own], classes):
+        field = PairedField.fit(name, own, role)
+        if not role and _numbers_records(field, [seen for _, seen in own], classes):
             warnings.append(
                 f'Fields "{columns[0]}" and "{columns[1]}" differ where the records match, like '
                 "keys, so they are ignored. To compare them, give them a role."
             )
         else:
-            fields.append(PairedField.fit(name, own, role))
+            fields.append(field)
     return fields, warnings
 
 
@@ -84,10 +85,13 @@ def fit(
     return replace(pairing, scalings=scalings, wordings=useful)
 
 
-def _numbers_records(name: str, sides: Sequence[Seen], classes: Array) -> bool:
-    if not keys.has_name_of_key(name) or any(seen.kind not in SCALARS for seen in sides):
+def _numbers_records(field: PairedField, sides: Sequence[Seen], classes: Array) -> bool:
+    if not _KEY.search(field.name) or field.kind not in ("text", "number"):
         return False
-    left, right = (as_labels(seen.rows(seen.training)) for seen in sides)
+    read = [field.read(seen.rows(seen.training), side) for side, seen in enumerate(sides)]
+    if any((values % 1 > 0).any() for _, values in read):
+        return False
+    left, right = (Spelling(texts).squashed for texts, _ in read)
     own, is_given = classes[sides[0].training.positions], ~is_blank(left) & ~is_blank(right)
     equal = np.bincount(own, is_given & np.asarray(pc.equal(left, right)))
     return bool(is_given.any() and (equal <= _RARELY * np.bincount(own, is_given)).all())

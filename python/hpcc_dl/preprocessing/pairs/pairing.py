@@ -177,20 +177,20 @@ class Pairing:
         found = {f.name: _of_vectors(f, chunk, problems) for f in self.fields if f.kind == "vector"}
         spelt = [field for field in self.fields if field.name not in found]
         read = [field.both(chunk) for field in spelt]
-        if spelt:
-            every = similarities.of_texts([texts for texts, _ in read], self.rarities)
+        if not spelt:
+            return found
+        spellings, overlaps, tokens = similarities.of_texts([own for own, _ in read], self.rarities)
         for place, (field, (texts, values)) in enumerate(zip(spelt, read, strict=True)):
-            numbers, overlaps = list(every[0][:, place].T), list(every[1][:, place].T)
+            numbers = list(spellings[:, place].T)
             if field.kind != "text":
                 numbers += similarities.of_amounts(values[0], values[1], self.units[field.name])
                 numbers += similarities.of_dates(texts) if field.kind == "date" else []
             absent, words = [np.asarray(pc.equal(text, "")) for text in texts], []
-            for tokens, cells in every[2] if field.kind == "text" else ():
+            for hashes, cells in tokens if field.kind == "text" else ():
                 rows, own = np.divmod(cells, len(spelt))
-                words.append((tokens[own == place], rows[own == place]))
-            found[field.name] = Compared(
-                texts, absent, _with_absence(numbers, absent, overlaps), words
-            )
+                words.append((hashes[own == place], rows[own == place]))
+            every = _with_absence(numbers, absent, list(overlaps[:, place].T))
+            found[field.name] = Compared(texts, absent, every, words)
         return {field.name: found[field.name] for field in self.fields}
 
 
