@@ -7,6 +7,6 @@ EXPORT Bundle := MODULE(Std.BundleBase)
     EXPORT License := 'https://www.apache.org/licenses/LICENSE-2.0';
     EXPORT Copyright := 'Copyright 2026 The DeepLearning maintainers';
     EXPORT DependsOn := [];
-    EXPORT Version := '1.0.0';
+    EXPORT Version := '2.0.0';
     EXPORT PlatformVersion := '9.2.0';
 END;

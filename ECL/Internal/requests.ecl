@@ -3,7 +3,7 @@ IMPORT $.^.Datasets.data_types AS types;
 
 /** What every EMBED hands to the Python runtime. */
 EXPORT requests := MODULE
-    SHARED version := '1.0.0';
+    SHARED version := '2.0.0';
     EXPORT missing := 'The DeepLearning runtime is not installed on this node. ' +
                       'Run the bundle\'s scripts/install there, then restart Thor and Roxie.';
 

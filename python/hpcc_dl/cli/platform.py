@@ -11,10 +11,20 @@ from hpcc_dl.datasets.spray import Sprayer
 from hpcc_dl.errors import OptionError
 
 
-def add_flags(parser: argparse.ArgumentParser) -> None:
+def add_login_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--server", default="http://127.0.0.1:8010", help="ECL Watch (default: %(default)s)"
     )
+    parser.add_argument(
+        "--username",
+        default=os.environ.get("ECL_USER_NAME", ""),
+        help="the password is taken from $ECL_PASSWORD, or asked for (default: $ECL_USER_NAME)",
+    )
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    """Those of a command that moves files through a drop zone."""
+    add_login_flags(parser)
     parser.add_argument(
         "--cluster", default="mythor", help="the group to spray to (default: %(default)s)"
     )
@@ -24,11 +34,6 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         default="/var/lib/HPCCSystems/mydropzone",
         metavar="FOLDER",
         help="a drop zone on this machine (default: %(default)s)",
-    )
-    parser.add_argument(
-        "--username",
-        default=os.environ.get("ECL_USER_NAME", ""),
-        help="the password is taken from $ECL_PASSWORD, or asked for (default: $ECL_USER_NAME)",
     )
 
 

@@ -43,7 +43,7 @@ def inspect(model: Model) -> dict[str, Any]:
         "fingerprint": provenance.fingerprint or None,
         "parents": provenance.parents,
         "origin": provenance.origin or None,
-        "workunit": provenance.workunit or None,
+        "wuid": provenance.workunit or None,
         "fields": [{"field": name, "role": role} for name, role in roles.items()],
         "options": {name: value for name, value in options.items() if value not in (None, "")},
         "libraries": {"hpcc-dl": provenance.runtime, **provenance.libraries, **revisions},

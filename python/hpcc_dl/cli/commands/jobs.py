@@ -45,7 +45,8 @@ def register(commands: flags.Commands) -> None:
     forecast = _command(commands, "forecast", "print the next steps of each series, as CSV")
     forecast.add_argument("--prefix", default="", help="put before value, low and high")
     forecast.add_argument("--explain", action="store_true", help="add each other field's effect")
-    flags.add(forecast, "running", ScoreOptions, ["threshold", "allow_unseen", "bad_rows"])
+    unused = ["threshold", "allow_unseen", "bad_rows", "target"]
+    flags.add(forecast, "running", ScoreOptions, unused)
 
     describe = _command(commands, "describe", "show how each field would be read")
     flags.add(describe, "fields", Selection, without=OF_SERIES)

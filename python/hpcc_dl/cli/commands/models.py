@@ -30,9 +30,9 @@ def register(commands: flags.Commands) -> None:
     get.set_defaults(run=_get)
 
     listing = actions.add_parser("list", help="print a row for each model that model.save stored")
-    listing.add_argument("pattern", nargs="?", default="*", help="such as 'models::*'")
+    listing.add_argument("names", nargs="?", default="*", help="such as 'models::*'")
     listing.add_argument("--target", default="hthor", help="runs the list (default: %(default)s)")
-    platform.add_flags(listing)
+    platform.add_login_flags(listing)
     listing.set_defaults(run=_list)
 
 
@@ -48,7 +48,7 @@ def _put(arguments: argparse.Namespace) -> None:
 def _list(arguments: argparse.Namespace) -> None:
     from hpcc_dl.cli.runs import print_table  # which loads the frameworks
 
-    rows = saved_models.listed(platform.login(arguments), arguments.pattern, arguments.target)
+    rows = saved_models.listed(platform.login(arguments), arguments.names, arguments.target)
     print_table([_COLUMNS, *([row[name] or None for name in _COLUMNS] for row in rows)])
 
 

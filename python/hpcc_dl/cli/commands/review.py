@@ -20,9 +20,11 @@ def register(commands: flags.Commands) -> None:
         options: type[EvaluateOptions],
     ) -> None:
         parser = commands.add_parser(name, help=meaning, description=meaning, allow_abbrev=False)
-        parser.add_argument("model", type=Path, help="a file that train wrote")
         if name == "compare":
+            parser.add_argument("champion", type=Path, help="the model in use")
             parser.add_argument("challenger", type=Path, help="another, which may replace it")
+        else:
+            parser.add_argument("model", type=Path, help="a file that train wrote")
         parser.add_argument("file", type=Path, help="labelled rows that training did not see")
         parser.add_argument("--json", action="store_true", help="print one JSON object")
         parser.add_argument("--weight", help="a field that says how much each row counts")
@@ -67,7 +69,7 @@ def _compare(arguments: argparse.Namespace) -> None:
     from hpcc_dl.cli import runs
     from hpcc_dl.review.comparison import Comparison
 
-    models = [runs.load(path, arguments) for path in (arguments.model, arguments.challenger)]
+    models = [runs.load(path, arguments) for path in (arguments.champion, arguments.challenger)]
     options, selection = flags.read(arguments, EvaluateOptions), flags.read(arguments, Selection)
     comparison = Comparison(models, options, selection)
     with paths.rereadable(arguments.file) as path:
