@@ -65,7 +65,8 @@ def _fields(body):
     if record := re.match(r"RECORD\b(.*?)\bEND;", body, re.S):
         return _split(re.sub(r"\{XPATH.*?\}", "", record[1]), ";")
     if added := re.search(r"withAnswers\((.*)", body, re.S):
-        return _split("".join(one[1:-1] for one in re.findall(STRING, added[1])), ";")
+        fields = _split("".join(one[1:-1] for one in re.findall(STRING, added[1])), ";")
+        return [one for one in fields if not re.search(r" dl[A-Z]", one)]  # the macro's own
     result = re.search(r"RETURN PROJECT\(.*?TRANSFORM\(\{(.*?)\}", body, re.S)
     return _split(result[1], ",") if result else []
 

@@ -74,6 +74,25 @@ def test_an_option_has_one_name_everywhere(options, definition, inputs, command)
     assert flags_of(command) >= names_of(options)
 
 
+@pytest.mark.parametrize(
+    ("command", "inputs", "own"),
+    [
+        ("lift", {"trained", "prepared"}, {"json", "weight"}),
+        ("best-threshold", {"trained", "prepared"}, {"json", "weight"}),
+        ("compare", {"champion", "challenger", "prepared"}, {"json", "weight"}),
+        ("drift", {"trained", "records"}, {"json"}),
+        ("forecast", {"trained", "history", "seconds"}, {"explain", "prefix"}),
+        ("nearest", {"trained", "queries", "candidates"}, {"pretrained"}),
+        ("link", {"trained", "left_records", "right_records"}, set()),
+    ],
+)
+def test_a_command_has_its_definitions_options_and_no_others(command, inputs, own):
+    definition = "model." + re.sub("-(.)", lambda found: found[1].upper(), command)
+    of_reading = flags_of("describe") - names_of(Selection) | {"allow_code"}
+
+    assert flags_of(command) - of_reading - own == parameters_of(definition) - inputs
+
+
 def test_the_three_ways_to_prepare_records_share_out_the_options_of_fields():
     ways = "fromRecords", "series", "pairs"
     rows, series, pairs = (parameters_of(f"Datasets.{name}") - {"records"} for name in ways)

@@ -83,6 +83,7 @@ def test_a_role_makes_codes_of_a_column_that_is_mostly_numbers(run):
     pd.DataFrame(TABLE | {"code": codes}).to_csv("test.csv", index=False)
 
     assert "a role of category" in run("evaluate churn.model test.csv --by code", 1)
+    assert "expected --by too" in run("evaluate churn.model test.csv --roles code:category", 1)
     found = json.loads(run("evaluate churn.model test.csv --by code --roles code:category --json"))
     assert {row["segment"]: row["rows"] for row in found["segments"]} == Counter(codes)
 

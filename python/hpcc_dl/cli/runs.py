@@ -58,6 +58,8 @@ def train(arguments: argparse.Namespace) -> None:
 
 def evaluate(arguments: argparse.Namespace) -> None:
     model, options = load(arguments.model, arguments), flags.read(arguments, SegmentOptions)
+    if arguments.roles and not options.by:
+        raise OptionError("--roles: expected --by too, since the model's own roles do not change.")
     if options.by:
         with rereadable(arguments.file) as path:
             cut = Survey(model, options, labelled(path, arguments, model)).result()
