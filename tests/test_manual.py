@@ -14,6 +14,7 @@ PAGES = {
     for page in sorted(CHECKOUT.glob(pattern))
 }
 REFERENCE = PAGES["docs/reference.md"]
+DEFINITIONS = surface.definitions()
 
 
 def prose(text):
@@ -56,25 +57,30 @@ def test_the_readme_leads_to_every_page():
 
 def test_the_reference_names_every_definition():
     quoted = set(re.findall(r"`([\w.]+)`", REFERENCE))
-    definitions = surface.definitions()
 
     def is_named(name):
         module, _, member = name.rpartition(".")
-        return name in quoted or (module in definitions and member in quoted)
+        return name in quoted or (module in DEFINITIONS and member in quoted)
 
-    assert [name for name in definitions if not is_named(name) and name != "tune"] == []
+    assert [name for name in DEFINITIONS if not is_named(name) and name != "tune"] == []
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_every_definition_that_a_page_names_exists(name):
+    named = re.findall(r"(?<![\w./-])((?:model|Datasets|tune|learners)\.\w+)", PAGES[name])
+
+    assert set(named) - set(DEFINITIONS) == set()
 
 
 def test_the_reference_gives_parameters_in_their_order():
-    definitions = surface.definitions()
     tables = re.findall(r"^\| Definition \| Parameters .*\n.*\n((?:\|.*\n)+)", REFERENCE, re.M)
     rows = [row.split("|")[1:3] for table in tables for row in table.splitlines()]
     stated = {name: cell for names, cell in rows for name in re.findall(r"`([\w.]+)`", names)}
     del stated["model.fit"]  # its row links to the tables of options
 
     for name, cell in stated.items():
-        kind, parameters, _ = definitions.get(name) or definitions[f"layers.{name}"]
-        parameters = definitions[kind[2:]][1] if kind.startswith("= ") else parameters
+        kind, parameters, _ = DEFINITIONS.get(name) or DEFINITIONS[f"layers.{name}"]
+        parameters = DEFINITIONS[kind[2:]][1] if kind.startswith("= ") else parameters
         names = [(surface.name_in(one), "=" in one) for one in parameters]
         required, _, optional = (re.findall(r"\w+", part) for part in cell.partition("*"))
         assert [(one, False) for one in required] + [(one, True) for one in optional] == [

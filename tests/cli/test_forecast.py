@@ -99,6 +99,6 @@ def test_the_report_draws_each_series_beside_the_backtests_figures(command, tabl
 def test_the_manuals_commands_run(command, table):
     manual = (Path(__file__).parents[2] / "docs/forecasting.md").read_text()
 
-    *_, printed = map(command, re.findall(r"^hpcc-dl (.*)", manual, re.M))
+    *_, printed = map(command, re.findall(r"^\$ hpcc-dl (.*)", manual, re.M))
 
     assert len(printed.splitlines()) == 1 + 3 * 14
