@@ -163,7 +163,7 @@ class Pairing:
         for place, field in enumerate(self.fields):  # in ECL, a record that is left out has zeros
             if field.kind == "number" and any(other.kind == "text" for other in self.fields):
                 absent[place] |= [pc.equal(text, "0") for text in compared[field.name].texts]
-        is_empty = absent.all(axis=0).any(axis=0)
+        is_empty = np.asarray(absent.all(axis=0).any(axis=0))
         pairs = zip(self.scalings, compared.values(), strict=True)
         found = {NUMBERS: np.hstack([scaled(one.numbers, is_empty) for scaled, one in pairs])}
         for name, feed in self._worded.items():
