@@ -9,7 +9,7 @@ import pytest
 from ecl.harness.workunits import wait_for
 from hpcc_dl import crowding, disk, machine
 
-GB = 2**30
+MB, GB = 2**20, 2**30
 V1, V2 = "sys/fs/cgroup/memory/", "sys/fs/cgroup/"
 
 
@@ -83,9 +83,30 @@ def test_in_a_pod_the_budget_is_what_its_own_worker_leaves_under_the_limit(tmp_p
     groups = {"proc/self/cgroup": "0::/", "proc/7/cgroup": "0::/", "proc/8/cgroup": "0::/../other"}
     files = groups | version_2("", 12 * GB, GB) | process(8, "thorslave_lcr", 9, 0)
 
-    assert machine.free_memory(node(tmp_path, files | process(7, "thorslave_lcr", 4, 1))) == 8 * GB
+    roomy = node(tmp_path, files | process(7, "thorslave_lcr", 4, 1))
+    assert machine.free_memory(roomy) == 8 * GB - 200 * MB
     crowded = node(tmp_path, files | process(7, "thorslave_lcr", 11, 0))
     assert machine.free_memory(crowded) == GB // 8
+
+
+@pytest.mark.parametrize(
+    ("files", "megabytes"),
+    [
+        (version_2("", "max", GB), 16 * 1024 - 200),
+        (version_2("", 4000 * MB, 3000 * MB), 800),
+        (version_2("", 4000 * MB, 3900 * MB), 0),
+        (version_2("", 1000 * MB, 850 * MB), 50),
+        (version_2("", 4000 * MB, 4000 * MB, cached=3000 * MB), 2800),
+        (version_2("", 4 * GB, 4 * GB) | {f"{V2}memory.stat": f"slab_reclaimable {GB}"}, 824),
+        (version_1("", 4 * GB, 4 * GB) | {f"{V1}memory.kmem.usage_in_bytes": GB}, 824),
+    ],
+    ids=["no limit", "large", "nearly full", "small", "contents", "names", "names in cgroups 1"],
+)
+def test_a_pod_keeps_some_spare_and_counts_caches_as_free(files, megabytes, tmp_path, monkeypatch):
+    monkeypatch.setenv("MY_POD_NAME", "hthor")
+    root = node(tmp_path, {"proc/self/cgroup": "4:memory:/\n0::/", **files})
+
+    assert machine.unused_memory(root) == machine.available_memory(root) == megabytes * MB
 
 
 def test_the_site_chooses_the_spool_folder(monkeypatch):

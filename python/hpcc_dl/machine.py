@@ -22,7 +22,7 @@ _CGROUP_FILES = {
     "memory": (("memory.limit_in_bytes",), "memory.usage_in_bytes", "total_"),
 }
 _PR_SET_PDEATHSIG = 1
-_LEAST_IN_A_POD = 128 * 2**20
+_LEAST_IN_A_POD, _SPARE_IN_A_POD = 128 * 2**20, 200 * 2**20
 
 
 def die_with_parent() -> None:
@@ -100,12 +100,17 @@ def _is_near(process: Path) -> bool:
 
 
 def unused_memory(root: Path = Path("/")) -> int:
-    """The bytes that are left on the node, or under its container's limit."""
-    return max(0, min([_sizes(root / "proc/meminfo")["MemAvailable"], *_cgroup_headroom(root)]))
+    """The bytes that are left on the node, or under its container's limit.
+
+    A pod keeps some spare, as reaching its limit kills all its container's processes.
+    """
+    node, spare = _sizes(root / "proc/meminfo"), _SPARE_IN_A_POD if pod.is_here() else 0
+    limits = [(node["MemTotal"], node["MemAvailable"]), *_cgroup_limits(root)]
+    return max(0, min(left - min(spare, most // 10) for most, left in limits))
 
 
-def _cgroup_headroom(root: Path) -> Iterator[int]:
-    """What is left under each limit on this process's cgroup and on those above it."""
+def _cgroup_limits(root: Path) -> Iterator[tuple[int, int]]:
+    """Each limit on this process's cgroup and on those above it, and what is left under it."""
     memberships = root / "proc/self/cgroup"
     for line in memberships.read_text().splitlines() if memberships.exists() else []:
         _, controllers, group = line.split(":", 2)
@@ -118,9 +123,16 @@ def _cgroup_headroom(root: Path) -> Iterator[int]:
             folder = root / "sys/fs/cgroup" / controllers / place
             with suppress(OSError, ValueError):  # no such group here, or no limit
                 most, used = (int((folder / name).read_text()) for name in (limit, usage))
-                sizes = _sizes(folder / "memory.stat")
-                cached = (sizes.get(f"{prefix}{age}_file", 0) for age in ("active", "inactive"))
-                yield most - used + sum(cached)
+                yield most, most - used + _cached(folder, prefix)
+
+
+def _cached(group: Path, prefix: str) -> int:
+    """What the kernel gives back before it kills anything: the contents and the names of files."""
+    sizes = _sizes(group / "memory.stat")
+    contents = sum(sizes.get(f"{prefix}{age}_file", 0) for age in ("active", "inactive"))
+    with suppress(OSError):  # cgroups 1 counts the names with the little else that is the kernel's
+        return contents + int((group / "memory.kmem.usage_in_bytes").read_text())
+    return contents + sizes.get("slab_reclaimable", 0)
 
 
 def _own_allowance(root: Path) -> int:

@@ -190,6 +190,26 @@ def test_in_a_pod_a_job_is_ended_before_the_kernel_kills_anything(container, eng
     assert "oom_kill 0" in (container / "memory.oom_control").read_text()
 
 
+@pytest.mark.long
+def test_a_job_that_fills_its_pod_with_the_kernels_caches_is_left_alone(container, engine):
+    (container / "memory.limit_in_bytes").write_text(str(2**30))
+    caching = """
+import os, tempfile
+with tempfile.TemporaryFile() as file:
+    for _ in range(64):
+        file.write(bytes(2**24))
+with tempfile.TemporaryDirectory() as folder:
+    for number in range(2_000_000):
+        os.access(f"{folder}/{number:0200}", os.F_OK)
+raise ValueError
+"""
+
+    def enter():
+        (container / "cgroup.procs").write_text("0")
+
+    assert "ValueError" in engine(caching, first=enter, MY_POD_NAME="thorworker")
+
+
 def test_a_pods_containers_are_told_apart_though_they_share_a_name(monkeypatch):
     if os.getuid():
         pytest.skip("a mount namespace needs root")

@@ -20,8 +20,7 @@ from hpcc_dl.worker.process import Call, Process, Work, name_this_process, proce
 
 _WARM_JOB = "score"
 _HELLO_SECONDS = 5.0
-# In a pod: the memory to keep free, and how often to look. A job would need 10 GB/s to outrun that.
-_SPARE_BYTES, _WATCH_SECONDS = 200 * 2**20, 0.02
+_WATCH_SECONDS = 0.02  # a job would need 10 GB/s to use up a pod's spare 200 MB between looks
 _NEAR_THE_LIMIT = (
     "The {job} job on {host} was ended, as its container was about to run out of memory, which "
     "would stop the platform's process too. Use a smaller batch or network, or give the container "
@@ -149,7 +148,7 @@ class Supervisor:
 
     def _keep_under_the_limit(self) -> None:
         """At its limit, Kubernetes kills every process of a container. Idle ones go first here."""
-        if machine.unused_memory() < _SPARE_BYTES:
+        if not machine.unused_memory():
             process = max(self._processes, key=lambda one: (not one.is_busy, one.resident_pages()))
             self._end(process, _NEAR_THE_LIMIT.format(job=process.job, host=socket.gethostname()))
 
