@@ -42,6 +42,32 @@ EXPORT runtime := MODULE
         return activities.run(__activity__.slave, size, request, address, parts, validation, blocks)
     ENDEMBED;
 
+    SHARED UTF8 embeddedTurn(STRING dali, STRING wuid, STRING queue, STRING file, STRING missing) := EMBED(Python3)
+        try:
+            from hpcc_dl.embed import locks
+        except ModuleNotFoundError:
+            return missing
+        return locks.await_turn(dali, wuid, queue, file)
+    ENDEMBED;
+
+    SHARED UTF8 embeddedReaders(STRING dali, STRING wuid, SET OF STRING names, STRING file) := EMBED(Python3)
+        from hpcc_dl.embed import locks
+        return locks.await_readers(dali, wuid, names, file)
+    ENDEMBED;
+
+    // Inlined, this would wait once for each use of its argument.
+    SHARED BOOLEAN passes(UTF8 problem) VOLATILE := DEFINE FUNCTION
+        RETURN IF(problem != U8'', requests.failure(problem), TRUE);
+    END;
+
+    /** Waits for earlier saves. The transaction that saves `file` must hold the queue open. */
+    EXPORT awaitTurn(STRING queue, STRING file) :=
+        EVALUATE(passes(embeddedTurn(Std.System.Job.DaliServer(), WORKUNIT, queue, file, requests.missing)));
+
+    /** Waits until only the transaction that saves `file` has these files open. */
+    EXPORT awaitReaders(SET OF STRING names, STRING file) :=
+        EVALUATE(passes(embeddedReaders(Std.System.Job.DaliServer(), WORKUNIT, names, file)));
+
     // DEFINE keeps the action inside the call. Inlined, it would be moved out of the row's stream.
     SHARED BOOLEAN wasLogged(STRING kind, UTF8 text) VOLATILE := DEFINE FUNCTION
         line := 'DeepLearning: ' + (STRING)FROMUNICODE(text, 'utf-8');

@@ -58,26 +58,26 @@ EXPORT scoring := MODULE
         json.text('allow_unseen', allowUnseen);
 
     /** The JSON of a trainedModel, or '' if this process is not keeping that version. */
-    EXPORT UTF8 keptOverview(DATA version, STRING missing = requests.missing) := EMBED(Python3)
-        try:
-            from hpcc_dl.embed import served
-        except ModuleNotFoundError:
-            raise RuntimeError(missing) from None
+    EXPORT UTF8 keptOverview(DATA version) := EMBED(Python3)
+        from hpcc_dl.embed import served
         return served.overview(version)
     ENDEMBED;
 
     /** The kept version that a source of models was seen to have in this second, or ''. */
-    EXPORT STRING currentVersion(STRING source, STRING missing = requests.missing) := EMBED(Python3)
+    EXPORT STRING currentVersion(STRING source) := EMBED(Python3)
         try:
             from hpcc_dl.embed import served
         except ModuleNotFoundError:
-            raise RuntimeError(missing) from None
+            return ''  # keepModel then says so
         return served.current(source)
     ENDEMBED;
 
     /** Notes the version that a source has now, and says whether it is kept. */
     EXPORT BOOLEAN isKept(STRING source, DATA version) := EMBED(Python3)
-        from hpcc_dl.embed import served
+        try:
+            from hpcc_dl.embed import served
+        except ModuleNotFoundError:
+            return False
         return served.see(source, version)
     ENDEMBED;
 

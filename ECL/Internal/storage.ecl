@@ -1,6 +1,4 @@
-IMPORT Python3;
 IMPORT Std;
-IMPORT $.requests;
 IMPORT $.runtime;
 IMPORT $.^.Datasets.data_types AS types;
 
@@ -29,20 +27,6 @@ EXPORT storage := MODULE
         RETURN NOFOLD(CHOOSEN(endings, 1))[1].ending;  // or Roxie's agents would read on to the end
     END;
 
-    // The transaction must hold the queue open for the first, and the files for the second.
-    SHARED awaitTurn(STRING dali, STRING wuid, STRING queue, STRING file, STRING missing) := EMBED(Python3)
-        try:
-            from hpcc_dl.embed import locks
-        except ModuleNotFoundError:
-            raise RuntimeError(missing) from None
-        locks.await_turn(dali, wuid, queue, file)
-    ENDEMBED;
-
-    SHARED awaitReaders(STRING dali, STRING wuid, SET OF STRING names, STRING file) := EMBED(Python3)
-        from hpcc_dl.embed import locks
-        locks.await_readers(dali, wuid, names, file)
-    ENDEMBED;
-
     /** A name as Dali spells it: with the user's scope, in lower case, and with no spaces round its parts. */
     SHARED STRING full(STRING name) :=
         TRIM(REGEXREPLACE(' *:: *', Std.System.Thorlib.getExpandLogicalName(name), '::'), LEFT, RIGHT);
@@ -63,7 +47,6 @@ EXPORT storage := MODULE
         replaced := subfile(name);
         dropped := subfile(previous);
         isUnused := dropped != full(file) AND COUNT(Std.File.LogicalFileSuperOwners('~' + dropped)) = 1;
-        dali := Std.System.Job.DaliServer();
         swap := SEQUENTIAL(
             IF(replaced != '', SEQUENTIAL(
                 IF(dropped != '', Std.File.RemoveSuperFile(previous, '~' + dropped, del := isUnused)),
@@ -71,12 +54,12 @@ EXPORT storage := MODULE
                 Std.File.AddSuperFile(previous, '~' + replaced),
                 Std.File.RemoveSuperFile(name, '~' + replaced))),
             Std.File.AddSuperFile(name, file),
-            awaitReaders(dali, WORKUNIT, [full(name), full(previous), dropped], full(file)));
+            runtime.awaitReaders([full(name), full(previous), dropped], full(file)));
         RETURN NOTHOR(SEQUENTIAL(
             Std.File.CreateSuperFile(queue, allowExist := TRUE),
             Std.File.StartSuperFileTransaction(),
             Std.File.CreateSuperFile(queue, allowExist := TRUE),  // which only opens it
-            awaitTurn(dali, WORKUNIT, full(queue), full(file), requests.missing),
+            runtime.awaitTurn(full(queue), full(file)),
             IF(replaced != full(file), swap),  // a resubmitted workunit may have saved this very model
             Std.File.FinishSuperFileTransaction(),
             // A save that found the name empty has no step that another's landing would fail.

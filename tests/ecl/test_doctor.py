@@ -47,6 +47,12 @@ def test_the_commands_bundle_replaces_another_and_passes_its_selftest(site):
     assert float(re.search(r"trained a model on .* Accuracy: (\S+)", tested)[1]) > 0.9
 
 
+def test_every_embed_is_in_a_file_that_sites_already_sign():
+    embedding = [file for file in CHECKOUT.glob("ECL/**/*.ecl") if "EMBED(" in file.read_text()]
+
+    assert {file.name for file in embedding} == {"runtime.ecl", "scoring.ecl"}
+
+
 @pytest.mark.long
 @pytest.mark.skipif(not shutil.which("gpg"), reason="gpg is not installed")
 def test_signing_the_files_that_the_manual_names_is_enough(site, tmp_path):
@@ -57,7 +63,7 @@ def test_signing_the_files_that_the_manual_names_is_enough(site, tmp_path):
     (tmp_path / "job.ecl").write_text("IMPORT model; OUTPUT(model.doctor());")
     gpg = ["gpg", "--batch", "--passphrase="]
     eclcc = ["eclcc", "--allowsigned=cpp", "-I", tmp_path / "ECL", tmp_path / "job.ecl"]
-    assert "only permitted in a signed module" in site.cluster.run(*eclcc).stderr
+    assert "rights to use embedded code" in site.cluster.run(*eclcc).stderr
 
     site.check(*gpg, "--quick-generate-key", "Site")
     for name in signed:

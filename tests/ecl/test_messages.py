@@ -9,6 +9,15 @@ prepared := Datasets.fromRecords(points, 'high');
 trained := model.fit(model.mlp([4]), prepared, epochs := 1);
 others := TABLE(points, {high, REAL8 z := x});
 """
+HIDING = """
+IMPORT Python3;
+hide(BOOLEAN isHidden) := EMBED(Python3)
+    import sys, hpcc_dl
+    if isHidden:
+        import hpcc_dl.embed
+    sys.modules['hpcc_dl.embed'] = None if isHidden else hpcc_dl.embed
+ENDEMBED;
+"""
 
 
 @pytest.mark.parametrize(
@@ -28,3 +37,22 @@ def test_an_error_comes_with_nothing_of_the_plugins(site, target, call, message)
     assert message in error
     assert "pyembed" not in error
     assert "libpy3embed" not in error
+
+
+@pytest.mark.long
+def test_a_node_without_the_runtime_says_only_that_as_it_saves_or_serves(site):
+    def run(target, *actions):
+        return site.attempt(f"{HIDING} {POINTS} SEQUENTIAL({', '.join(actions)});", target)
+
+    # On Thor, the actions run in a process of the workunit's own, which also commits the save.
+    saving = run("thor", "hide(TRUE)", "model.save(trained, '~tests::hidden')")
+    site.run(f"{POINTS} model.save(trained, '~tests::hidden');", "hthor")
+    try:
+        assert not run("roxie", "hide(TRUE)").failed
+        serving = run("roxie", "OUTPUT(model.serve('~tests::hidden').task)")
+    finally:
+        run("roxie", "hide(FALSE)")
+
+    for error in (saving.error, serving.error):
+        assert "The DeepLearning runtime is not installed on this node." in error
+        assert "pyembed" not in error

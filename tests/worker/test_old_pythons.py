@@ -132,11 +132,9 @@ def test_a_save_names_who_holds_its_file(embedded):
     ]
     dali.ask = lambda *_: "".join("%s |1 |2 |3 |4 |5 |%s\\n" % lock for lock in held)
     locks._PATIENCE_SECONDS = 0.2
-    locks.await_turn("dali", "W1", "churn::save_queue", "new")
-    try:
-        locks.await_readers("dali", "W1", ["churn"], "new")
-    except Exception as error:
-        print('"~churn", which is held by workunit W2.' in str(error))
+    print(locks.await_turn("dali", "W1", "churn::save_queue", "new") == "")
+    refusal = locks.await_readers("dali", "W1", ["churn"], "new")
+    print('"~churn", which is held by workunit W2.' in refusal)
     """
 
-    assert embedded(program) == ["True", "True"]
+    assert embedded(program) == ["True"] * 3

@@ -2,14 +2,15 @@
 
 A superfile transaction that finds a file in use sleeps for 30 to 90 seconds, in silence, and tries
 again for ever. So a save ends its transaction only once nothing else has its files open.
+
+Each wait gives why it failed, or ''. The plugin would add a C++ backtrace to an exception.
 """
 
 import re
 import time
-from typing import Iterator, List, NamedTuple, NoReturn, Sequence, Set, Tuple
+from typing import Iterator, List, NamedTuple, Sequence, Set, Tuple
 
 from hpcc_dl.embed import dali, served
-from hpcc_dl.errors import ModelError
 
 _PATIENCE_SECONDS = 15.0
 # The columns are the process, session, connection, mode, time, age and path.
@@ -34,7 +35,7 @@ class _Lock(NamedTuple):
         return found[1] if found else ""
 
 
-def await_turn(server: str, workunit: str, queue: str, file: str) -> None:
+def await_turn(server: str, workunit: str, queue: str, file: str) -> str:
     """Each save holds the superfile `queue` open, and waits for those that opened it earlier."""
     place, ahead = "", []
     for locks, own in _watched(server, workunit):
@@ -43,12 +44,11 @@ def await_turn(server: str, workunit: str, queue: str, file: str) -> None:
         ours = [lock for lock in queued if lock.connection == place]
         ahead = [lock for lock in queued if ours and lock > ours[0]]
         if not ahead:
-            return
-    if ahead:
-        _refuse(server, queue.rpartition("::")[0], ahead, locks, file)
+            break
+    return _refusal(server, queue.rpartition("::")[0], ahead, locks, file) if ahead else ""
 
 
-def await_readers(server: str, workunit: str, names: Sequence[str], file: str) -> None:
+def await_readers(server: str, workunit: str, names: Sequence[str], file: str) -> str:
     """Waits until only this workunit's transaction has these files open."""
     others: List[_Lock] = []
     for locks, own in _watched(server, workunit):
@@ -58,9 +58,8 @@ def await_readers(server: str, workunit: str, names: Sequence[str], file: str) -
             ours = next((lock for lock in held if lock.process in own), None)
             others += [lock for lock in held if lock is not ours]
         if not others and served.is_between_looks():
-            return
-    if others:
-        _refuse(server, others[0].file, others, locks, file)
+            break
+    return _refusal(server, others[0].file, others, locks, file) if others else ""
 
 
 def _watched(server: str, workunit: str) -> Iterator[Tuple[List[_Lock], Set[str]]]:
@@ -78,7 +77,7 @@ def _watched(server: str, workunit: str) -> Iterator[Tuple[List[_Lock], Set[str]
         time.sleep(0.05)
 
 
-def _refuse(server: str, name: str, held: List[_Lock], locks: List[_Lock], file: str) -> NoReturn:
+def _refusal(server: str, name: str, held: List[_Lock], locks: List[_Lock], file: str) -> str:
     def holder(process: str) -> str:
         workunits = sorted({lock.workunit for lock in locks if lock.process == process} - {""})
         if workunits:
@@ -89,7 +88,7 @@ def _refuse(server: str, name: str, held: List[_Lock], locks: List[_Lock], file:
         return f"the {role[1] if role else 'process'} at {process}"
 
     holders = ", and ".join(sorted({holder(lock.process) for lock in held}))
-    raise ModelError(
+    return (
         f'model.save waited {_PATIENCE_SECONDS:g} s for "~{name}", which is held by {holders}. '
         f'Nothing was replaced. The new model is kept as "~{file}", for model.load.'
     )

@@ -103,6 +103,7 @@ def test_a_save_fails_by_the_holders_name_and_keeps_both_models(site, save):
         error = site.attempt(save("Held   ", 0.2) + ";").error
 
     assert f'waited 15 s for "~{name}", which is held by workunit {holder}.' in error
+    assert error.endswith("for model.load.")  # with no backtrace from the plugin
     assert thresholds(site, name, re.search('kept as "~(.*?)"', error)[1]) == [0.1, 0.2]
 
 
@@ -116,7 +117,7 @@ def test_a_save_that_dali_puts_off_never_lands_over_a_later_one(site, save, is_f
     unlucky = f"""{PRELUDE}
         blind() := EMBED(Python3)
             from hpcc_dl.embed import locks
-            locks.await_readers = lambda *_: None
+            locks.await_readers = lambda *_: ''
         ENDEMBED;
         SEQUENTIAL(blind(), {save(name, 0.2)});"""
     later, flag = paused(site, [], [save(name, 0.3)])
