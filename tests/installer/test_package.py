@@ -5,10 +5,13 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
 import pytest
+import torch
+from packaging.requirements import Requirement
 
 from ecl.harness.workunits import CHECKOUT, PLAIN_PATH
 from hpcc_dl.models.model import from_bytes
@@ -33,6 +36,15 @@ def git_url(clone):
     run("git", "add", ".", cwd=clone)
     run("git", "-c", "user.name=Test", "-c", "user.email=", "commit", "-m", "All", cwd=clone)
     return f"git+{clone.as_uri()}"
+
+
+def test_no_later_pytorch_is_allowed_than_the_one_whose_private_functions_are_tested():
+    declared = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["dependencies"]
+    (allowed,) = (one.specifier for one in map(Requirement, declared) if one.name == "torch")
+    major, minor = map(int, torch.__version__.split(".")[:2])
+
+    assert torch.__version__ in allowed
+    assert f"{major}.{minor + 1}" not in allowed
 
 
 def test_the_wheel_holds_every_file_of_the_package_and_the_bundle(clone):
