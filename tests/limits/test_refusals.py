@@ -309,6 +309,14 @@ def test_separators_inside_a_value_are_no_columns(separator):
     assert batch.to_pylist() == [{"a": 1, "b": numbers}] * 3
 
 
+def test_separators_on_the_later_lines_of_a_value_are_no_columns():
+    text = "start\n" + f"{'a,' * 30_000}\n" + f'"so" {"b," * 30_000}\n' * 2 + "end"
+    quoted = text.replace('"', '""')
+    Path("x.csv").write_text("a,b\n" + f'"{quoted}",1\n' * 3)
+    (batch,) = files.read(Path("x.csv"), files.Hints())
+    assert batch.to_pylist() == [{"a": text, "b": 1}] * 3
+
+
 def test_a_model_whose_manifest_would_shrink_too_far_is_still_read():
     earlier = stored.from_bytes((Path(__file__).parents[1] / "fixtures/model-1.model").read_bytes())
     wordy = stored.with_provenance(earlier, warnings=["w" * 33 * MIB])

@@ -16,19 +16,20 @@ def split(
 
     `above` counts those that have already been read.
     """
-    held: list[str] = []  # the lines of the row that is being split
-    start, size, checked = above, 0, COLUMNS
+    start = end = above
+    size = width = 0  # of the row that is being split
 
     def watched() -> Iterator[str]:
-        nonlocal size, checked
+        nonlocal end, size, width
         for line in lines:
-            held.append(line)
-            size += len(line)
-            if size > checked:
+            end, size = end + 1, size + len(line)
+            if size > COLUMNS:
                 if size > ROW_BYTES + len("\r\n"):
                     raise _too_long(start + 1)
-                _check_width("".join(held), separator, start + 1)
-                checked = min(2 * size, ROW_BYTES)
+                # Only an open quote carries a row on to another line.
+                width += _count_separators(line, separator, in_quotes=end > start + 1)
+                if width >= COLUMNS:
+                    raise _too_wide(start + 1)
             yield line
 
     csv.field_size_limit(2 * ROW_BYTES)  # so that the row's limit is met first
@@ -36,10 +37,8 @@ def split(
         for cells in csv.reader(watched(), delimiter=separator, **dialect):
             if len(cells) > COLUMNS:
                 raise _too_wide(start + 1)
-            end = start + len(held)
             yield cells, start, end
-            start, size, checked = end, 0, COLUMNS
-            held.clear()
+            start, size, width = end, 0, 0
     except csv.Error as error:
         raise DataError(
             f"Line {start + 1:,}: a quote is opened, and not closed at the end of its value. "
@@ -47,13 +46,14 @@ def split(
         ) from error
 
 
-def _check_width(row: str, separator: str, line: int) -> None:
-    """Counts a row's separators without making its cells."""
-    if separator != " " and row.count(separator) >= COLUMNS:  # spaces may only pad
+def _count_separators(line: str, separator: str, in_quotes: bool) -> int:
+    """Those outside quotes, without making the cells. Spaces may only pad, so they do not count."""
+    if separator == " " or (in_quotes and '"' not in line):
+        return 0
+    if '"' in line:
         quoted = rf'(?<![^{re.escape(separator)}]) *+"(?:[^"]++|"")*+"?'
-        bare = re.sub(quoted, "", row, count=COLUMNS) if '"' in row else row
-        if bare.count(separator) >= COLUMNS:
-            raise _too_wide(line)
+        line = re.sub(quoted, "", '"' * in_quotes + line, count=COLUMNS)
+    return line.count(separator)
 
 
 def _too_long(line: int) -> DataError:
