@@ -47,7 +47,9 @@ def of_rows(batch: pa.RecordBatch) -> dict[str, Expected]:
     found = {}
     for each, column in zip(batch.schema, batch.columns, strict=True):
         kind, notation = kind_of(each.type), Notation.of(notation_of(each))
-        if kind == "string":
+        if kind == "string" and notation.numbers:  # one side of a pair, with some mistyped
+            found[each.name] = Expected("", notation)
+        elif kind == "string":
             found[each.name] = Expected(kind, _with_labels(notation, column.unique().to_pylist()))
         elif column.null_count < len(column) or notation.numbers or notation.years:
             found[each.name] = Expected(kind, notation)
@@ -109,12 +111,11 @@ def _of_feature(feature: Feature) -> Expected:
 
 
 def _of_side(side: Feature, kind: str) -> Expected:
-    """A number or a date may be mistyped, unless only this reader knows how it is written."""
+    """A number or a date may be mistyped."""
     own, notation = _of_feature(side), Notation.of(side.notation)
-    if kind == "text" and side.kind == "string":
+    if kind == "text" and side.kind == "string" and not notation.numbers:
         return Expected("string", replace(notation, values=notation.values or ()))
-    is_marked = bool(notation.unit or notation.thousands or notation.decimal == ",")
-    return own if is_marked else Expected(own.kind * (kind == "vector"), own.notation, False)
+    return Expected(own.kind * (kind == "vector"), own.notation, is_strict=False)
 
 
 def _with_labels(notation: Notation, labels: list[str]) -> Notation:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import permutations
 
 from hpcc_dl.errors import OptionError, unknown
 from hpcc_dl.records.files.notation import Notation
@@ -82,8 +83,12 @@ class Hints:
         name = column.casefold()
         return self.used is None or name in self.used or f"{name.partition('.')[0]}." in self.used
 
-    def is_side(self, column: str) -> bool:
-        return any(column.lower().startswith(prefix.lower()) for prefix in self.prefixes)
+    def is_side(self, column: str, columns: Collection[str]) -> bool:
+        """Whether its other side is among `columns`, which are in lower case."""
+        return any(
+            column.lower().startswith(own) and other + column.lower()[len(own) :] in columns
+            for own, other in permutations(map(str.lower, self.prefixes), 2)
+        )
 
     def is_text(self, column: str) -> bool:
         return column.casefold() in self.as_text

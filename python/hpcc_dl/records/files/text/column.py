@@ -24,6 +24,7 @@ from hpcc_dl.records.labels import blank_out
 class Column:
     name: str
     type: pa.DataType
+    """A string with a parser spells plainly each cell that fits, and keeps any other as it is."""
     notation: Notation
     parser: Parser | None = None
     """None for text."""
@@ -52,13 +53,17 @@ class Column:
         if self.parser is None:
             return _regularised(cells)
         values = self.parser.read(cells)
-        if values.null_count > cells.null_count:
+        is_lenient = self.type == pa.string()
+        if values.null_count > cells.null_count and not is_lenient:
             row = pc.index(pc.and_(values.is_null(), cells.is_valid()), True).as_py()
             raise self._invalid(self.parser, cells[row].as_py(), place(first_row + row))
         for rival in self.rivals if values.null_count < len(values) else ():
             row = pc.index(pc.not_equal(values, rival.read(cells)), True).as_py()
             if row >= 0:
                 raise self._ambiguous(self.parser, cells[row].as_py(), place(first_row + row))
+        if is_lenient:
+            plain = blank_out(values, self.notation.missing or ()).cast(pa.string())
+            return pc.if_else(values.is_valid(), plain, _regularised(cells))
         values = _as_type(values, self.type)
         if isinstance(self.parser, Numbers):  # -999.0 is -999 too
             values = blank_out(values, self.notation.missing or ())

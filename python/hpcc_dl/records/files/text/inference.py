@@ -29,16 +29,20 @@ _BAND = re.compile(r"^[<>≤≥]|\d ?\+|\d ?- ?\d")
 
 def infer(statistics: Collection[ColumnStatistics], hints: Hints, separator: str) -> list[Column]:
     conventions = Conventions(statistics, hints, separator)
-    columns = []
+    columns, names = [], {stats.name.lower() for stats in statistics}
     for stats in statistics:
         column = _column(stats, conventions.parsers(stats), hints, separator)
-        if not hints.is_used(stats.name) or hints.is_side(stats.name):
-            column = _text(stats, hints) if column.is_suspect else column
-        elif isinstance(column.parser, Numbers) and not column.is_suspect:
+        trained, is_side = hints.notation(stats.name), hints.is_side(stats.name, names)
+        is_strict = hints.is_used(stats.name) and not is_side
+        if isinstance(column.parser, Numbers) and not column.is_suspect:
             sample = (column.parser.parse(cell) or 0 for cell in stats.examples)
-            units.check_unit(stats.name, hints.notation(stats.name), column.notation, sample)
-        elif not (column.parser or hints.is_text(stats.name) or _are_classes(stats, hints)):
-            _refuse_mixed_units(stats)
+            if is_strict or trained.unit:
+                units.check_unit(stats.name, trained, column.notation, sample)
+        elif not is_strict and column.is_suspect:
+            keeps_numbers = isinstance(column.parser, Numbers) and (is_side or trained.numbers)
+            column = replace(column, type=pa.string()) if keeps_numbers else _text(stats, hints)
+        elif is_strict and not column.parser:
+            _refuse_mixed_units(stats, hints)
         columns.append(replace(column, has_gaps=bool(stats.absent)))
     return columns
 
@@ -121,8 +125,9 @@ def _are_bands(stats: ColumnStatistics) -> bool:
     return are_few and any(map(_BAND.search, stats.labels))
 
 
-def _refuse_mixed_units(stats: ColumnStatistics) -> None:
-    if stats.has_codes or len(stats.examples) <= _FEW_VALUES:
+def _refuse_mixed_units(stats: ColumnStatistics, hints: Hints) -> None:
+    is_text = stats.has_codes or hints.is_text(stats.name) or _are_classes(stats, hints)
+    if is_text or len(stats.examples) <= _FEW_VALUES:
         return
     measures = [
         (units.singular(unit), cell)
