@@ -24,18 +24,18 @@ from benchmarks import accuracy
 from hpcc_dl.machine import cores
 
 ENCODER = "HPCC_DL_BENCHMARK_ENCODER"  # names a pretrained one, which takes many minutes
-_EPOCHS = {"abt_buy": 1, "amazon_google": 2}  # for that encoder: long texts get fewer
+_PRODUCTS = "abt_buy", "amazon_google"
 _PEOPLE = {"people": 0.0, "people in mixed fields": 0.3}
 _SCORERS = fuzz.ratio, fuzz.partial_ratio, fuzz.token_set_ratio, JaroWinkler.similarity
 
 
 def report(folder: Path, validate: bool) -> dict[str, dict[str, float]]:
     found, encoder = {}, os.environ.get(ENCODER)
-    for name in [*_EPOCHS, *_PEOPLE]:
+    for name in [*_PRODUCTS, *_PEOPLE]:
         training, validation, judged = splits(name, validate)
         learners: dict[str, Any] = {"ours": ours, "forest": forest}
-        if encoder and name in _EPOCHS:
-            learners["pretrained"] = partial(ours, encoder=encoder, epochs=_EPOCHS[name])
+        if encoder and name in _PRODUCTS:
+            learners["pretrained"] = partial(ours, encoder=encoder)
         for learner, learn in learners.items():
             found[f"{name}, {learner}"] = measure(learn, training, validation, judged)
     print(f"On the {'validation' if validate else 'test'} rows.\n")
