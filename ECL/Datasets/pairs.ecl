@@ -12,8 +12,8 @@
  * @param features     The fields to learn from. By default, all but the target and the weight.
  * @param exclude      Fields to leave out.
  * @param weight       A field that says how much each row counts.
- * @param roles        Roles that overrule the inferred ones, as in 'left_zip: text'. One side's
- *                     role says how both are compared.
+ * @param roles        Roles that overrule the inferred ones, as in 'left_zip: category'. One
+ *                     side's role says how both are compared.
  * @param unknown      Values that mean "unknown", as in 'left_price, right_price: 0'.
  * @param classes      The target's two classes, of which the second means a match.
  * @return             A DATASET(data_types.np).

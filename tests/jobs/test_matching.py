@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import f1_score
 
 from hpcc_dl.config import EvaluateOptions, FitOptions
-from hpcc_dl.errors import ModelError, OptionError
+from hpcc_dl.errors import DataError, ModelError, OptionError
 from hpcc_dl.exchange.exporting import export
 from hpcc_dl.inference.explainer import Explainer
 from hpcc_dl.inference.scorer import Scorer
@@ -105,6 +105,15 @@ def test_a_field_that_only_one_side_has_is_used_as_it_is():
     model = fit(rows(0), validation_share=0.1)
 
     assert evaluate(model, rows(1))["f1"] > 0.8  # without that field, 2 / 3 at best
+
+
+def test_only_a_field_that_one_side_has_is_refused_for_its_unseen_values():
+    model = fit(labelled(200, left_source=["web", "shop"] * 100), mlp(4), epochs=1)
+    new = records(UNSEEN | {"left_source": ["post"] * 500}, target="match")
+
+    assert model.member.preprocessing.coverage.settled == ["left_source"]
+    with pytest.raises(DataError, match='"left_source": expected values like those in training'):
+        evaluate(model, new)
 
 
 def test_the_threshold_is_the_validation_rows_choice_unless_it_is_given():

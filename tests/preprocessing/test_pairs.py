@@ -82,6 +82,16 @@ def test_sides_that_never_vary_are_refused():
         fitted({"left_x": ["a"] * ROWS, "right_x": [""] * ROWS, "match": MATCH})
 
 
+def test_a_positive_class_of_unlike_records_is_refused_unless_the_classes_are_given():
+    is_match = np.arange(ROWS) % 2 == 0
+    columns = {"left_x": ONE, "right_x": np.where(is_match, ONE, np.roll(ONE, 1))}
+    columns["match"] = np.where(is_match, "duplicate", "unique")
+
+    with pytest.raises(DataError, match=r'more alike where it is "duplicate".*"unique, duplicate"'):
+        fitted(columns)
+    assert fitted(columns, classes="unique, duplicate").preprocessing.task.classes[1] == "duplicate"
+
+
 def test_vectors_of_different_sizes_are_refused():
     left, right = ([[0.5 * n] * size for n in ONE] for size in (2, 3))
 
@@ -94,11 +104,14 @@ def test_vectors_of_different_sizes_are_refused():
     [
         ("number", int, lambda n: f"{n:05}"),
         ("number", lambda n: n / 4, lambda n: Decimal(int(n)) / 4),
+        ("number", lambda n: np.float32(n / 100), lambda n: n / 100),
         ("date", day, lambda n: int(f"{day(n):%Y%m%d}")),
         ("date", lambda n: f"{day(n):%m/%d/%Y}", lambda n: f"{day(n):%d.%m.%Y}"),
         ("date", lambda n: day(n).isoformat(), day),
         ("text", lambda n: 2**62 + int(n), lambda n: str(2**62 + int(n))),
         ("text", lambda n: f"Zoë  Ünal{n} ", lambda n: f"ZOE UNAL{n}"),
+        ("text", lambda n: f"Łódź Straße οδός {n}", lambda n: f"LODZ STRAS\xadSE ΟΔΟΣ {n}"),
+        ("text", lambda n: f"\u0667\u0967 x{n}", lambda n: f"71 x{n}"),
         ("text", lambda n: f"株式会社{n}", lambda n: f"株式会社{n}"),
         ("text", lambda n: ["red", f"t{n}"], lambda n: f"red t{n}"),
         ("text", lambda n: [{"a": "red", "b": int(n)}], lambda n: ["red", str(n)]),
@@ -181,6 +194,15 @@ def test_keys_that_only_number_the_records_are_ignored_unless_given_a_role():
     assert '"left_id" and "right_id" differ where the records match' in found.warnings[-1]
     assert list(roles.values()) == ["key", "key", *["paired number"] * 2, "number", "binary target"]
     assert "id" in fitted(columns, roles="right_id: number").preprocessing.fields
+
+
+def test_a_side_that_differs_in_every_row_is_not_said_to_be_ignored():
+    codes = np.random.default_rng(0).permutation(ROWS) * 997
+    columns = {"left_tax_id": codes, "right_tax_id": np.where(MATCH, codes, codes + 1)}
+
+    (warning,) = fitted(columns | {"pair_id": np.arange(ROWS), "match": MATCH}).warnings
+
+    assert warning.startswith('Field "pair_id" is different in every row')
 
 
 def test_rows_that_are_all_right_leave_the_threshold_at_one_half():

@@ -23,7 +23,9 @@ def warning(feature: Feature, seen: Seen) -> str | None:
         return None
     rows, name = seen.chosen(_MOST_ROWS), feature.name
     column, targets = seen.rows(rows), seen.targets
-    is_key = feature.role != "date" and not pa.types.is_floating(column.type) and all_differ(column)
+    # What differs in every row may be the best field to match by, so a pairing judges its own.
+    may_be_key = not (seen.is_paired or feature.role == "date" or pa.types.is_floating(column.type))
+    is_key = may_be_key and all_differ(column)
     if is_key and feature.is_constant:
         is_number = feature.role == "number"
         remedy = " If its size means something, give it the role number." if is_number else ""

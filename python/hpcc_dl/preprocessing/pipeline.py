@@ -205,9 +205,9 @@ def fit_features(
     records = int(max(chunk.ordinals.max(initial=0) for chunk in chunks))
 
     def fit(name: str) -> tuple[Feature, Seen]:
-        unknown = wishes.unknown.get(name, [])
-        seen = Seen(table.field(name), table[name], training, unknown, targets, records)
-        read = reader if reader and name not in paired else Feature.fit
+        about = training, wishes.unknown.get(name, []), targets, records
+        seen = Seen(table.field(name), table[name], *about, is_paired=name in paired)
+        read = reader if reader and not seen.is_paired else Feature.fit
         return read(seen, wishes.roles.get(name), wishes), seen
 
     names = list(dict.fromkeys(owners[name] for name in chosen))

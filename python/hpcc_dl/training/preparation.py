@@ -86,10 +86,11 @@ def fit_inputs(
             warnings += ignored
         if blueprint.has("bins") or (blueprint.is_empty and build.is_table(found)):
             found = found.with_edges(next(_samples(chunks, training, _ROWS_FOR_BINS)))
-    if found.pairing:  # which compares new values as well as it does known ones
-        return found, warnings
-    coverage = Coverage.fit(found.features, *_samples(chunks, training, _SAMPLE_ROWS))
-    return replace(found, coverage=coverage), warnings
+    # A pairing compares new values as well as it does known ones, and has an answer for empty rows.
+    paired = found.pairing.names if found.pairing else {}
+    unpaired = [feature for feature in found.features if feature.name not in paired]
+    coverage = Coverage.fit(unpaired, *_samples(chunks, training, _SAMPLE_ROWS))
+    return replace(found, coverage=Coverage(coverage.settled) if paired else coverage), warnings
 
 
 def _with_pairing(
@@ -111,8 +112,7 @@ def _with_pairing(
     sides = selection.sides([feature.name for feature in found.features])
     fields, warnings = fitting.paired_fields(fitted, sides, roles, task.encode_all(chunks))
     rows, reader = next(_samples(chunks, training, _ROWS_FOR_BINS)), frameworks.tokenizer(blueprint)
-    are_matches = task.encode_all([rows]) > 0
-    pairing = fitting.fit(selection.prefixes, fields, rows, are_matches, reader, roles)
+    pairing = fitting.fit(selection, fields, rows, task, reader, roles)
     keys = {name for own in sides.values() for name in own} - set(pairing.names)
     features = [feature for feature in found.features if feature.name not in keys]
     return replace(found, features=features, pairing=pairing), warnings

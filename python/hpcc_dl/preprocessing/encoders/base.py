@@ -71,6 +71,7 @@ class Seen:
     targets: Array | None = None  # for all rows: a class code, or a row of values or of flags
     records: int = 0  # about how many there are, of which the column may be a sample
     tally: Tally | None = None  # of those values in all of them that such a sample could miss
+    is_paired: bool = False  # whether it is one side of a field that two records have
 
     @property
     def kind(self) -> str:

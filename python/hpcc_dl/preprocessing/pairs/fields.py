@@ -74,7 +74,8 @@ class PairedField:
             dates = pa.array(np.floor(days), from_pandas=True).cast("int32").cast("date32")
             digits = pc.replace_substring(dates.cast("string").fill_null(""), "-", "")
             return pc.if_else(invalid, folded(as_labels(column)), digits), days
-        if kind_of(column.type) in NUMERIC:
+        # A REAL4 goes by its text, or its 19.99 would be 19.9899998.
+        if kind_of(column.type) in NUMERIC and column.type != pa.float32():
             column = column.cast(pa.int8()) if pa.types.is_boolean(column.type) else column
             values = as_floats(column)
         else:

@@ -21,13 +21,15 @@ from hpcc_dl.preprocessing.pairs.passage import Passage
 from hpcc_dl.preprocessing.pairs.spelling import SPLITS, Spelling
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.problems import Problems
-from hpcc_dl.records.selection import Role
+from hpcc_dl.records.selection import Role, Selection
 from hpcc_dl.records.source import Chunk
+from hpcc_dl.tasks.base import Task
 
 _KEY = re.compile(r"id$|(^|[\W_])(key|row|index)$", re.IGNORECASE)
 _RARELY = 0.05  # of either class's rows have one key on both sides, if it only numbers records
 _LEAST_ROWS, _MOST_WORDS, _LONGEST = 5, 10_000, 64
-_SAME = 0.9995  # a correlation
+_SAME, _CLEARLY = 0.9995, 0.2  # correlations
+_STANDARD_ERRORS = 3
 _LEAST_SPREAD = 0.05  # or a comparison that hardly varied would swamp the others when it did
 
 
@@ -54,18 +56,20 @@ def paired_fields(
 
 
 def fit(
-    prefixes: list[str],
+    selection: Selection,
     fields: list[PairedField],
     rows: Chunk,
-    are_matches: Array,
+    task: Task,
     reader: Subwords | None,
     roles: Mapping[str, Role],
 ) -> Pairing:
     """`reader` is a pretrained encoder's tokenizer."""
+    are_matches = task.encode_all([rows]) > 0
     read = {field.name: field.both(rows) for field in fields if field.kind != "vector"}
     texts = {name: sides for name, (sides, _) in read.items()}
     units = {name: _unit(values, are_matches) for name, (_, values) in read.items()}
-    pairing = Pairing(prefixes, fields, _rarities(list(texts.values())) if texts else {}, units)
+    rarities = _rarities(list(texts.values())) if texts else {}
+    pairing = Pairing(selection.prefixes, fields, rarities, units)
     pieces = list(pairing.compare(rows, Problems(rows.ordinals, keep=True)))
     numbers = (np.vstack([own[field.name].numbers for _, own in pieces]) for field in fields)
     scalings = [_scaling(own, are_matches) for own in numbers]
@@ -74,6 +78,9 @@ def fit(
             "pairs: expected a field whose sides agree in some rows and differ in others, "
             "received none. Keys are not compared."
         )
+    if not selection.classes:
+        likeness = np.hstack([[one.likeness for one in own.values()] for _, own in pieces])
+        _check_classes(likeness.mean(axis=0), are_matches, task)
     if reader and texts:
         wishes = ((pairing.names.get(name, ""), role.length) for name, role in roles.items())
         passage = Passage.fit(reader, texts, {name: length for name, length in wishes if length})
@@ -83,6 +90,19 @@ def fit(
     }
     useful = {name: wording for name, wording in wordings.items() if wording.tokens}
     return replace(pairing, scalings=scalings, wordings=useful)
+
+
+def _check_classes(likeness: Array, are_matches: Array, task: Task) -> None:
+    """Labels such as "match" and "mismatch" do not say which is the positive one."""
+    with np.errstate(invalid="ignore"):
+        correlation = np.corrcoef(likeness, are_matches)[0, 1]
+    if correlation < -max(_CLEARLY, _STANDARD_ERRORS / len(likeness) ** 0.5):
+        other, positive = task.classes
+        raise DataError(
+            f'Field "{task.fields[0].name}": expected its positive class, "{positive}", to mean a '
+            f'match, but the records are more alike where it is "{other}". Give the classes, with '
+            f'the one that means a match last, as in "{positive}, {other}".'
+        )
 
 
 def _numbers_records(field: PairedField, sides: Sequence[Seen], classes: Array) -> bool:

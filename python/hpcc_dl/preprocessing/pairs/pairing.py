@@ -18,6 +18,7 @@ from hpcc_dl.preprocessing.pairs import similarities
 from hpcc_dl.preprocessing.pairs.bags import Rarity
 from hpcc_dl.preprocessing.pairs.fields import PairedField
 from hpcc_dl.preprocessing.pairs.passage import Passage
+from hpcc_dl.preprocessing.pairs.similarities import LIKENESS
 from hpcc_dl.preprocessing.pairs.spelling import Tokens
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.problems import Problems
@@ -34,6 +35,7 @@ class Compared(NamedTuple):
     texts: list[pa.Array]  # of each side
     absent: list[Array]  # whether each side is
     numbers: Array  # [row, comparison], with NaN where a side is absent
+    likeness: Array  # one of them, which rises to 1 as the sides grow alike
     words: list[Tokens]  # that both sides have, and that only one has, with their rows
 
 
@@ -190,7 +192,7 @@ class Pairing:
                 rows, own = np.divmod(cells, len(spelt))
                 words.append((hashes[own == place], rows[own == place]))
             every = _with_absence(numbers, absent, list(overlaps[:, place].T))
-            found[field.name] = Compared(texts, absent, every, words)
+            found[field.name] = Compared(texts, absent, every, numbers[LIKENESS], words)
         return {field.name: found[field.name] for field in self.fields}
 
 
@@ -210,4 +212,4 @@ def _of_vectors(field: PairedField, chunk: Chunk, problems: Problems) -> Compare
     ]
     numbers = similarities.of_vectors(*(vector.astype(np.float64) for vector in vectors))
     absent = list(map(is_blank, columns))
-    return Compared([], absent, _with_absence(numbers, absent, []), [])
+    return Compared([], absent, _with_absence(numbers, absent, []), numbers[0], [])

@@ -13,6 +13,7 @@ from hpcc_dl.preprocessing.pairs.bags import Rarity
 from hpcc_dl.preprocessing.pairs.spelling import Spelling, Tokens, joined
 from hpcc_dl.records.columns import Array
 
+LIKENESS = 2  # the place of the edit similarity among the comparisons of spellings
 _SPELT = 64  # characters that are compared one by one, at a cost that grows with their square
 _SEARCHED = 256  # characters of a record in which a code is looked for
 _BY_LETTER = OSA, JaroWinkler, Prefix, Postfix

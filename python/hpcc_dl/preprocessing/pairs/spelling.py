@@ -20,15 +20,22 @@ _BYTES = np.arange(256)
 _IS_DIGIT = np.isin(_BYTES, list(digits.encode()))
 _IS_IN_WORD = _IS_DIGIT | np.isin(_BYTES, list(ascii_lowercase.encode())) | (_BYTES > 127)
 _NUMBER_BYTES = np.where(_IS_DIGIT | (ord(".") == _BYTES), _BYTES, ord(" ")).astype(np.uint8)
+_PLAIN = {
+    # Only the marks that Latin, Greek and Cyrillic letters take: other scripts' are vowels.
+    **dict.fromkeys(range(0x300, 0x370), ""),
+    **dict.fromkeys([0xAD, *range(0x200B, 0x2010), 0xFEFF], ""),  # which are invisible
+    # Unicode does not take these letters apart.
+    **dict(zip(map(ord, "øłđħ\u0131æœ"), [*"oldhi", "ae", "oe"], strict=True)),
+    **{code: str(int(chr(code))) for code in range(0x660, 0x1900) if chr(code).isdecimal()},
+}
 
 
 def folded(labels: pa.Array) -> pa.Array:
-    """In lower case, without accents or repeated spaces, and with only ASCII's punctuation."""
+    """In lower case, without accents or repeated spaces, and with ASCII's digits and marks."""
     text = pc.utf8_slice_codeunits(labels, 0, _LONGEST)
     if (is_foreign := pc.invert(pc.string_is_ascii(text))).true_count:
-        foreign = pc.utf8_lower(pc.utf8_normalize(text.filter(is_foreign), "NFKD"))
-        # Only the marks that Latin, Greek and Cyrillic letters take: other scripts' are vowels.
-        foreign = pc.replace_substring_regex(foreign, r"[\x{300}-\x{36f}]", "")
+        parted = pc.utf8_normalize(text.filter(is_foreign), "NFKD").to_pylist()
+        foreign = pa.array([each.casefold().translate(_PLAIN) for each in parted], pa.string())
         if pc.string_is_ascii(foreign).false_count:
             foreign = pc.replace_substring_regex(foreign, r"[^\x00-\x7f\pL\pM\pN]", "-")
         text = pc.replace_with_mask(text, is_foreign, foreign)
