@@ -16,17 +16,17 @@
 EXPORT link(trained, leftRecords, rightRecords = '', candidates = -2147483648, threshold = -2147483648,
             device = '\'\'') := FUNCTIONMACRO
     IMPORT #$.^.Internal AS dlInternal;
-    LOCAL dlLeft := dlInternal.matching.side(leftRecords, 'left_');
+    LOCAL dlLeft := dlInternal.matching.side(leftRecords);
     LOCAL dlIsAlone := #TEXT(rightRecords) IN ['', #TEXT(leftRecords)];
     #IF(dlIsAlone)
-        LOCAL dlRight := dlInternal.matching.side(leftRecords, 'right_');
+        LOCAL dlRight := dlLeft;
     #ELSE
-        LOCAL dlRight := dlInternal.matching.side(rightRecords, 'right_');
+        LOCAL dlRight := dlInternal.matching.side(rightRecords);
     #END
     LOCAL dlUsual := dlInternal.json.number('threshold', threshold) + dlInternal.json.text('device', device);
     LOCAL dlFound := dlInternal.matching.searching.pairs(trained.parts, dlLeft.dlPrepared, dlRight.dlPrepared, dlIsAlone,
                                                          dlUsual + dlInternal.json.whole('candidates', candidates));
-    LOCAL dlPairs := NOFOLD(dlInternal.matching.sideBySide(dlFound, dlLeft.dlNumbered, dlRight.dlNumbered));
+    LOCAL dlPairs := NOFOLD(dlInternal.matching.sideBySide(dlFound, dlLeft, 'left_', dlRight, 'right_'));
     LOCAL dlAnswers := dlInternal.scoring.links(trained.parts, dlInternal.pack(dlPairs, U8''), dlUsual);
     LOCAL dlScored := dlInternal.withAnswers(dlPairs, dlAnswers, '', 'REAL8 value; BOOLEAN dlIsMatch;');
     RETURN PROJECT(SORT(dlScored(dlIsMatch), dlQuery, dlCandidate, SKEW(1.0)),

@@ -19,19 +19,19 @@
  * @return             A row for each neighbour, in the order of the queries and then of rank:
  *                     the query's fields, each with query_ before its name;
  *                     the candidate's fields, each with candidate_ before its name;
- *                     REAL8 distance;
- *                     UNSIGNED4 ranking, from 1. Of two that are as near, the earlier candidate is first.
+ *                     UNSIGNED4 ranking, from 1. Of two that are as near, the earlier candidate is first;
+ *                     REAL8 distance.
  */
 EXPORT nearest(trained, queries, candidates, most = -2147483648, metric = '\'\'', exact = FALSE, layer = '\'\'',
                fields = '\'\'', queryFields = '\'\'', badRows = '\'\'', device = '\'\'',
                allowUnseen = '\'\'') := FUNCTIONMACRO
     IMPORT #$.^.Internal.matching AS dlMatching;
     LOCAL dlGiven := dlMatching.given(trained);
-    LOCAL dlAsking := dlMatching.side(queries, 'query_');
-    LOCAL dlHeld := dlMatching.side(candidates, 'candidate_');
+    LOCAL dlAsking := dlMatching.side(queries);
+    LOCAL dlHeld := dlMatching.side(candidates);
     LOCAL dlOptions := dlMatching.searching.usual(most, metric, exact, (STRING)(layer), fields, queryFields,
                                                   badRows, device, allowUnseen);
     LOCAL dlNearest := dlMatching.searching.nearest(dlGiven.dlModel, dlGiven.dlNetwork, dlAsking.dlPrepared, dlHeld.dlPrepared, dlOptions);
-    LOCAL dlJoined := dlMatching.sideBySide(dlNearest, dlAsking.dlNumbered, dlHeld.dlNumbered);
+    LOCAL dlJoined := dlMatching.sideBySide(dlNearest, dlAsking, 'query_', dlHeld, 'candidate_');
     RETURN PROJECT(SORT(dlJoined, dlQuery, ranking, SKEW(1.0)), {RECORDOF(dlJoined) - [dlQuery, dlCandidate]});
 ENDMACRO;

@@ -6,6 +6,7 @@ IMPORT $.^.^.Datasets.data_types AS types;
 /** Searches candidates that are spread over the workers, and merges each worker's best. */
 EXPORT searching := MODULE
     SHARED hitRec := {UNSIGNED8 dlQuery, UNSIGNED8 dlCandidate, REAL8 distance};  // by their ordinals
+    SHARED rankedRec := {hitRec - distance, UNSIGNED4 ranking, REAL8 distance};
 
     /** Of two candidates that are as near, the earlier wins. */
     SHARED best(DATASET(runtime.eventRec) events) := FUNCTION
@@ -13,8 +14,7 @@ EXPORT searching := MODULE
         found := NORMALIZE(events(kind = 'part'), LENGTH(LEFT.bytes) DIV size, TRANSFORM(hitRec,
                           SELF := TRANSFER(LEFT.bytes[(COUNTER - 1) * size + 1..COUNTER * size], hitRec)));
         inOrder := SORT(DISTRIBUTE(found, HASH32(dlQuery)), dlQuery, distance, dlCandidate, LOCAL);
-        placed := PROJECT(GROUP(inOrder, dlQuery, LOCAL),
-                          TRANSFORM({hitRec, UNSIGNED4 ranking}, SELF.ranking := COUNTER, SELF := LEFT));
+        placed := PROJECT(GROUP(inOrder, dlQuery, LOCAL), TRANSFORM(rankedRec, SELF.ranking := COUNTER, SELF := LEFT));
         // The job says how many it kept, since the default is Python's.
         RETURN UNGROUP(placed)(ranking <= FROMJSON({UNSIGNED4 most}, runtime.resultOf(events)).most);
     END;

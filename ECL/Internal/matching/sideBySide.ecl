@@ -1,11 +1,13 @@
 /**
  * Puts both records' fields beside each hit's own.
  *
- * @param dlHits        From `searching`.
- * @param dlQueries     The `dlNumbered` rows of a side.
- * @param dlCandidates  Those of the other.
+ * @param dlHits         From `searching`.
+ * @param dlQuerySide    From `side`, as is dlCandidateSide.
+ * @param dlQueryPrefix  A constant to put before that side's fields, as is dlCandidatePrefix.
  */
-EXPORT sideBySide(dlHits, dlQueries, dlCandidates) := FUNCTIONMACRO
+EXPORT sideBySide(dlHits, dlQuerySide, dlQueryPrefix, dlCandidateSide, dlCandidatePrefix) := FUNCTIONMACRO
+    LOCAL dlQueries := #$.prefixed(dlQuerySide.dlNumbered, dlQueryPrefix);
+    LOCAL dlCandidates := #$.prefixed(dlCandidateSide.dlNumbered, dlCandidatePrefix);
     LOCAL dlHalfRec := {RECORDOF(dlCandidates) - [dlOrdinal], RECORDOF(dlHits)};
     LOCAL dlHalves := JOIN(dlHits, dlCandidates, LEFT.dlCandidate = RIGHT.dlOrdinal,
                            TRANSFORM(dlHalfRec, SELF := LEFT, SELF := RIGHT), HASH);

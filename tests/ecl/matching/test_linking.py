@@ -71,6 +71,19 @@ def test_thor_copes_with_one_file_few_rows_and_no_rows(saved):
     assert [workunit[name] for name in ("all", "no_left", "no_right")] == [140, 0, 0]
 
 
+def test_a_file_that_comes_in_another_order_each_time_is_linked_with_itself(saved):
+    """As one may after any DISTRIBUTE or JOIN."""
+    workunit = saved.run(f"""{SAVED}
+        shuffled := SORT(DISTRIBUTE(people, RANDOM()), RANDOM(), LOCAL);
+        OUTPUT(TABLE(model.link(trained, shuffled), {{left_id, right_id}}), NAMED('links'), ALL);
+    """)
+
+    found = [tuple(sorted(row.values())) for row in workunit["links"]]
+    true = pairs_within([{"id": id, "person": (id - 1) // 3} for id in range(1, 901)], "person")
+    assert len(found) == len(set(found))
+    assert len(set(found) & true) > 0.9 * max(len(found), len(true))
+
+
 def test_a_missing_field_fails_the_workunit_with_its_name_and_leaves_thor_running(saved):
     workunit = saved.attempt(
         f"{SAVED} OUTPUT(model.link(trained, people, TABLE(people, {{name}})));"

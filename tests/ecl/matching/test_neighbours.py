@@ -13,7 +13,8 @@ from ecl.harness.workunits import wait_for
 from encoders import from_hub
 
 POINTS = """
-pointRec := {UNSIGNED id; REAL8 x; REAL8 y; UTF8 note; {STRING town} home; DATASET({UNSIGNED n}) visits};
+pointRec := {UNSIGNED id; REAL8 x; REAL8 y; UTF8 note {XPATH('@text')}; {STRING town} home;
+             DATASET({UNSIGNED n}) visits};
 pointRec point(UNSIGNED id) := TRANSFORM
     SELF.id := id;
     SELF.x := HASH64(id, 'x') % 9973 / 1000;
@@ -51,6 +52,7 @@ def test_each_query_gets_its_nearest_candidates_with_all_their_fields(site, dist
         target,
     )
 
+    assert list(workunit["found"][0])[-2:] == ["ranking", "distance"]
     found, ids = workunit["found"], (distances.argsort()[:, :3] + 1).ravel().tolist()
     assert [row.pop("distance") for row in found] == pytest.approx(
         np.sort(distances)[:, :3].ravel(), abs=1e-4
