@@ -88,6 +88,17 @@ def test_of_equal_candidates_the_earliest_come_first():
     assert found[["candidate", "distance"]].tolist() == [(8, 1), (9, 1), (10, 1)] * 40
 
 
+def test_vectors_that_lie_close_together_are_told_apart():
+    """Their distances are smaller than the rounding in a product of two of them."""
+    rows = vectors(1 + np.random.default_rng(0).normal(size=(2_100, 64)) / 10_000)
+
+    found, _ = among(rows, rows, most=2)
+
+    distances = np.sort(pairwise_distances(rows.values.astype(float) - 1))[:, :2]
+    assert found["candidate"][::2].tolist() == rows.ordinals.tolist()
+    assert found["distance"] == pytest.approx(distances.ravel(), rel=1e-5)
+
+
 @pytest.mark.parametrize(("asked", "held"), [(150, 300), (150, 20), (20, 300), (0, 70), (70, 0)])
 def test_two_workers_give_the_answer_of_one(model, asked, held):
     """Rows are sharded in runs of 64, so with 20 the second worker has none."""

@@ -23,6 +23,7 @@ EXACT_CANDIDATES, EXACT_QUERIES = 50_000, 5_000  # up to either, cells would sav
 _ROWS_A_CELL, _ITERATIONS = 40, 8  # for k-means
 _TRIAL_QUERIES, _TRIAL_RECALL = 1_000, 0.98
 _ROWS_AT_ONCE, _VALUES_AT_ONCE = 4_096, 2**24
+_ROUNDING = 4 * np.finfo(np.float32).eps
 
 
 @dataclass(frozen=True)
@@ -75,21 +76,35 @@ class Index:
         )
 
     def search(self, queries: Vectors, most: int) -> Array:
-        # FAISS's exact search rounds more than `_measured` does, which so gets twice as many.
+        # FAISS rounds otherwise than `_measured` does, which so gets twice as many.
         asked = min(len(self.rows), 2 * most)
         if not asked:
             return joined([])
         lists = self._lists if self.probes else None
 
         def nearest(piece: Vectors) -> Array:
-            faiss = _faiss()
             if lists is None:
-                return self._measured(piece, faiss.knn(piece.values, self.rows.values, asked)[1])
-            how = faiss.SearchParametersIVF(nprobe=self.probes)
+                return self._measured(piece, self._among_all(piece.values, most, asked))
+            how = _faiss().SearchParametersIVF(nprobe=self.probes)
             return self._measured(piece, lists.search(piece.values, asked, params=how)[1])
 
         size = min(_ROWS_AT_ONCE, max(1, _VALUES_AT_ONCE // (asked * self.rows.width)))
         return joined(best(hits, most) for hits in in_order(nearest, queries.pieces(size)))
+
+    def _among_all(self, queries: Array, most: int, asked: int) -> Array:
+        """The places of `asked` rows for each query, which hold its `most` nearest.
+
+        FAISS answers many queries by a product of matrices, whose rounding hides the distances
+        between vectors that lie close. It answers a lone one by subtracting, which is slower.
+        """
+        knn, values = _faiss().knn, self.rows.values
+        squares, found = knn(queries, values, asked)
+        if asked < len(values):
+            sizes = np.square(queries).sum(axis=1) + squares[:, -1]
+            noise = _ROUNDING * math.sqrt(self.rows.width) * sizes
+            for row in np.flatnonzero(squares[:, -1] - squares[:, most - 1] <= noise):
+                found[row] = knn(queries[row, None], values, asked)[1]
+        return np.asarray(found)
 
     def _measured(self, queries: Vectors, found: Array) -> Array:
         gaps = self.rows.values[found] - queries.values[:, None]
