@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 
 from hpcc_dl.cluster import spawn
 from hpcc_dl.config import FitOptions
-from hpcc_dl.errors import ModelError
+from hpcc_dl.errors import ModelError, OptionError
 from hpcc_dl.inference.scorer import Scorer
 from hpcc_dl.matching import index
 from hpcc_dl.matching.settings import NearestOptions
@@ -98,6 +98,21 @@ def test_keys_stay_with_their_rows_when_some_are_left_out(model):
     assert keys([found]) == [[], ["20", "30"], ["30", "20"]]
     assert [neighbour["ranking"] for neighbour in found[1]] == [1, 2]
     assert list(problems) == [0]
+
+
+def test_a_key_comes_back_as_it_was_written_but_for_its_padding(model):
+    """So that it can be joined with its record."""
+    codes = [" 7", "e\N{COMBINING ACUTE ACCENT}", "é".encode().decode("latin-1"), "007"]
+    candidates = points(4) | {"code": [f"{code}  " for code in codes]}
+
+    assert keys(look_up(indexed(model, candidates), candidates, 1)) == [[code] for code in codes]
+
+
+def test_a_key_of_several_values_is_refused(model):
+    with pytest.raises(
+        OptionError, match='key: expected a field of one value, but "code" is a set'
+    ):
+        indexed(model, points(2) | {"code": [[1], [2, 3]]})
 
 
 def test_an_index_of_no_rows_has_no_neighbours(model):

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import safetensors
 
 from hpcc_dl.communicator import SINGLE_PROCESS, Communicator
 from hpcc_dl.data import pooling
-from hpcc_dl.errors import ModelError, check_format
+from hpcc_dl.errors import ModelError, OptionError, check_format
 from hpcc_dl.inference.scorer import Scorer
 from hpcc_dl.matching import index
 from hpcc_dl.matching.hits import Vectors
@@ -22,19 +23,13 @@ from hpcc_dl.matching.vectors import Vectoriser, with_distances
 from hpcc_dl.models.model import Model
 from hpcc_dl.progress import Listener
 from hpcc_dl.records import serialization
-from hpcc_dl.records.columns import elements
+from hpcc_dl.records.columns import SCALARS, elements, kind_of
 from hpcc_dl.records.labels import as_labels
 from hpcc_dl.records.selection import one_field
 from hpcc_dl.records.source import Chunk, ordinals_of
 
 FORMAT = 1
-_SETTINGS = (
-    "most",
-    "metric",
-    "layer",
-    "fields",
-    "query_fields",
-)  # which an index remembers
+_REMEMBERED = ("most", "metric", "layer", "fields", "query_fields")
 
 
 def with_index(
@@ -50,8 +45,7 @@ def with_index(
 
     def noting_keys() -> Iterator[Chunk]:
         for chunk in chunks:
-            column = chunk.column(one_field("key", key, chunk.columns.schema.names))
-            keys.append(Chunk(chunk.ordinals, pa.record_batch({key: as_labels(column)})))
+            keys.append(Chunk(chunk.ordinals, pa.record_batch({key: _keys(chunk, key)})))
             yield chunk
 
     vectoriser = Vectoriser(Scorer(model, options), options, has_defaults=True)
@@ -69,9 +63,17 @@ def with_index(
         own = own.with_cells(rows, options.most + 1, SINGLE_PROCESS)
     arrays = {"vectors": rows.values, "centres": own.centres, "cells": own.cells}
     arrays |= {"keys": content.to_numpy(), "key_lengths": lengths}
-    settings = {name: getattr(options, name) for name in _SETTINGS}
+    settings = {name: getattr(options, name) for name in _REMEMBERED}
     facts = {"format": FORMAT, "probes": own.probes, "settings": settings}
     return dataclasses.replace(model, index=serialization.of_arrays(arrays, facts))
+
+
+def _keys(chunk: Chunk, key: str) -> pa.Array:
+    """As text. A string loses only its padding, so that it still equals its record's in ECL."""
+    column = chunk.column(name := one_field("key", key, chunk.columns.schema.names))
+    if (kind := kind_of(column.type)) not in (*SCALARS, "data"):
+        raise OptionError(f'key: expected a field of one value, but "{name}" is a {kind}.')
+    return pc.utf8_rtrim(column.fill_null(""), " ") if kind == "string" else as_labels(column)
 
 
 class StoredIndex:
@@ -94,9 +96,8 @@ class StoredIndex:
         options = dataclasses.replace(
             self._options, most=most, bad_rows="skip" if keep_bad_rows else "fail"
         )
-        queries, problems = Vectoriser(scorer, options, has_defaults=True).of_chunk(
-            "queries", chunk
-        )
+        vectoriser = Vectoriser(scorer, options, has_defaults=True)
+        queries, problems = vectoriser.of_chunk("queries", chunk)
         rows = self._index.rows
         if len(rows) and queries.width != rows.width:
             raise ModelError(
