@@ -1,5 +1,7 @@
 """Finding candidates, and linking by them."""
 
+from itertools import product
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -9,7 +11,7 @@ from hpcc_dl.cluster import spawn
 from hpcc_dl.config import FitOptions
 from hpcc_dl.errors import DataError, ModelError
 from hpcc_dl.inference.scorer import Scorer
-from hpcc_dl.matching import hits
+from hpcc_dl.matching import blocking, hits
 from hpcc_dl.matching.linking import Linker
 from hpcc_dl.matching.settings import LinkOptions, NearestOptions
 from hpcc_dl.matching.terms import ROW_BITS, ROW_MASK, terms_of
@@ -28,6 +30,10 @@ def model():
 
 def first(rows, count):
     return pa.table(rows)[:count]
+
+
+def named(names):
+    return {name: [""] * len(names) for name in people.FIELDS} | {"family": names}
 
 
 def candidates(model, left, right, world=None, **options):
@@ -55,8 +61,9 @@ def test_terms_are_words_their_pairs_and_four_characters_in_any_field():
 
     by_row = [set(terms[terms & ROW_MASK == row] >> ROW_BITS) for row in range(4)]
 
-    # The first has three words, three pairs, abcd and bcde. It shares ab, cd and their pair.
-    assert list(map(len, by_row)) == [8, 0, 4, 2]
+    # The first has three words, three pairs, the whole, abcd and bcde. It shares ab, cd and their
+    # pair. In the last, each character is a word, and the four are also the whole and a run.
+    assert list(map(len, by_row)) == [9, 0, 4, 4 + 6 + 2]
     assert len(by_row[0] & by_row[2]) == 3
 
 
@@ -99,12 +106,46 @@ def test_a_file_with_itself_gives_each_pair_once_and_no_record_with_itself(model
     assert link(model, None, rows[:1]) == {}
 
 
-def test_thousands_of_copies_are_all_linked_with_the_first(model):
+def test_thousands_of_copies_are_all_linked_with_the_same_few(model):
     rows = pa.table(RIGHT).take([7] * 12_000)
 
     found = candidates(model, rows[:50], rows, candidates=2)
 
-    assert found["candidate"].tolist() == [1, 2] * 50
+    one, other = np.unique(found["candidate"])
+    assert found["candidate"].tolist() == [one, other] * 50
+
+
+@pytest.fixture
+def few_are_common(monkeypatch):
+    monkeypatch.setattr(blocking, "_MOST_BUDGET", 20)
+
+
+def test_a_record_of_common_words_finds_its_copy(model, few_are_common):
+    words = ([f"{start}{end}x" for end in "abcd"] for start in ("ko", "mu", "ni", "ra", "te"))
+    rows = named(list(map(" ".join, product(*words))))
+
+    found = candidates(model, rows, rows, candidates=1)
+
+    assert sorted(found[["query", "candidate"]].tolist()) == [(n, n) for n in range(1, 1_025)]
+
+
+def test_two_workers_agree_where_every_term_is_common(model, few_are_common):
+    sides = named(["smith"]), named([f"smith {name}" for name in RIGHT["family"]])
+
+    both = together(2, lambda world, _: candidates(model, *sides, world))
+
+    alone = candidates(model, *sides)
+    assert len(alone) == 10
+    assert hits.best(hits.joined(both), 10).tolist() == alone.tolist()
+
+
+def test_short_names_are_found_in_any_script(model):
+    right = named(["王小明", "李秀英", "김민준", "Παπαδόπουλος", "محمد الأحمد", "शर्मा राहुल"])
+    left = named(["王 小朋", "李秀瑛", "김민춘", "ΠΑΠΑΔΟΠΟΥΛΟΣ", "محمد الاحمد", "राहुल शरमा"])
+
+    found = candidates(model, left, right, candidates=1)
+
+    assert found[["query", "candidate"]].tolist() == [(row, row) for row in range(1, 7)]
 
 
 @pytest.mark.parametrize(("left", "right"), [(0, 5), (5, 0), (0, 0), (None, 0)])
@@ -144,6 +185,24 @@ def test_a_field_that_only_one_side_has_comes_from_that_side():
         link(model, left, left)
     with pytest.raises(DataError, match='In the right records: Field "right_trust", row 3'):
         link(model, left, left.append_column("trust", [[1.0, 0.0, np.inf, 1.0]]))
+
+
+def test_a_file_whose_dates_are_not_dates_is_refused_but_a_placeholder_is_not(model):
+    right = first(RIGHT, 50).to_pydict()
+
+    with pytest.raises(DataError, match=r'In the left records: Field "born": .* such as "32975"'):
+        link(model, right | {"born": list(range(32_975, 33_025))}, right)
+    assert (1, 1) in link(model, right | {"born": ["unknown"] * 50}, right, threshold=0)
+
+
+def test_a_model_that_pairs_only_vectors_is_refused_only_when_it_is_to_link():
+    vectors = np.random.default_rng(0).normal(size=(40, 3)).tolist()
+    rows = {"left_v": vectors, "right_v": vectors[:20] * 2, "match": [1] * 20 + [0] * 20}
+    model = fit(records(rows, target="match", pairs="left_, right_"), epochs=1)
+
+    assert Linker(model).sources == {"left_v": (0, "v"), "right_v": (1, "v")}
+    with pytest.raises(ModelError, match="pairs only vectors: use nearest"):
+        candidates(model, {"v": vectors}, {"v": vectors})
 
 
 def test_each_kind_of_model_is_refused_for_the_others_work(model):

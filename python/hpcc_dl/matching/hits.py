@@ -40,7 +40,7 @@ class Vectors:
     def sample(self, count: int, comm: Communicator) -> "Vectors":
         """Gives the first worker about so many of everybody's, the same wherever they lie."""
         share = count / max(1, sum(comm.all_gather(len(self))))
-        return self[mixed(self.ordinals.astype(np.uint64)) / 2**64 <= share].gathered(comm)
+        return self[luck(self.ordinals) <= share].gathered(comm)
 
     def gathered(self, comm: Communicator) -> "Vectors":
         """Gives the first worker everybody's, and the others none."""
@@ -81,6 +81,11 @@ def circulated(pieces: Iterable[Mapping[str, Array]], comm: Communicator) -> Ite
     messages = map(serialization.of_arrays, pieces)
     while any(received := comm.all_to_all([next(messages, b"")] * comm.size)):
         yield from (serialization.arrays_in(message)[0] for message in filter(None, received))
+
+
+def luck(ordinals: Array) -> Array:
+    """A number from 0 to 1 for each row, which is the same on whichever worker the row lies."""
+    return mixed(ordinals.astype(np.uint64)) / 2**64
 
 
 def mixed(values: Array) -> Array:

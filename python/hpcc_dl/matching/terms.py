@@ -1,8 +1,8 @@
 """Breaks records into terms, some of which two records of one thing are likely to share.
 
-A term is a word, two words that stand close together, or four characters in a row. A pair of
-words is rare even where each is common, and the characters survive a misspelling or a lost space.
-No term knows its field, so a value in the wrong field still counts.
+A term is a word, two words that stand close together, all the words, or four characters in a row.
+Words together are rare even where each is common, and the characters survive a misspelling or a
+lost space. No term knows its field, so a value in the wrong field still counts.
 """
 
 from collections.abc import Sequence
@@ -18,13 +18,14 @@ ROW_BITS = 28  # a term is its hash, with the position of its row in these low b
 ROW_MASK = 2**ROW_BITS - 1
 _CHARACTERS_A_FIELD, _GRAM = 200, 4
 _PAIRED_WORDS, _REACH = 12, 5  # each of a record's first words is paired with the next few
+_BREAK = r"[^\pL\pN\pM]+|(\p{Han})"  # a Chinese character is a word, as names have so few
 
 
 def terms_of(fields: Sequence[pa.Array]) -> Array:
     """Each row's terms, once each, in the order of their hashes."""
     cut = (pc.utf8_slice_codeunits(field, 0, _CHARACTERS_A_FIELD) for field in fields)
     spaced = pc.binary_join_element_wise(*cut, " ")
-    by_row = pc.utf8_split_whitespace(pc.replace_substring_regex(spaced, r"[^\pL\pN\pM]+", " "))
+    by_row = pc.utf8_split_whitespace(pc.replace_substring_regex(spaced, _BREAK, r" \1 "))
     words, rows = by_row.flatten(), pc.list_parent_indices(by_row).to_numpy()
     lengths = pc.utf8_length(words).to_numpy().astype(np.int64)
     rows, lengths = rows[lengths > 0], lengths[lengths > 0]
@@ -32,8 +33,8 @@ def terms_of(fields: Sequence[pa.Array]) -> Array:
     letters = np.frombuffer(text, "<u4").astype(np.uint64)
 
     placed = mixed(letters + (places(lengths).astype(np.uint64) << 32))
-    hashes = np.add.reduceat(placed, np.cumsum(lengths) - lengths)
-    found = [(hashes, rows)]
+    hashes = mixed(np.add.reduceat(placed, np.cumsum(lengths) - lengths))
+    found = [(hashes, rows), (np.add.reduceat(hashes, heads := starts(rows)), rows[heads])]
 
     is_early = places(np.bincount(rows)) < _PAIRED_WORDS
     early, early_rows = hashes[is_early], rows[is_early]
