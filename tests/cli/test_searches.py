@@ -69,6 +69,20 @@ def test_a_file_that_is_named_twice_is_linked_with_itself(command, files):
     assert found[["left_id", "right_id"]].to_numpy().tolist() == [["1", "3"]]
 
 
+def test_a_file_with_itself_is_read_as_both_sides_were_in_training(command):
+    """Only the right side has a country, and there NA is Namibia's code."""
+    pairs = pa.table(people.labelled(40)).to_pandas()
+    pairs["right_country"] = pairs.match.map({0: "ZA", 1: "NA"})
+    pairs.to_csv("labelled.csv", index=False)
+    command("train labelled.csv --target match --pairs left_,right_ --epochs 1 --out people.model")
+    for name in ("one.csv", "copy.csv"):
+        RIGHT.iloc[[0, 0]].assign(country="NA").to_csv(name, index=False)
+
+    alone, two = (command(f"link people.model one.csv {o} --threshold 0") for o in ("", "copy.csv"))
+
+    assert float(table(alone).value[0]) == pytest.approx(float(table(two).value[0]))
+
+
 @pytest.mark.parametrize("names", ["none.csv right.csv", "left.csv none.csv", "none.csv"])
 def test_a_file_with_no_rows_gives_only_the_header(command, files, names):
     RIGHT[:0].to_csv("none.csv", index=False)

@@ -44,14 +44,15 @@ def link(arguments: argparse.Namespace) -> None:
     model, options = load(arguments.model, arguments), flags.read(arguments, LinkOptions)
     linker, known = Linker(model), expected.of_features(model)
 
-    def side(number: int, path: Path) -> _File:
-        own = {name: bare for name, (at, bare) in linker.sources.items() if at == number}
-        columns = {spelt: known[name] for name, bare in own.items() for spelt in (name, bare)}
-        return _read(path, arguments, model, columns)
+    def columns(side: int) -> dict[str, expected.Expected]:
+        own = {name: bare for name, (at, bare) in linker.sources.items() if at == side}
+        return {spelt: known[name] for name, bare in own.items() for spelt in (name, bare)}
 
-    left = side(0, arguments.left)
-    is_alone = not arguments.right or arguments.right.samefile(arguments.left)
-    right = left if is_alone else side(1, arguments.right)
+    if is_alone := not arguments.right or arguments.right.samefile(arguments.left):
+        left = right = _read(arguments.left, arguments, model, columns(1) | columns(0))
+    else:
+        left = _read(arguments.left, arguments, model, columns(0))
+        right = _read(arguments.right, arguments, model, columns(1))
     sides, scorer = (None if is_alone else left.chunks, right.chunks), Scorer(model, options)
     candidates = hits.joined(linker.candidates(*sides, options, SINGLE_PROCESS))
     found = linker.matches(scorer, candidates, *sides)
