@@ -1,7 +1,8 @@
 """How many true matches are among link's ten candidates, and how its time grows with the records.
 
 The peer compares every pair by the cosine of scikit-learn's TF-IDF of three characters. Times are
-CPU seconds, and leave out reading and writing files.
+CPU seconds, and leave out reading and writing files. Candidates are found for every person. A pair
+takes as long to score whatever the others, so only some people's are, and that time is scaled up.
 """
 
 import time
@@ -25,19 +26,26 @@ from hpcc_dl.records.source import Chunk
 from making import fit, records
 
 SETS, PAIRS = ("abt_buy", "amazon_google"), "left_, right_"
-PEER_QUERIES, TRAINING_PEOPLE = 500, 20_000
+PEER_QUERIES, SCORED_PEOPLE, TRAINING_PEOPLE = 500, 20_000, 20_000
 Figures = dict[str, float]
 
 
 def report(folder: Path, rows: int) -> dict[str, Figures]:
-    print(f"{'':16}{'records':>22}{'among ten':>11}{'every pair':>12}")
-    found = {name: _products(name) for name in SETS} if accuracy.data_folder() else {}
-    print(
-        f"\n{'people':>10}{'among ten':>11}{'every pair':>12}{'precision':>11}{'recall':>8}", end=""
-    )
-    print(f"{'candidates, s':>15}{'all, s':>8}{'every pair, s':>15}")
+    if accuracy.data_folder():
+        print(f"{'':16}{'left':>11}{'right':>11}{'among ten':>11}{'peer':>8}")
+    else:
+        print(f"Skipped the products: {accuracy.VARIABLE} names no folder of data.")
+    found = {name: _products(name) for name in SETS if accuracy.data_folder()}
+    print(f"\nPrecision, recall and scoring are of the first {SCORED_PEOPLE:,} people on the left,")
+    print(f"and the peer's figures of {PEER_QUERIES}. Their times are scaled up to all.")
+    print(f"{'people':>10}{'among ten':>11}{'peer':>8}{'precision':>11}{'recall':>8}", end="")
+    print(f"{'candidates, s':>15}{'scoring, s':>12}{'peer, s':>10}")
     model = _model_of_people()
-    return found | {f"{count} people": _people(model, count) for count in (rows // 10, rows)}
+    few, many = (_people(model, count) for count in (rows // 10, rows))
+    steps = ("candidates' seconds", "scoring seconds")
+    before, after = (sum(own[step] for step in steps) for own in (few, many))
+    print(f"Ten times the people take {after / before:.1f} times as long.")
+    return found | {f"{rows // 10} people": few, f"{rows} people": many}
 
 
 def _products(name: str) -> Figures:
@@ -54,8 +62,8 @@ def _products(name: str) -> Figures:
     ours = _candidates(model, *([Chunk.at(1, _rows(side))] for side in sides))
     among = np.isin((matches + 1) @ [2**32, 1], ours["query"] << 32 | ours["candidate"]).mean()
     peer = (_every_pair(sides[0].iloc[matches[:, 0]], sides[1])[0] == matches[:, 1:]).any(1).mean()
-    print(f"{name:16}{len(sides[0]):11,}{len(sides[1]):11,}{among:11.1%}{peer:12.1%}", flush=True)
-    return {"among ten": among, "every pair": peer}
+    print(f"{name:16}{len(sides[0]):11,}{len(sides[1]):11,}{among:11.1%}{peer:8.1%}", flush=True)
+    return {"among ten": among, "peer": peer}
 
 
 def _model_of_people() -> Model:
@@ -74,23 +82,25 @@ def _people(model: Model, count: int) -> Figures:
     started = time.process_time()
     candidates = _candidates(model, *sides)
     searching = time.process_time() - started
-    linked = Linker(model).matches(Scorer(model, options), candidates, *sides)
-    matches = hits.joined(own for own, _ in linked)
-    seconds = time.process_time() - started
+
+    scorer, some = Scorer(model, options), candidates[candidates["query"] <= SCORED_PEOPLE]
+    started = time.process_time()
+    matches = hits.joined(own for own, _ in Linker(model).matches(scorer, some, *sides))
+    scoring = (time.process_time() - started) * len(candidates) / len(some)
 
     asked, held = (pd.DataFrame(side).drop(columns="id") for side in (left, right))
     nearest, fixed, each = _every_pair(asked[:PEER_QUERIES], held)
     among, true = ((own["query"] == own["candidate"]).sum() for own in (candidates, matches))
     found = {
         "among ten": among / count,
-        "every pair": (nearest == np.arange(PEER_QUERIES)[:, None]).any(1).mean(),
+        "peer": (nearest == np.arange(len(nearest))[:, None]).any(1).mean(),
         "precision": true / len(matches),
-        "recall": true / count,
-        "searching seconds": searching,
-        "seconds": seconds,
-        "every pair's seconds": fixed + each * count,
+        "recall": true / min(count, SCORED_PEOPLE),
+        "candidates' seconds": searching,
+        "scoring seconds": scoring,
+        "peer's seconds": fixed + each * count,
     }
-    line = "{:10,}{:11.1%}{:12.1%}{:11.1%}{:8.1%}{:15.1f}{:8.1f}{:15,.0f}"
+    line = "{:10,}{:11.1%}{:8.1%}{:11.1%}{:8.1%}{:15.1f}{:12.1f}{:10,.0f}"
     print(line.format(count, *found.values()), flush=True)
     return found
 

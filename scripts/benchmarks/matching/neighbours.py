@@ -21,11 +21,12 @@ from hpcc_dl.records.columns import Array
 from making import Log
 from processes import together
 
-QUERIES, CHECKED, WIDTH = 20_000, 2_000, 128
+QUERIES, CHECKED, WIDTH, PEER_PROBES = 20_000, 2_000, 128, 16
 
 
 def report(folder: Path, rows: int) -> dict[str, dict[str, float]]:
-    print(f"{rows:,} candidates of {WIDTH} values, and {QUERIES:,} queries.\n")
+    print(f"{rows:,} candidates of {WIDTH} values, and {QUERIES:,} queries.")
+    print(f"The exact search has {CHECKED:,}, which give the recall. Its time is scaled up.\n")
     values = _generated(rows + QUERIES)
     queries, candidates = (
         Vectors(np.arange(1, len(v) + 1), v) for v in np.split(values, [QUERIES])
@@ -36,24 +37,25 @@ def report(folder: Path, rows: int) -> dict[str, dict[str, float]]:
             return _search(queries[world.rank :: 2], candidates[world.rank :: 2], comm, log)
 
     both, log = hits.best(hits.joined(together(2, of_two)), 10), Log()
+    checked, cells = queries[:CHECKED], round(rows**0.5)
     ways: dict[str, Callable[[], Array]] = {
-        "exact": lambda: _search(queries[:CHECKED], candidates, SINGLE_PROCESS, Log(), exact=True)[
-            "candidate"
-        ],
+        "exact": lambda: _search(checked, candidates, SINGLE_PROCESS, Log(), True)["candidate"],
         "ours": lambda: _search(queries, candidates, SINGLE_PROCESS, log)["candidate"],
-        "FAISS, 16 cells": lambda: _peer(queries.values, candidates.values),
+        f"FAISS, {PEER_PROBES} of {cells:,} cells": lambda: _peer(queries, candidates, cells),
     }
     found, answers = {}, {}
-    print(f"{'':18}{'recall':>8}{'seconds':>9}")
+    print(f"{'':26}{'recall':>8}{'seconds':>9}")
     for name, way in ways.items():
         started = time.process_time()
         answers[name] = way().reshape(-1, 10)
         seconds = (time.process_time() - started) * QUERIES / len(answers[name])
         recall = (answers[name][:CHECKED, :, None] == answers["exact"][:, None]).any(1).mean()
         found[name] = {"recall": float(recall), "seconds": seconds}
-        print(f"{name:18}{recall:8.1%}{seconds:9.1f}", flush=True)
-    found["ours"]["agreement"] = float(np.mean(both["candidate"] == answers["ours"].ravel()))
-    print(f"\n{log.notes[0]}. Two workers give {found['ours']['agreement']:.3%} of one's answer.")
+        print(f"{name:26}{recall:8.1%}{seconds:9.1f}", flush=True)
+    are_same = both["candidate"] == answers["ours"].ravel()
+    found["ours"]["agreement"] = float(are_same.mean())
+    print(f"\nOurs: {log.notes[0]}.")
+    print(f"Two workers give {are_same.sum():,} of {len(are_same):,} neighbours just as one does.")
     return found
 
 
@@ -74,10 +76,12 @@ def _search(
     return hits.joined(nearest(queries, candidates, NearestOptions(exact=exact), comm, log))
 
 
-def _peer(queries: Array, candidates: Array) -> Array:
+def _peer(queries: Vectors, candidates: Vectors, cells: int) -> Array:
     import faiss
 
-    index = faiss.index_factory(WIDTH, f"IVF{round(len(candidates) ** 0.5)},Flat")
-    index.train(candidates)
-    index.add(candidates)
-    return np.asarray(index.search(queries, 10, params=faiss.SearchParametersIVF(nprobe=16))[1] + 1)
+    faiss.omp_set_num_threads(1)  # as ours does, or its spinning threads would count as CPU time
+    index = faiss.index_factory(WIDTH, f"IVF{cells},Flat")
+    index.train(candidates.values)
+    index.add(candidates.values)
+    index.nprobe = PEER_PROBES
+    return np.asarray(index.search(queries.values, 10)[1] + 1)
