@@ -6,6 +6,7 @@ validation rows instead, and a fifth of the training rows take their place.
 """
 
 import os
+import sys
 import time
 from functools import partial
 from pathlib import Path
@@ -37,7 +38,8 @@ def report(folder: Path, validate: bool) -> dict[str, dict[str, float]]:
         if encoder and name in _PRODUCTS:
             learners["pretrained"] = partial(ours, encoder=encoder)
         for learner, learn in learners.items():
-            found[f"{name}, {learner}"] = measure(learn, training, validation, judged)
+            found[row := f"{name}, {learner}"] = measure(learn, training, validation, judged)
+            print(f"{row}: {found[row]}", file=sys.stderr, flush=True)  # as some take minutes
     print(f"On the {'validation' if validate else 'test'} rows.\n")
     print(pd.DataFrame(found).T.round(3).to_string())
     return found

@@ -73,6 +73,18 @@ def test_it_is_fine_tuned_without_being_asked(model, text_folder):
     ]
 
 
+def test_the_head_learns_from_words_that_the_encoder_has_no_room_for(text_folder):
+    """Only the last word of a long field tells, and the sides are as alike whichever it is."""
+    start = "the plot " * 40
+    rows = {"left_x": [start] * 256, "right_x": [f"{start} ltd", f"{start} jnr"] * 128}
+    rows |= {"left_n": [1, 1, 2, 2] * 64, "right_n": [1] * 256, "match": [True, False] * 128}
+    given = records(rows, target="match", pairs="left_,right_")
+
+    found = fit(given, pretrained(text_folder), epochs=8)
+
+    assert score(found, rows).answers.prediction == ["true", "false"] * 128
+
+
 def test_swapping_the_sides_or_saving_changes_no_digit(model):
     values = list(score(model, verdicts()).answers.value)
 

@@ -38,6 +38,9 @@ class PretrainedNetwork(Network):
             for name, feed in feeds.items()
             if feed.is_embedded and name not in encoded
         }
+        self._paired = preprocessing.pairing.feeds if preprocessing.pairing else {}
+        for name in self._tables.keys() & self._paired:  # the words, which learn at the head's pace
+            self._tables[name] /= self._gain
         if preprocessing.pairing:  # what one comparison means depends on the others
             (count,) = feeds[NUMBERS].shape
             layer = torch.randn(count + 1, _COMPARISON_UNITS) / count**0.5 / self._gain
@@ -128,6 +131,7 @@ class PretrainedNetwork(Network):
                 codes = passed[name]
                 values = functional.embedding(codes, self._tables[name])
                 values = masked_mean(values, codes > 0) if feed.kind == "tokens" else values
+                values = self._amplified(values) if name in self._paired else values
                 parts.append(values.flatten(1))
             elif name not in self._encoded:
                 parts.append(passed[name].flatten(1))

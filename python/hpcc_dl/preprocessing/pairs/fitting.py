@@ -84,7 +84,7 @@ def fit(
     if reader and texts:
         wishes = ((pairing.names.get(name, ""), role.length) for name, role in roles.items())
         passage = Passage.fit(reader, texts, {name: length for name, length in wishes if length})
-        return replace(pairing, scalings=scalings, passage=passage)
+        pairing = replace(pairing, passage=passage)
     wordings = {
         f.name: _wording([own[f.name] for _, own in pieces]) for f in fields if f.kind == "text"
     }
