@@ -110,19 +110,20 @@ def to_host(results: Iterable[Sequence[Tensor]]) -> Iterator[list[Tensor]]:
 
 
 def collected(results: Iterable[Sequence[Tensor]]) -> list[Array]:
-    """Each tensor of the groups, joined over all of them on the host.
+    """Each tensor of the batches, joined over all of them on the host.
 
     No batch's own tensors are kept: small ones that live on stop glibc reusing its large ones.
     """
     arrays: list[Array] = []
     contents: list[bytearray] = []
+    rows = 0
     for tensors in to_host(results):
-        arrays = [tensor.numpy() for tensor in tensors]
+        arrays, rows = [tensor.numpy() for tensor in tensors], rows + len(tensors[0])
         contents = contents or [bytearray() for _ in arrays]
         for content, values in zip(contents, arrays, strict=True):
             content.extend(values.tobytes())
     return [
-        np.frombuffer(content, last.dtype).reshape(-1, *last.shape[1:])
+        np.frombuffer(content, last.dtype).reshape(rows, *last.shape[1:])
         for content, last in zip(contents, arrays, strict=True)
     ]
 

@@ -5,14 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from hpcc_dl import machine
+from hpcc_dl.data.encoding import TARGETS, WEIGHTS, as_examples
 from hpcc_dl.data.loader import Loader, Pending, Resident, Wrapper, in_order
 from hpcc_dl.inference import predict
-from hpcc_dl.networks.interface import Inputs, Network
+from hpcc_dl.networks.interface import Network
 from hpcc_dl.preprocessing.encoders.base import Feed
-from hpcc_dl.preprocessing.pipeline import Examples
 from hpcc_dl.progress import Listener
 from hpcc_dl.records.columns import Array
 
@@ -33,36 +32,31 @@ def precomputed(
     """The same rows in the same places, with features for inputs. Not for augmented rows."""
     if network.fixed_part is None or not (rows := len(loader)):
         return loader
-    inputs: dict[str, Array] = {}
-    targets: list[Tensor] = []
-    weights: list[Tensor] = []
+    arrays: dict[str, Array] = {}
     done = 0
     listener.note(f"Computing the frozen encoder's features of {rows:,} rows")
     for batch in in_order(loader, predict.batch_size(network)):
         with torch.no_grad():
-            part = _on_host(network.fixed_part(batch.inputs))
-        if not inputs:
+            fixed = network.fixed_part(batch.inputs)
+        tensors = {**fixed, TARGETS: batch.targets, WEIGHTS: batch.weights}
+        part = {
+            name: values.cpu().numpy() for name, values in tensors.items() if values is not None
+        }
+        if not arrays:
             if (size := rows * sum(v[0].nbytes for v in part.values())) > machine.free_memory() / 2:
                 listener.warn(
                     f"The features would take {size / 1e6:,.0f} MB, which is over half the free "
                     "memory, so every epoch computes them again."
                 )
                 return loader
-            inputs = {name: np.empty((rows, *v.shape[1:]), v.dtype) for name, v in part.items()}
+            arrays = {name: np.empty((rows, *v.shape[1:]), v.dtype) for name, v in part.items()}
         for name, values in part.items():
-            inputs[name][done : done + len(values)] = values
-        # A loader may use a batch's memory again.
-        targets += [] if batch.targets is None else [batch.targets.to("cpu", copy=True)]
-        weights += [] if batch.weights is None else [batch.weights.to("cpu", copy=True)]
+            arrays[name][done : done + len(values)] = values
         done += len(values)
         listener.step(done, rows)
-    examples = Examples(inputs, *(torch.cat(p).numpy() if p else None for p in (targets, weights)))
-    feeds = {name: _as_it_is(values) for name, values in inputs.items()}
+    examples = as_examples(arrays)
+    feeds = {name: _as_it_is(values) for name, values in examples.inputs.items()}
     return _Features(loader, Resident.of(examples, loader.ordinals, feeds, device))
-
-
-def _on_host(inputs: Inputs) -> dict[str, Array]:
-    return {name: values.cpu().numpy() for name, values in inputs.items()}
 
 
 def _as_it_is(values: Array) -> Feed:

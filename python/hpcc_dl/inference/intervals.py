@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Iterable, Mapping
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,8 @@ import torch
 from torch import Tensor
 
 from hpcc_dl.communicator import Communicator
-from hpcc_dl.data import pooling
-from hpcc_dl.data.loader import Loader, widen
+from hpcc_dl.data import pooling, prefetch
+from hpcc_dl.data.loader import Batch, Loader, widen
 from hpcc_dl.errors import OptionError, listing
 from hpcc_dl.inference import predict
 from hpcc_dl.inference.member import Encoded
@@ -28,7 +29,6 @@ from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.source import Chunk
 from hpcc_dl.tasks.base import Task
 from hpcc_dl.tasks.conformal import Fields, HeldOut, Stored, of_target
-from hpcc_dl.tasks.metrics import Outcomes
 
 _MOST_ROWS, _MOST_OUTPUTS, _MOST_COLUMNS = 20_000, 2**22, 128
 _KINDS = ("numbers", "ids", "flags")  # of the feeds that a width can follow
@@ -134,19 +134,15 @@ def _measured(
     """That share of this worker's rows, drawn by their ordinals, with what the network says."""
     if not len(positions := predict.drawn(rows, share, stream=1)):
         return {}
-    fields, outcomes = [], []
-    for raw, batch in predict.raw_outputs_at(network, rows, positions):
-        fields.append(_side_by_side((batch.inputs[n] for n in _followed(feeds)), len(raw)))
-        # Copied, as a loader may reuse its memory.
-        outcomes += [
-            o.at(np.arange(len(raw))) for o in predict.outcomes_of([(raw, batch)], objective)
-        ]
-    found = Outcomes.joined(outcomes)
-    return {
-        "ordinals": rows.ordinals[positions],
-        "fields": np.concatenate(fields),
-        **{name: getattr(found, name) for name in ("outputs", "targets", "weights")},
-    }
+
+    def kept(raw: Tensor, batch: Batch) -> list[Tensor]:
+        (own,) = predict.outcomes_of([(raw, batch)], objective)
+        fields = _side_by_side((batch.inputs[n] for n in _followed(feeds)), len(raw))
+        return list(map(torch.tensor, (fields, own.outputs, own.targets, own.weights)))
+
+    found = prefetch.collected(starmap(kept, predict.raw_outputs_at(network, rows, positions)))
+    names = "ordinals", "fields", "outputs", "targets", "weights"
+    return dict(zip(names, [rows.ordinals[positions], *found], strict=True))
 
 
 def _followed(feeds: Mapping[str, Feed]) -> dict[str, Feed]:
