@@ -50,9 +50,9 @@ def rows_encoded(monkeypatch):
 
     counts, vectors = [], Encoder.vectors
 
-    def counting(self, values):
+    def counting(self, values, **how):
         counts.append(len(values))
-        return vectors(self, values)
+        return vectors(self, values, **how)
 
     monkeypatch.setattr(Encoder, "vectors", counting)
     return counts
