@@ -17,6 +17,10 @@ EXPORT requests := MODULE
     EXPORT UTF8 after(DATASET(types.modelPart) placed) :=
         IF(__TARGET_PLATFORM__ IN ['thor', 'thorlcr'], json.whole('parts', COUNT(placed)), U8'');
 
+    /** The same for prepared rows that come from such a file. */
+    EXPORT UTF8 afterRows(UNSIGNED8 blocks) :=
+        IF(__TARGET_PLATFORM__ IN ['thor', 'thorlcr'], json.whole('blocks', blocks), U8'');
+
     EXPORT UTF8 of(STRING job, UTF8 options, STRING network = '', UTF8 more = U8'') := json.object(
         json.text('version', version) + json.text('job', job) + json.text('network', network) +
         json.text('workunit', WORKUNIT) + json.raw('options', json.object(options)) + more);

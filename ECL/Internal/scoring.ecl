@@ -43,11 +43,12 @@ EXPORT scoring := MODULE
     ENDEMBED;
 
     /** An answer for each row, in order, from the worker that holds the row. */
-    EXPORT DATASET(answerRec) answers(DATASET(types.modelPart) parts, DATASET(types.np) blocks, UTF8 options) := FUNCTION
+    EXPORT DATASET(answerRec) answers(DATASET(types.modelPart) parts, DATASET(types.np) blocks, UTF8 options,
+                                      UTF8 more = U8'') := FUNCTION
         // The version is at the model's end, and a runtime that has it loaded reads no further.
         endFirst := NOFOLD(SORT(DISTRIBUTE(parts, ALL), part > 0, -part, LOCAL));
         published := json.flag('published', __TARGET_PLATFORM__ = 'roxie' AND WORKUNIT = '');
-        request := requests.of('score', options + published, more := requests.after(endFirst));
+        request := requests.of('score', options + published, more := requests.after(endFirst) + more);
         RETURN embeddedScore(endFirst, blocks, request, requests.missing)
             (IF(ordinal = 0 AND problem != U8'', requests.failure(problem), ordinal > 0));
     END;
@@ -103,7 +104,7 @@ EXPORT scoring := MODULE
 
     /** Of pairs whose fields start with left_ and right_. */
     EXPORT links(DATASET(types.modelPart) parts, DATASET(types.np) blocks, UTF8 options) :=
-        PROJECT(answers(parts, blocks, options + json.text('wanted', 'links')),
+        PROJECT(answers(parts, blocks, options + json.text('wanted', 'links'), requests.afterRows(COUNT(blocks))),
                 TRANSFORM({UNSIGNED8 ordinal; REAL8 value; BOOLEAN dlIsMatch},
                           SELF.dlIsMatch := LEFT.outputs[2] = 1, SELF := LEFT));
 

@@ -83,6 +83,17 @@ def test_a_file_with_itself_is_read_as_both_sides_were_in_training(command):
     assert float(table(alone).value[0]) == pytest.approx(float(table(two).value[0]))
 
 
+def test_a_field_of_one_side_whose_values_are_all_new_is_refused_unless_allowed(command, files):
+    pairs = pa.table(people.labelled(60)).to_pandas()
+    pairs.assign(left_source=["web", "post"] * 210).to_csv("labelled.csv", index=False)
+    command("train labelled.csv --target match --pairs left_,right_ --epochs 1 --out people.model")
+    LEFT.assign(source="phone").to_csv("left.csv", index=False)
+    line = "link people.model left.csv right.csv --threshold 0 --candidates 1"
+
+    assert "--allow-unseen 'left_source'" in command(line, status=1)
+    assert len(table(command(f"{line} --allow-unseen left_source"))) == 200
+
+
 @pytest.mark.parametrize("names", ["none.csv right.csv", "left.csv none.csv", "none.csv"])
 def test_a_file_with_no_rows_gives_only_the_header(command, files, names):
     RIGHT[:0].to_csv("none.csv", index=False)

@@ -1,4 +1,5 @@
 IMPORT $.^.json;
+IMPORT $.^.requests;
 IMPORT $.^.runtime;
 IMPORT $.^.sharding;
 IMPORT $.^.^.Datasets.data_types AS types;
@@ -23,9 +24,7 @@ EXPORT searching := MODULE
                DATASET(types.np) queries, DATASET(types.np) candidates) := FUNCTION
         asking := NOFOLD(sharding.shard(queries, 0));
         held := NOFOLD(sharding.shard(candidates, 0));
-        // Each side is read from a temporary file, which Thor must let go of first. See requests.after.
-        counted := IF(__TARGET_PLATFORM__ IN ['thor', 'thorlcr'], json.whole('blocks', COUNT(asking) + COUNT(held)), U8'');
-        RETURN runtime.together(job, options, parts, held, asking, network, counted);
+        RETURN runtime.together(job, options, parts, held, asking, network, requests.afterRows(COUNT(asking) + COUNT(held)));
     END;
 
     /** The options that model.nearest and model.withIndex share. */

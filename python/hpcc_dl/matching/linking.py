@@ -76,11 +76,14 @@ class Linker:
             hits["query"], hits["candidate"] = np.sort([hits["query"], hits["candidate"]], axis=0)
         hits = hits[np.unique(hits["query"] << 32 | hits["candidate"], return_index=True)[1]]
         yield hits[:0], np.zeros(0)
-        for start in range(0, len(hits), _PAIRS_AT_ONCE):
-            own = hits[start : start + _PAIRS_AT_ONCE]
+
+        def paired(own: Array) -> Chunk:
             lefts = (left or right)[0].columns.take(own["query"] - 1)
-            rights = right[0].columns.take(own["candidate"] - 1)
-            answers = scorer.score(self._paired(own["query"], lefts, rights)).answers
+            return self._paired(own["query"], lefts, right[0].columns.take(own["candidate"] - 1))
+
+        pieces = [hits[at : at + _PAIRS_AT_ONCE] for at in range(0, len(hits), _PAIRS_AT_ONCE)]
+        for own, pairs in zip(pieces, scorer.watched(map(paired, pieces)), strict=True):
+            answers = scorer.score(pairs).answers
             is_match = scorer.task.one_hot(answers.outputs)[:, 1] == 1
             yield own[is_match], answers.value[is_match]
 

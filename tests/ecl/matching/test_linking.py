@@ -91,3 +91,18 @@ def test_a_missing_field_fails_the_workunit_with_its_name_and_leaves_thor_runnin
 
     assert 'needs the field "street", which the right records lack' in workunit.error
     assert saved.run(f"{SAVED} OUTPUT(COUNT(NOFOLD(people)), NAMED('rows'));")["rows"] == 900
+
+
+def test_a_field_of_one_side_whose_values_are_all_new_fails_unless_it_is_allowed(site):
+    """It fails while the pairs are scored, which must leave Thor running too."""
+    program = f"""{TRAINING}
+        sourced := TABLE(labelled, {{labelled, STRING source := IF(a.born % 2 = 0, 'web', 'post')}});
+        other := model.fit(model.init(), Datasets.pairs(sourced, 'same', 'a.', 'b.'), epochs := 1);
+        STRING allowed := '' : STORED('allowed');
+        phoned := TABLE(people, {{people, STRING source := 'phone'}});
+        links := model.link(other, phoned, people, 1, 0, allowUnseen := allowed);
+        OUTPUT(COUNT(links), NAMED('links'));
+    """
+
+    assert "pass allowUnseen := 'source'" in site.attempt(program).error
+    assert site.run(program, allowed="source")["links"] == 900

@@ -14,7 +14,7 @@ def register(commands: flags.Commands) -> None:
     link.add_argument("model", type=Path, help="a file that train --pairs wrote")
     link.add_argument("left", type=Path, help="records, without the model's prefixes")
     link.add_argument("right", type=Path, nargs="?", help="default: link the first with itself")
-    flags.add(link, "linking", LinkOptions, ["allow_unseen", "target"])
+    flags.add(link, "linking", LinkOptions, ["target"])
 
     nearest = _command(commands, "nearest", "print each query's nearest candidates, as CSV")
     nearest.add_argument("model", help="a file that train wrote, or an encoder's name")
