@@ -116,6 +116,13 @@ def test_only_a_field_that_one_side_has_is_refused_for_its_unseen_values():
         evaluate(model, new)
 
 
+def test_dates_in_a_form_that_cannot_be_read_are_not_all_taken_as_mistyped(model):
+    serials = records(UNSEEN | {"right_born": np.arange(25_000, 40_000, 30)}, target="match")
+
+    with pytest.raises(DataError, match='"right_born": expected values like those in training'):
+        evaluate(model, serials)
+
+
 def test_the_threshold_is_the_validation_rows_choice_unless_it_is_given():
     """These rows call many more pairs a match than training does."""
     columns = people(300, seed=2)

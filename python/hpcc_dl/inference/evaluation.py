@@ -8,7 +8,6 @@ import torch
 
 from hpcc_dl.networks.interface import RowMeasure
 from hpcc_dl.preprocessing import coverage
-from hpcc_dl.preprocessing.features import Feature
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.source import Chunk, no_rows
 from hpcc_dl.tasks.metrics import Metric, Metrics, MetricSet, Outcomes, State
@@ -17,8 +16,7 @@ _VALUES_A_CALL = 2**20
 
 
 class Evaluation:
-    def __init__(self, task: str, metrics: MetricSet, watched: Sequence[Feature]) -> None:
-        """`watched` are the fields whose values must not nearly all be unseen."""
+    def __init__(self, task: str, metrics: MetricSet, watched: Sequence[coverage.Watch]) -> None:
         self._task, self.metrics, self._watched = task, metrics, watched
         self._unseen = np.zeros((len(watched), 2))
 

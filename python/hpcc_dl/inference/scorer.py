@@ -18,7 +18,6 @@ from hpcc_dl.models.combining import task_of
 from hpcc_dl.models.model import Model
 from hpcc_dl.options import items
 from hpcc_dl.preprocessing import coverage
-from hpcc_dl.preprocessing.features import Feature
 from hpcc_dl.preprocessing.pipeline import row_weights
 from hpcc_dl.records.columns import Array
 from hpcc_dl.records.problems import Problems
@@ -201,18 +200,13 @@ class Scorer:
         pairs = zip(self.members, encoded, strict=True)
         return self._blend([member.outputs(inputs) for member, inputs in pairs])
 
-    def _settled(self) -> list[Feature]:
+    def _settled(self) -> list[coverage.Watch]:
         """The fields that seldom had an unseen value in training, and may not have them now."""
         read = [member.preprocessing for member in self.members]
         names = [feature.name for own in read for feature in own.features]
         wanted = items(self._allow_unseen)
         allowed = names if "*" in wanted else resolve("allow unseen", wanted, names)
-        return [
-            feature
-            for own in read
-            for feature in own.features
-            if feature.name in own.coverage.settled and feature.name not in allowed
-        ]
+        return [watch for own in read for watch in own.watches if watch.name not in allowed]
 
     def _joint_outcomes(self, chunk: Chunk, weight: str | None) -> Iterator[Outcomes]:
         problems = Problems(chunk.ordinals)

@@ -1,8 +1,9 @@
 """Refuses what a model has never met, since it would answer that as surely as anything."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +22,13 @@ _USUAL = 0.01  # a model has learnt what to say of rows that were this share of 
 _FEW, _NEARLY_ALL = 0.2, 0.9  # of a field's values
 _MANY = 100  # values
 _GLANCE = range(10, 500)  # rows of a chunk: fewer are a request, which must not wait
+
+
+class Watch(NamedTuple):
+    """On a field whose values must not nearly all be unseen."""
+
+    name: str
+    count_unseen: Callable[[Chunk], tuple[int, int]]  # and how many values there are
 
 
 @dataclass(frozen=True)
@@ -46,6 +54,10 @@ class Coverage:
             bool(are_meant or defaults.all(axis=0).mean() >= _USUAL),
         )
 
+    def watches(self, features: Sequence[Feature]) -> list[Watch]:
+        settled = (feature for feature in features if feature.name in self.settled)
+        return [Watch(feature.name, partial(_count_unseen, feature)) for feature in settled]
+
     def unknown_rows(
         self,
         features: Sequence[Feature],
@@ -62,13 +74,13 @@ class Coverage:
         return bad
 
 
-def watched(features: Sequence[Feature], chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+def watched(watches: Sequence[Watch], chunks: Iterable[Chunk]) -> Iterator[Chunk]:
     """Passes rows on, unless nearly all the values that one of these fields has held are unseen."""
-    totals = np.zeros((len(features), 2), int)
+    totals = np.zeros((len(watches), 2), int)
     for chunk in chunks:
-        if features and len(chunk) >= _GLANCE.start:
-            totals += count_unseen(features, glance(chunk))
-        check_unseen(features, totals)
+        if watches and len(chunk) >= _GLANCE.start:
+            totals += count_unseen(watches, glance(chunk))
+        check_unseen(watches, totals)
         yield chunk
 
 
@@ -76,14 +88,13 @@ def glance(chunk: Chunk) -> Chunk:
     return chunk.take(np.arange(0, len(chunk), 1 + len(chunk) // _GLANCE.stop))
 
 
-def count_unseen(features: Sequence[Feature], chunk: Chunk) -> Array:
-    return np.array([_count_unseen(feature, chunk) for feature in features], int).reshape(-1, 2)
+def count_unseen(watches: Sequence[Watch], chunk: Chunk) -> Array:
+    return np.array([watch.count_unseen(chunk) for watch in watches], int).reshape(-1, 2)
 
 
-def check_unseen(features: Sequence[Feature], counts: Array) -> None:
-    for feature, (unseen, values) in zip(features, counts, strict=True):
+def check_unseen(watches: Sequence[Watch], counts: Array) -> None:
+    for (name, _), (unseen, values) in zip(watches, counts, strict=True):
         if values >= _MANY and unseen >= _NEARLY_ALL * values:
-            name = feature.name
             raise DataError(
                 f'Field "{name}": expected values like those in training, but '
                 f"{unseen / values:.0%} are unlike any of them. Is it the same field, in the "

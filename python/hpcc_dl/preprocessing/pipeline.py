@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from hpcc_dl.errors import DataError
-from hpcc_dl.preprocessing.coverage import Coverage
+from hpcc_dl.preprocessing.coverage import Coverage, Watch
 from hpcc_dl.preprocessing.encoders.base import Feed, Seen, Tally, code_type
 from hpcc_dl.preprocessing.encoders.numbers import bin_edges
 from hpcc_dl.preprocessing.features import Feature, Wishes, members_of
@@ -149,6 +149,11 @@ class Preprocessing:
         if self.pairing:
             edges[NUMBERS] = list(map(bin_edges, self.pairing.inputs(sample, problems)[NUMBERS].T))
         return dataclasses.replace(self, edges=edges)
+
+    @property
+    def watches(self) -> list[Watch]:
+        paired = self.pairing.fields if self.pairing else []
+        return self.coverage.watches(self.features) + [w for f in paired for w in f.watches]
 
     def unknown_rows(self, chunk: Chunk, inputs: dict[str, Array], has_defaults: bool) -> Array:
         """Which rows hold nothing that the model knows."""

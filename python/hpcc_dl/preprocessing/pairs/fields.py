@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 
 from hpcc_dl.errors import OptionError
 from hpcc_dl.preprocessing import roles
+from hpcc_dl.preprocessing.coverage import Watch
 from hpcc_dl.preprocessing.encoders.base import Seen
 from hpcc_dl.preprocessing.encoders.dates import as_days, likeliest_orders
 from hpcc_dl.preprocessing.features import Feature, members_of
@@ -88,9 +90,24 @@ class PairedField:
         left, right = (self.read(chunk.column(own.name), n) for n, own in enumerate(self.sides))
         return [left[0], right[0]], [left[1], right[1]]
 
+    @property
+    def watches(self) -> list[Watch]:
+        """Some numbers or dates may be mistyped. If nearly all are, they are in another form."""
+
+        def count(side: int, chunk: Chunk) -> tuple[int, int]:
+            return self._count_unread(chunk.column(self.sides[side].name), side)
+
+        sides = self.sides if self.kind in _AMOUNTS else []
+        return [Watch(own.name, partial(count, side)) for side, own in enumerate(sides)]
+
     def _is_mostly_read(self, sample: pa.Array, side: int) -> bool:
-        labels, values = self.read(sample, side)
-        return bool(np.isfinite(values).sum() >= _MOSTLY * pc.not_equal(labels, "").true_count)
+        unread, given = self._count_unread(sample, side)
+        return given - unread >= _MOSTLY * given
+
+    def _count_unread(self, column: pa.Array, side: int) -> tuple[int, int]:
+        labels, values = self.read(column, side)
+        given = pc.not_equal(labels, "").true_count
+        return given - int(np.isfinite(values).sum()), given
 
 
 def roles_of(fields: Sequence[PairedField]) -> dict[str, str]:
