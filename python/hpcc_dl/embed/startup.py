@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import sys
+import traceback
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Optional, Sequence, Tuple
@@ -39,5 +40,18 @@ class LastResort:
             if PathFinder.find_spec("keras") is None:
                 os.environ.setdefault("KERAS_BACKEND", "torch")
                 os.environ.setdefault("KERAS_TORCH_DEVICE", "cpu")
+                sys.meta_path.insert(0, KerasWithoutTensorFlow())
             sys.path.append(self._packages)
         return spec
+
+
+class KerasWithoutTensorFlow:
+    """Keras loads TensorFlow wherever it finds it, and its libraries clash with HPCC 10's."""
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "tensorflow" and os.environ.get("KERAS_BACKEND") != name:
+            callers = (
+                frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None)
+            )
+            if any(caller.startswith("keras.") for caller in callers):
+                raise ModuleNotFoundError("Keras is not to load TensorFlow here.", name=name)
