@@ -50,8 +50,7 @@ class KerasWithoutTensorFlow:
 
     def find_spec(self, name: str, *_: object) -> None:
         if name == "tensorflow" and os.environ.get("KERAS_BACKEND") != name:
-            callers = (
-                frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None)
-            )
-            if any(caller.startswith("keras.") for caller in callers):
+            stack = traceback.walk_stack(sys._getframe(1))
+            packages = (frame.f_globals.get("__name__", "").split(".")[0] for frame, _ in stack)
+            if next((name for name in packages if name != "importlib"), "") == "keras":
                 raise ModuleNotFoundError("Keras is not to load TensorFlow here.", name=name)
