@@ -138,10 +138,13 @@ def test_the_threshold_is_the_validation_rows_choice_unless_it_is_given():
 
 @pytest.mark.long
 def test_training_again_with_the_validation_rows_keeps_their_threshold():
-    model = fit(labelled(300), patience=1)
+    pairs = people(900)  # of whose matches only a third are labelled so, which lowers the best
+    pairs["match"] = [bool(match) and n % 3 == 0 for n, match in enumerate(pairs["match"])]
+
+    model = fit(records(pairs, **SELECTION), patience=1)
 
     assert model.provenance.refitted
-    assert threshold(model) != 0.5
+    assert threshold(model) < 0.4
 
 
 @pytest.mark.long
