@@ -73,6 +73,12 @@ def test_what_thor_has_reserved_and_not_touched_is_not_free(tmp_path):
     assert (machine.free_memory(root), machine.available_memory(root)) == (7 * GB, 16 * GB)
 
 
+def test_what_jemalloc_maps_beside_thors_heap_is_free(tmp_path):
+    maps = f"{GB:x}-{7 * GB:x} rw-p 0\n{7 * GB:x}-{8 * GB:x} rw-p 0\n{8 * GB:x}-{99 * GB:x} ---p 0"
+    root = node(tmp_path, process(7, "thorslave_lcr", 7, 1) | {"proc/7/maps": maps})
+    assert machine.thor_reservation(root) == 5 * GB
+
+
 def test_thors_that_reserve_more_than_there_is_leave_a_tenth(tmp_path):
     root = node(tmp_path, process(7, "thorslave_a", 24, 0) | process(8, "thorslave_b", 24, 0))
     assert machine.free_memory(root) == 16 * GB // 10

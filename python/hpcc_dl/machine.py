@@ -84,13 +84,21 @@ def thor_reservation(root: Path = Path("/")) -> int:
         with suppress(OSError, KeyError):  # it has just ended
             if (process / "comm").read_bytes().startswith(b"thorslave") and _is_near(process):
                 sizes = _sizes(process / "status")
-                reserved += max(0, sizes["VmData"] - sizes["RssAnon"])
+                reserved += max(0, _heap(process, sizes["VmData"]) - sizes["RssAnon"])
     return reserved
 
 
 def mapped_memory() -> int:
     """The bytes of mapped files that count as this process's resident memory."""
     return int(Path("/proc/self/statm").read_bytes().split()[2]) * resource.getpagesize()
+
+
+def _heap(process: Path, mapped: int) -> int:
+    """Its largest mapping. From HPCC 10.2, jemalloc maps more beside it, which stays unused."""
+    with suppress(OSError):  # only the process's own user may look
+        spans = re.findall(rb"^(\w+)-(\w+) rw-p", (process / "maps").read_bytes(), re.MULTILINE)
+        return max((int(end, 16) - int(start, 16) for start, end in spans), default=0)
+    return mapped
 
 
 def _is_near(process: Path) -> bool:

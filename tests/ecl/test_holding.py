@@ -38,5 +38,4 @@ def test_the_reservation_is_the_one_that_thor_logs(site, workunit):
     logs = (site.cluster.logs / "mythor").glob("thorslave.1.*log")
     logged = re.search(r"query memory = (\d+) MB", "".join(log.read_text() for log in logs))
     found = machine.thor_reservation(Path(f"/proc/{workers[0].pid}/root"))
-    # Its threads' stacks count too.
     assert found == pytest.approx(len(workers) * int(logged[1]) * 2**20, rel=0.1, abs=2**30)
