@@ -187,12 +187,13 @@ def test_a_field_that_only_one_side_has_comes_from_that_side():
         link(model, left, left.append_column("trust", [[1.0, 0.0, np.inf, 1.0]]))
 
 
-def test_a_file_whose_dates_are_not_dates_is_refused_but_a_placeholder_is_not(model):
+def test_a_file_whose_dates_are_not_dates_is_refused_unless_that_is_allowed(model):
     right = first(RIGHT, 50).to_pydict()
+    serials = right | {"born": list(range(32_975, 33_025))}
 
-    with pytest.raises(DataError, match=r'In the left records: Field "born": .* such as "32975"'):
-        link(model, right | {"born": list(range(32_975, 33_025))}, right)
-    assert (1, 1) in link(model, right | {"born": ["unknown"] * 50}, right, threshold=0)
+    with pytest.raises(DataError, match=r'Field "left_born": .* 100% are unlike'):
+        link(model, serials, right)
+    assert (1, 1) in link(model, serials, right, threshold=0, allow_unseen="left_born")
 
 
 def test_a_model_that_pairs_only_vectors_is_refused_only_when_it_is_to_link():

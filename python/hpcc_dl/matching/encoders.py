@@ -21,7 +21,6 @@ from hpcc_dl.tasks import registry
 
 # Its one feature is made from the records' own, so queries and candidates need share no name.
 TEXT, IMAGE = "(text)", "(image)"
-_NO_TARGET = {"fields": [{"name": "(none)", "kind": "number", "unknown": []}]}
 
 
 def untrained(network_text: str, workunit: str = "") -> Model:
@@ -38,8 +37,7 @@ def untrained(network_text: str, workunit: str = "") -> Model:
         example, role = {IMAGE: [b""]}, f"'{IMAGE}': image"  # type: ignore[list-item]
     chunks, reader = [Chunk.at(1, pa.record_batch(example))], frameworks.reader(blueprint)
     ((feature, _),) = fit_features(chunks, Selection(roles=role), Subset.whole(1), reader)
-    task = registry.from_json("regression", _NO_TARGET | {"means": [0.0], "deviations": [1.0]})
-    preprocessing = Preprocessing([feature], [task])
+    preprocessing = Preprocessing([feature], [registry.placeholder()])
     framework, stored, network = frameworks.start(blueprint, preprocessing, torch.device("cpu"), 0)
     weights = {name: weight.detach().numpy() for name, weight in network.state().items()}
     layers = [dataclasses.asdict(layer) for layer in network.layers]

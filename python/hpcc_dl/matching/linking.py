@@ -14,16 +14,12 @@ from hpcc_dl.matching.hits import ranks
 from hpcc_dl.matching.settings import LinkOptions
 from hpcc_dl.matching.vectors import naming
 from hpcc_dl.models.model import Model
-from hpcc_dl.preprocessing.coverage import glance
-from hpcc_dl.preprocessing.pairs.fields import PairedField
 from hpcc_dl.records.columns import Array
-from hpcc_dl.records.labels import as_labels
 from hpcc_dl.records.problems import Problems
 from hpcc_dl.records.source import Chunk
 
 SIDES = ("left", "right")
 _PAIRS_AT_ONCE = 2**15
-_MANY_VALUES, _NEARLY_ALL = 20, 0.9
 
 
 class Linker:
@@ -57,8 +53,6 @@ class Linker:
         for side, chunks in enumerate((queries, right)):
             for chunk in chunks:
                 self._check(chunk, side)
-            for field in (field for field in self._fields if chunks and field.kind == "date"):
-                self._check_dates(chunks, field, side)
         most = options.candidates + (left is None)
         postings = Postings(right, partial(self._spelt, side=1), most, comm)
         for hits in postings.search(queries, partial(self._spelt, side=0)):
@@ -122,18 +116,6 @@ class Linker:
             for feature in self._checked:
                 if feature.name in columns:
                     feature.encode(columns[feature.name], Problems(chunk.ordinals))
-
-    def _check_dates(self, chunks: list[Chunk], field: PairedField, side: int) -> None:
-        """A mistyped date is compared by its spelling, but a whole field of them is a mistake."""
-        name = field.sides[side].name
-        values = pa.concat_arrays([self._column(glance(chunk), name) for chunk in chunks]).unique()
-        is_bad = np.isnan(field.read(values, side)[1])
-        if len(values) >= _MANY_VALUES and is_bad.mean() > _NEARLY_ALL:
-            example = max(as_labels(values.filter(is_bad)).to_pylist(), key=len)
-            raise DataError(
-                f'In the {SIDES[side]} records: Field "{self.sources[name][1]}": expected dates as '
-                f'in training, but {is_bad.mean():.0%} of its values are not, such as "{example}".'
-            )
 
     def _spelt(self, chunk: Chunk, side: int) -> list[pa.Array]:
         return [

@@ -44,6 +44,11 @@ def from_json(name: str, stored: dict[str, Any]) -> Task:
     return TASKS[name](**stored | read)
 
 
+def placeholder() -> Task:
+    """For a model that only gives vectors, and predicts nothing."""
+    return Regression([TargetField("(none)", "number", [])], [0.0], [1.0])
+
+
 def needs_target(selection: Selection) -> bool:
     return selection.task != Reconstruction.name
 
