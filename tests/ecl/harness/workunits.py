@@ -46,7 +46,7 @@ class Workunit:
 
     @property
     def trainings(self) -> int:
-        return sum("DeepLearning: Training" in message for message in self.messages("Info"))
+        return sum("DeepLearning: Training a " in message for message in self.messages("Info"))
 
 
 class Site:
