@@ -1,10 +1,12 @@
-"""Runs the chosen benchmarks, and prints each as a table."""
+"""Runs the chosen benchmarks, each in a process of its own, and prints each as a table."""
 
 import argparse
 import importlib
 import json
+import multiprocessing
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -30,26 +32,31 @@ def main() -> None:
     arguments, found = parser.parse_args(), {}
     if arguments.epochs < 2:
         parser.error(f"--epochs: expected 2 or more, as one warms up, received {arguments.epochs}.")
+    for name in arguments.only:
+        print(f"\n# {name}", flush=True)
+        # A process has one fork server, which keeps the libraries that its first user asked for.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+            found[name] = pool.submit(_run, name, arguments).result()
+        if arguments.json:
+            arguments.json.write_text(json.dumps({k: v for k, v in found.items() if v}, indent=1))
+
+
+def _run(name: str, arguments: argparse.Namespace) -> Any:
     chosen = {
         "steps": (arguments.networks, arguments.trainers, arguments.epochs),
         "tables": (arguments.tables, arguments.learners, arguments.size, arguments.validate),
         "rows": (arguments.jobs, arguments.classes, arguments.rows),
     }
-    for name in arguments.only:
-        package = next((p.__name__ for p in (accuracy, matching) if name in p.NAMES), "benchmarks")
-        report = importlib.import_module(f"{package}.{name}").report
-        print(f"\n# {name}", flush=True)
-        with tempfile.TemporaryDirectory() as folder:
-            if name in _ALONE:
-                found[name] = report(Path(folder), arguments.rounds, *chosen.get(name, ()))
-            elif name in accuracy.NAMES:
-                found[name] = _on_real_data(report, Path(folder), arguments.validate)
-            elif name in matching.NAMES:
-                found[name] = report(Path(folder), arguments.records)
-            else:
-                found[name] = _on_the_platform(report, Path(folder), arguments.rounds)
-    if arguments.json:
-        arguments.json.write_text(json.dumps({k: v for k, v in found.items() if v}, indent=1))
+    package = next((p.__name__ for p in (accuracy, matching) if name in p.NAMES), "benchmarks")
+    report = importlib.import_module(f"{package}.{name}").report
+    with tempfile.TemporaryDirectory() as folder:
+        if name in _ALONE:
+            return report(Path(folder), arguments.rounds, *chosen.get(name, ()))
+        if name in accuracy.NAMES:
+            return _on_real_data(report, Path(folder), arguments.validate)
+        if name in matching.NAMES:
+            return report(Path(folder), arguments.records)
+        return _on_the_platform(report, Path(folder), arguments.rounds)
 
 
 def _add_flags_for_tables(parser: argparse.ArgumentParser) -> None:
