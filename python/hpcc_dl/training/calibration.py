@@ -101,9 +101,10 @@ class Calibration:
         objective, sums = self.objective, np.zeros(len(_SCALES))
         for raw, batch in predict.raw_outputs(self.network, rows) if len(rows) else ():
             targets, weights = objective.expected(batch), batch.weights
-            each = torch.stack(
-                [objective.losses(objective.scaled(raw, s), targets) for s in _SCALES.tolist()]
-            )
+            # Small tensors, kept in a list, would each pin the freed memory of a batch's logits.
+            each = torch.empty(len(_SCALES), len(raw), device=raw.device)
+            for losses_of_rows, scale in zip(each, _SCALES.tolist(), strict=True):
+                losses_of_rows.copy_(objective.losses(objective.scaled(raw, scale), targets))
             sums += (each if weights is None else each * weights).double().sum(1).cpu().numpy()
         losses = pooling.summed(sums, self.comm)
         # The least change that chance could not tell from the best. Rows that are all right would
