@@ -45,13 +45,13 @@ def report(folder: Path, rounds: int, rows: int = 10_000) -> None:
         f"and {rows * SIDE * SIDE * 3 / MEGABYTE:,.0f} MB decoded"
     )
     print(
-        f"{'hold':10}{'loading':>9}{'first epoch':>13}{'later':>8}{'/ preload':>11}{'peak MB':>9}"
+        f"{'hold':10}{'the rest':>9}{'first epoch':>13}{'later':>8}{'/ preload':>11}{'peak MB':>9}"
     )
     runs = [[_at_once([(_train, path, mode)])[0] for mode in MODES] for _ in range(rounds)]
     figures = np.median(runs, axis=0)
-    for mode, (loading, first, later, peak) in zip(MODES, figures, strict=True):
+    for mode, (rest, first, later, peak) in zip(MODES, figures, strict=True):
         ratio = later / figures[0, 2]
-        print(f"{mode:10}{loading:9.2f}{first:13.2f}{later:8.2f}{ratio:11.2f}{peak:9.0f}")
+        print(f"{mode:10}{rest:9.2f}{first:13.2f}{later:8.2f}{ratio:11.2f}{peak:9.0f}")
 
     print(f"\n{'MB for data, each worker having every row':44}{'one':>6}{'two':>6}{'ratio':>7}")
     for mode in ("shared", "preload"):

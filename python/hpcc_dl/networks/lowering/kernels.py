@@ -1,4 +1,4 @@
-"""Operations that a CPU does faster this way than torch's. docs/performance.md measures each.
+"""Operations that a CPU does faster this way than torch's.
 
 Weights are laid out as Keras has them.
 """
